@@ -1,0 +1,51 @@
+"""A benchmark harness for continual offline reinforcement learning."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# Each name is imported on first use, so that `cl-orl --help` never waits for PyTorch.
+_MODULES = {
+    "Batch": "algos.batch",
+    "DivergedError": "errors",
+    "Group": "algos.learner",
+    "KeepsRows": "strategies.keeps_rows",
+    "Learner": "algos.learner",
+    "Replay": "strategies.orl",
+    "Run": "experiment.finished",
+    "Selector": "strategies.selectors.base",
+    "Strategy": "strategies.base",
+    "Task": "strategies.base",
+    "Update": "strategies.base",
+    "UsageError": "errors",
+    "load_run": "experiment.finished",
+    "run": "experiment.api",
+}
+__all__ = list(_MODULES)
+
+if TYPE_CHECKING:
+    from cl_orl.algos.batch import Batch as Batch
+    from cl_orl.algos.learner import Group as Group
+    from cl_orl.algos.learner import Learner as Learner
+    from cl_orl.errors import DivergedError as DivergedError
+    from cl_orl.errors import UsageError as UsageError
+    from cl_orl.experiment.api import run as run
+    from cl_orl.experiment.finished import Run as Run
+    from cl_orl.experiment.finished import load_run as load_run
+    from cl_orl.strategies.base import Strategy as Strategy
+    from cl_orl.strategies.base import Task as Task
+    from cl_orl.strategies.base import Update as Update
+    from cl_orl.strategies.keeps_rows import KeepsRows as KeepsRows
+    from cl_orl.strategies.orl import Replay as Replay
+    from cl_orl.strategies.selectors.base import Selector as Selector
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'cl_orl' has no attribute {name!r}")
+    return getattr(import_module(f"cl_orl.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

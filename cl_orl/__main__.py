@@ -1,0 +1,3 @@
+from cl_orl.cli.main import main
+
+main()

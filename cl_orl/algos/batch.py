@@ -1,0 +1,120 @@
+"""Transitions on the device, as learners and strategies see them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+from cl_orl.nets.layout import MixedTasks, Tasks
+
+_COLUMNS = ("observations", "actions", "rewards", "next_observations", "terminals")
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Rows of transitions, from a minibatch to a whole dataset. Observations are normalised."""
+
+    observations: Tensor
+    actions: Tensor
+    rewards: Tensor
+    """[rows]"""
+    next_observations: Tensor
+    terminals: Tensor
+    """[rows]: 1.0 where the episode truly ended. A time limit is 0.0."""
+    task: Tasks
+    labels: dict[str, Tensor] = field(default_factory=dict)
+    """Further columns that a strategy keeps with its rows."""
+    weights: float | Tensor = 1.0
+    """Multiplies each row's loss."""
+    streams: tuple[tuple[int, torch.Generator | None], ...] = ()
+    """How many rows draw their noise from which generator; by default, the global one."""
+
+    def __len__(self) -> int:
+        return self.rewards.shape[0]
+
+    def __getitem__(self, rows: Tensor | slice | Sequence[int]) -> "Batch":
+        """A copy of the rows chosen by indices, a mask or a slice."""
+        device = self.rewards.device
+        if not (isinstance(rows, Tensor) and rows.dtype == torch.int64):
+            rows = torch.arange(len(self), device=device)[rows]
+        chosen = rows.to(device)
+
+        def pick(column: Tensor) -> Tensor:
+            return column.index_select(0, chosen)
+
+        task, weights = self.task, self.weights
+        return Batch(
+            **{name: pick(getattr(self, name)) for name in _COLUMNS},
+            task=MixedTasks(pick(task.indices), task.count)
+            if isinstance(task, MixedTasks)
+            else task,
+            labels={name: pick(label) for name, label in self.labels.items()},
+            weights=pick(weights) if isinstance(weights, Tensor) else weights,
+            streams=(),
+        )
+
+    @staticmethod
+    def concatenate(parts: Sequence["Batch"]) -> "Batch":
+        """All rows of `parts`, with the labels that they share and with equal weights."""
+        count = max(p.task.count if isinstance(p.task, MixedTasks) else p.task + 1 for p in parts)
+        shared = [name for name in parts[0].labels if all(name in p.labels for p in parts)]
+        return Batch(
+            **{name: torch.cat([getattr(part, name) for part in parts]) for name in _COLUMNS},
+            task=MixedTasks(torch.cat([part.task_indices for part in parts]), count),
+            labels={name: torch.cat([part.labels[name] for part in parts]) for name in shared},
+            weights=1.0,
+            streams=tuple(s for part in parts for s in part.streams or [(len(part), None)]),
+        )
+
+    def extended(self, extra: "Batch") -> "Batch":
+        """One batch whose `average` is this one's plus that of `extra`."""
+        rows = len(self) + len(extra)
+        weights = [
+            torch.full_like(part.rewards, rows / len(part)) * part.weights for part in (self, extra)
+        ]
+        return replace(Batch.concatenate([self, extra]), weights=torch.cat(weights))
+
+    def weighted(self, factor: float | Tensor) -> "Batch":
+        """These rows, with their losses multiplied by a number, or by one for each row."""
+        return replace(self, weights=self.weights * factor)
+
+    def sample(self, count: int, stream: torch.Generator | None = None) -> "Batch":
+        """Draw rows with replacement. Their noise comes from the same stream."""
+        rows = torch.randint(len(self), (count,), generator=stream, device=self.rewards.device)
+        return replace(self[rows], streams=((count, stream),))
+
+    def noise(self, size: int) -> Tensor:
+        """Standard normal noise [rows, size]. Rehearsed rows never shift the others' noise."""
+        parts = [
+            torch.randn(rows, size, generator=stream, device=self.rewards.device)
+            for rows, stream in self.streams or [(len(self), None)]
+        ]
+        return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+    @property
+    def task_indices(self) -> Tensor:
+        """Each row's task: [rows]."""
+        if isinstance(self.task, MixedTasks):
+            return self.task.indices
+        return torch.full_like(self.rewards, self.task, dtype=torch.int64)
+
+    def average(self, losses: Tensor) -> Tensor:
+        """The weighted mean of one loss per row."""
+        if losses.shape != self.rewards.shape:
+            raise ValueError(f"expected one loss per row, [{len(self)}], not {list(losses.shape)}")
+        unweighted = not isinstance(self.weights, Tensor) and self.weights == 1.0
+        return (losses if unweighted else losses * self.weights).mean()
+
+    def task_mean(self, values: Tensor) -> Tensor:
+        """For each row, the mean of `values` over the rows of its own task."""
+        if not isinstance(self.task, MixedTasks):
+            return values.mean().expand_as(values)
+        indices = self.task.indices
+        members = indices == torch.arange(self.task.count, device=indices.device)[:, None]
+        return ((members * values).sum(1) / members.sum(1).clamp_min(1))[indices]
+
+    @property
+    def nbytes(self) -> int:
+        columns = [getattr(self, name) for name in _COLUMNS] + list(self.labels.values())
+        return sum(column.nbytes for column in columns)

@@ -1,0 +1,50 @@
+"""Behaviour cloning with a deterministic policy."""
+
+from typing import Any
+
+import torch
+from d3rlpy.algos import BCConfig
+from torch import Tensor, nn
+from torch.nn.functional import mse_loss
+
+from cl_orl.algos.batch import Batch
+from cl_orl.algos.learner import Group, Learner
+from cl_orl.nets.layout import Tasks
+from cl_orl.nets.network import Network
+
+
+class BC(Learner[BCConfig]):
+    config_class = BCConfig
+    presets = {"quick": {"steps": 8_000}, "paper": {"steps": 150_000, "algo.batch_size": 1024}}
+    capturable = True
+    fixed = ("gamma", "policy_type")
+
+    def build(self) -> None:
+        layout = self.layout
+        self.actor = Network(
+            self.config.encoder_factory, layout.observation_size, layout.action_size, layout
+        )
+
+    def act(
+        self, observations: Tensor, task: Tasks | Tensor, stream: torch.Generator | None = None
+    ) -> Tensor:
+        return self.actor(observations, task).squeeze(0).tanh()
+
+    def actor_loss(self, batch: Batch) -> Tensor:
+        """mean (pi(s) - a)^2"""
+        actions = self.act(batch.observations, batch.task)
+        return mse_loss(actions, batch.actions, reduction="none").mean(1)
+
+    def groups(self) -> list[Group]:
+        actor = Group(
+            "actor",
+            self.actor,
+            loss=self.actor_loss,
+            output=lambda rows: self.act(rows.observations, rows.task),
+            learning_rate=self.config.learning_rate,
+            optimiser=self.config.optim_factory,
+        )
+        return [actor]
+
+    def d3rlpy_modules(self, modules: Any) -> list[tuple[Network, list[nn.Module]]]:
+        return [(self.actor, [modules.imitator])]

@@ -1,0 +1,90 @@
+"""TD3+BC: Fujimoto and Gu, "A Minimalist Approach to Offline Reinforcement Learning", 2021."""
+
+from typing import Any
+
+import torch
+from d3rlpy.algos import TD3PlusBCConfig
+from torch import Tensor, nn
+from torch.nn.functional import mse_loss
+
+from cl_orl.algos.batch import Batch
+from cl_orl.algos.critics import q_values, td_loss
+from cl_orl.algos.learner import Group, Learner, TargetLink
+from cl_orl.nets.layout import Tasks
+from cl_orl.nets.network import Network
+
+
+class TD3PlusBC(Learner[TD3PlusBCConfig]):
+    config_class = TD3PlusBCConfig
+    presets = {"quick": {"steps": 8_000}, "paper": {"steps": 150_000, "algo.batch_size": 1024}}
+    capturable = True
+    fixed = ("q_func_factory",)
+
+    def build(self) -> None:
+        config, layout = self.config, self.layout
+        observations, actions = layout.observation_size, layout.action_size
+        self.actor = Network(config.actor_encoder_factory, observations, actions, layout)
+        self.critic = Network(
+            config.critic_encoder_factory, observations + actions, 1, layout, config.n_critics
+        )
+        self.target_actor, self.target_critic = self.actor.copy(), self.critic.copy()
+
+    def act(
+        self, observations: Tensor, task: Tasks | Tensor, stream: torch.Generator | None = None
+    ) -> Tensor:
+        return self.actor(observations, task).squeeze(0).tanh()
+
+    def critic_loss(self, batch: Batch) -> Tensor:
+        """The TD error against min_i Qbar_i(s', a'), where a' is a noisy target action."""
+        config = self.config
+        noise = config.target_smoothing_sigma * batch.noise(self.layout.action_size)
+        noise = noise.clamp(-config.target_smoothing_clip, config.target_smoothing_clip)
+        next_actions = self.target_actor(batch.next_observations, batch.task).squeeze(0).tanh()
+        next_actions = (next_actions + noise).clamp(-1.0, 1.0)
+        next_values = q_values(
+            self.target_critic, batch.next_observations, next_actions, batch.task
+        )
+        return td_loss(self.critic, batch, next_values.amin(0), config.gamma)
+
+    def actor_loss(self, batch: Batch) -> Tensor:
+        """mean (pi(s) - a)^2 - lambda Q_1(s, pi(s)), with lambda = alpha / mean |Q_1| per task."""
+        actions = self.act(batch.observations, batch.task)
+        values = q_values(self.critic, batch.observations, actions, batch.task, 1).squeeze(0)
+        lam = self.config.alpha / batch.task_mean(values.detach().abs())
+        return mse_loss(actions, batch.actions, reduction="none").mean(1) - lam * values
+
+    def groups(self) -> list[Group]:
+        config = self.config
+        critic = Group(
+            "critic",
+            self.critic,
+            loss=self.critic_loss,
+            output=lambda rows: q_values(self.critic, rows.observations, rows.actions, rows.task).T,
+            learning_rate=config.critic_learning_rate,
+            optimiser=config.critic_optim_factory,
+        )
+        actor = Group(
+            "actor",
+            self.actor,
+            loss=self.actor_loss,
+            output=lambda rows: self.act(rows.observations, rows.task),
+            learning_rate=config.actor_learning_rate,
+            optimiser=config.actor_optim_factory,
+            period=config.update_actor_interval,
+        )
+        return [critic, actor]
+
+    def target_links(self) -> list[TargetLink]:
+        rate, period = self.config.tau, self.config.update_actor_interval
+        return [
+            TargetLink(self.target_critic, self.critic, rate, period),
+            TargetLink(self.target_actor, self.actor, rate, period),
+        ]
+
+    def d3rlpy_modules(self, modules: Any) -> list[tuple[Network, list[nn.Module]]]:
+        return [
+            (self.actor, [modules.policy]),
+            (self.target_actor, [modules.targ_policy]),
+            (self.critic, list(modules.q_funcs)),
+            (self.target_critic, list(modules.targ_q_funcs)),
+        ]

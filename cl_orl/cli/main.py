@@ -1,0 +1,51 @@
+"""The `cl-orl` command."""
+
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+from cl_orl import __version__
+from cl_orl.cli.listing import list_names
+from cl_orl.cli.run import run
+from cl_orl.errors import DivergedError, UsageError
+
+app = typer.Typer(
+    help="Continual offline reinforcement learning: learn tasks in turn, and measure forgetting.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command("run")(run)
+app.command("list")(list_names)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"cl-orl {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="cl-orl")
+    except UsageError as error:
+        _fail(error, status=2)
+    except (DivergedError, OSError) as error:
+        _fail(error, status=1)
+
+
+def _fail(error: Exception, status: int) -> NoReturn:
+    print(f"Error: {error}", file=sys.stderr)
+    sys.exit(status)

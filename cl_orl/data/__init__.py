@@ -1,0 +1,1 @@
+"""Transitions on the host: their files, and generating them."""

@@ -1,0 +1,1 @@
+"""The update loop, optimisers, evaluation and checkpoints."""

@@ -1,0 +1,156 @@
+"""A whole run: a stage per task, with evaluations and checkpoints along the way."""
+
+import time
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from torch import Tensor
+
+from cl_orl.engine.checkpoint import readable
+from cl_orl.engine.evaluation import Evaluator
+from cl_orl.engine.interrupts import Stopped, deferred_signals
+from cl_orl.engine.policies import save_policy
+from cl_orl.engine.stage import Stage
+from cl_orl.engine.training import Training
+
+
+class Observer(Protocol):
+    def advanced(self, task: int, updates: int) -> None:
+        """The run has made this many updates in all, and is learning this task."""
+
+    def evaluated(self, point: dict[str, Any]) -> None:
+        """This point was added to the curves."""
+
+
+@dataclass
+class Record:
+    """How far a run is, and what it has measured."""
+
+    task: int = 0
+    step: int = 0
+    returns: list[list[float]] = field(default_factory=list)
+    policies: list[list[str]] = field(default_factory=list)
+    curves: list[dict[str, Any]] = field(default_factory=list)
+    machines: list[dict[str, Any]] = field(default_factory=list)
+    train_seconds: float = 0.0
+    total_seconds: float = 0.0
+    parameters: int = 0
+    memory_bytes: int = 0
+
+
+class Chain:
+    """Continues from `checkpoint` if that file exists."""
+
+    def __init__(
+        self,
+        training: Training,
+        evaluator: Evaluator,
+        observer: Observer,
+        *,
+        checkpoint: Path,
+        policy_folder: Path,
+        eval_points: int,
+        checkpoint_seconds: float,
+        started: float,
+    ) -> None:
+        self._training, self._evaluator, self._observer = training, evaluator, observer
+        self._checkpoint, self._policy_folder = checkpoint, policy_folder
+        self._checkpoint_seconds = checkpoint_seconds
+        self._steps = steps = training.allowance.steps
+        self._during = {steps * point // eval_points for point in range(1, eval_points)}
+        self._clock = self._saved_at = started
+        self.record = Record()
+        self._moments: dict[str, Tensor] = {}
+        if checkpoint.exists():
+            self._moments, content = training.checkpointer.load(checkpoint)
+            with readable(checkpoint):
+                self.record = Record(**content["record"])
+
+    @property
+    def updates(self) -> int:
+        return self.record.task * self._steps + self.record.step
+
+    def run(self) -> Record:
+        with deferred_signals() as self._signals:
+            self._observer.advanced(self.record.task, self.updates)
+            if not self.record.returns:
+                self._score_row(trained=None)
+                self._save()
+            while self.record.task < len(self._training.sequence):
+                self._stop_if_asked()
+                self._learn_task()
+            self._stop_if_asked()
+        return self.record
+
+    def _learn_task(self) -> None:
+        record, training = self.record, self._training
+        task = training.task(record.task)
+        self._tick()
+        stage = Stage(training.learner, training.strategy, task, begun=record.step > 0)
+        if record.step > 0:
+            with readable(self._checkpoint):
+                for name, moment in _moments(stage).items():
+                    moment.copy_(self._moments[name])
+
+        def after_update(count: int) -> None:
+            if count in self._during:
+                stage.check_finite()
+                record.train_seconds += self._tick()
+                self._evaluate(task.index, task.index * self._steps + count)
+
+        while record.step < self._steps:
+            record.step = stage.train_block(record.step, after_update)
+            record.train_seconds += self._tick()
+            self._observer.advanced(record.task, self.updates)
+            due = self._signals or self._clock - self._saved_at >= self._checkpoint_seconds
+            if due:
+                self._save(_moments(stage))
+                self._stop_if_asked()
+        stage.end()
+        record.train_seconds += self._tick()
+        record.parameters = sum(group.network.weights.numel() for group in stage.updater.groups)
+        record.memory_bytes = max(record.memory_bytes, training.audit_memory(task.index))
+        record.task, record.step = task.index + 1, 0
+        self._score_row(trained=task.index)
+        self._save()
+
+    def _evaluate(self, trained: int | None, updates: int) -> list[float]:
+        returns = self._evaluator.mean_returns(self._training.policies())
+        scores = [task.score(r) for task, r in zip(self._training.sequence, returns, strict=True)]
+        point = {"updates": updates, "task": trained, "returns": returns, "scores": scores}
+        self.record.curves.append(point)
+        self._observer.evaluated(point)
+        self._tick()
+        return returns
+
+    def _score_row(self, trained: int | None) -> None:
+        self.record.returns.append(self._evaluate(trained, self.updates))
+        policies, scaler = self._training.policies(), self._training.scaler
+        names = {p: save_policy(self._policy_folder, p, scaler) for p in dict.fromkeys(policies)}
+        self.record.policies.append([names[policy] for policy in policies])
+
+    def _save(self, moments: dict[str, Tensor] | None = None) -> None:
+        self._tick()
+        content = {"record": asdict(self.record)}
+        self._training.checkpointer.save(self._checkpoint, moments or {}, content)
+        self._tick()
+        self._saved_at = self._clock
+
+    def _tick(self) -> float:
+        """Add the time since the last tick to the total, and return it."""
+        before, self._clock = self._clock, time.monotonic()
+        self.record.total_seconds += self._clock - before
+        return self._clock - before
+
+    def _stop_if_asked(self) -> None:
+        if self._signals:
+            raise Stopped(self._signals[0])
+
+
+def _moments(stage: Stage) -> dict[str, Tensor]:
+    return {
+        f"adam.{group}.{name}": tensor
+        for group, optimiser in stage.updater.optimisers.items()
+        for name, tensor in optimiser.state.items()
+    }

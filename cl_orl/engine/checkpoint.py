@@ -1,0 +1,97 @@
+"""The file from which a run resumes: safetensors, with JSON beside the tensors."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from cl_orl.algos.learner import Learner
+from cl_orl.engine.state import Decoder, Encoder, is_stateless
+from cl_orl.errors import UsageError
+from cl_orl.files import atomic
+from cl_orl.strategies.base import Strategy
+
+FORMAT = 1
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], content: Mapping[str, Any]) -> None:
+    # As a tensor, because safetensors caps its header at 100 MB.
+    text = bytearray(json.dumps({"format": FORMAT, **content}).encode())
+    stored = {"json": torch.frombuffer(text, dtype=torch.uint8)}
+    with atomic(path) as scratch:
+        save_file(stored | {name: t.detach().cpu() for name, t in tensors.items()}, scratch)
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    with readable(path), safe_open(path, "pt") as file:
+        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        content = json.loads(tensors.pop("json").numpy().tobytes())
+        version = content["format"]
+    if version != FORMAT:
+        raise UsageError(f"{path} has format {version}, from a newer cl-orl. Upgrade cl-orl.")
+    return tensors, content
+
+
+@contextmanager
+def readable(path: Path) -> Iterator[None]:
+    """Explain a failure to use this file's content."""
+    try:
+        yield
+    except (SafetensorError, OSError, LookupError, ValueError, TypeError, RuntimeError) as error:
+        raise UsageError(
+            f"{path} is damaged ({error}). Restore it from a copy, or remove the run's folder "
+            "to start again."
+        ) from error
+
+
+class Checkpointer:
+    """Saves and restores a learner and a strategy. Make it before any of the hooks has run."""
+
+    def __init__(self, learner: Learner[Any], strategy: Strategy) -> None:
+        self._device = learner.layout.device
+        self._weights = {f"weights.{k}": net.weights for k, net in learner.networks.items()}
+        self._holders: dict[str, object] = {"strategy": strategy}
+        if (selector := getattr(strategy, "selector", None)) is not None:
+            self._holders["selector"] = selector
+        self._known = {"learner": learner, **self._holders, **self._weights}
+        self._known |= {f"network.{name}": net for name, net in learner.networks.items()}
+        modules = []
+        for role, holder in self._holders.items():
+            made = {f"{role}.{name}": value for name, value in vars(holder).items()}
+            self._known |= {name: value for name, value in made.items() if is_stateless(value)}
+            modules += [cls.__module__ for cls in type(holder).__mro__]
+        libraries = ("cl_orl", "abc", "builtins", "typing", "torch")
+        self._own_modules = [name for name in modules if name.split(".")[0] not in libraries]
+
+    def measure(self) -> Encoder:
+        """What the strategy keeps: see the result's `nbytes` and `rows`."""
+        return self._encode()[0]
+
+    def save(self, path: Path, tensors: Mapping[str, Tensor], content: Mapping[str, Any]) -> None:
+        """Write both, and the caller's own tensors and JSON with them."""
+        encoder, state = self._encode()
+        stored = {**self._weights, **encoder.storages, **tensors}
+        write_tensors(path, stored, {**content, "state": state})
+
+    def load(self, path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """Restore both, and return what `save` was given."""
+        tensors, content = read_tensors(path)
+        with readable(path):
+            for name, weights in self._weights.items():
+                weights.copy_(tensors.pop(name))
+            decoder = Decoder(self._known, self._own_modules, self._device, tensors)
+            for role, holder in self._holders.items():
+                vars(holder).clear()
+                decoder.fill(holder, content["state"][role])
+        return {k: v for k, v in tensors.items() if not k.startswith("storage.")}, content
+
+    def _encode(self) -> tuple[Encoder, dict[str, Any]]:
+        encoder = Encoder(self._known, self._own_modules, self._device)
+        holders = self._holders.items()
+        return encoder, {role: encoder.attributes(it, type(it).__name__) for role, it in holders}

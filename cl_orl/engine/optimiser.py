@@ -1,0 +1,65 @@
+"""Adam on one group's flat weights."""
+
+from typing import Any
+
+import torch
+from d3rlpy.optimizers import AdamFactory, AdamWFactory
+from torch import Tensor
+
+from cl_orl.algos.learner import Group
+from cl_orl.errors import UsageError
+
+
+class Optimiser:
+    """d3rlpy's Adam or AdamW as one fused kernel. It leaves idle heads where they are.
+
+    It calls the kernel behind `torch.optim.Adam(fused=True)` itself, because that class's
+    bookkeeping takes as long as the kernel, and its first use imports the compiler.
+    """
+
+    def __init__(self, group: Group) -> None:
+        self._network, self._clip = group.network, group.optimiser.clip_grad_norm
+        self._weights = group.network.weights.detach()
+        self._heads = self._network.head_block(self._weights)
+        factory = group.optimiser
+        if not isinstance(factory, AdamFactory | AdamWFactory) or factory.lr_scheduler_factory:
+            raise UsageError(f"The group {group.name!r} must use Adam or AdamW, at a fixed rate.")
+        moments = ["mean", "square", "largest_square"] if factory.amsgrad else ["mean", "square"]
+        self.state = {name: torch.zeros_like(self._weights) for name in moments}
+        self.state["steps"] = torch.zeros((), device=self._weights.device)
+        self._kernel = (
+            torch._fused_adamw_ if isinstance(factory, AdamWFactory) else torch._fused_adam_
+        )
+        self._settings: dict[str, Any] = {
+            "lr": group.learning_rate,
+            "beta1": factory.betas[0],
+            "beta2": factory.betas[1],
+            "weight_decay": factory.weight_decay,
+            "eps": factory.eps,
+            "amsgrad": factory.amsgrad,
+            "maximize": False,
+        }
+
+    def step(self, gradient: Tensor) -> None:
+        if self._clip:
+            gradient = gradient * (self._clip / (gradient.norm() + 1e-6)).clamp_max(1.0)
+        if self._network.heads == 1:
+            self._adam(gradient)
+            return
+        # Momentum and weight decay move weights that have no gradient: put such heads back.
+        reached = self._network.head_block(gradient).any((0, 2, 3), keepdim=True)
+        before = self._heads.clone()
+        self._adam(gradient)
+        torch.where(reached, self._heads, before, out=self._heads)
+
+    def _adam(self, gradient: Tensor) -> None:
+        state = self.state
+        self._kernel(
+            [self._weights],
+            [gradient.contiguous()],
+            [state["mean"]],
+            [state["square"]],
+            [state["largest_square"]] if "largest_square" in state else [],
+            [state["steps"].add_(1)],
+            **self._settings,
+        )

@@ -1,0 +1,84 @@
+"""Which device and how many threads a run uses, and putting data there."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from d3rlpy.preprocessing import StandardObservationScaler
+
+from cl_orl.algos.batch import Batch
+from cl_orl.data.transitions import Transitions
+from cl_orl.envs.base import Array
+from cl_orl.envs.rollouts import usable_cores
+from cl_orl.errors import UsageError
+
+# Layers a few hundred wide give more threads too little to share.
+_MOST_THREADS = 4
+
+
+def choose_device(name: str) -> torch.device:
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if name == "cpu" or (name == "auto" and gpus == 0):
+        return torch.device("cpu")
+    match = re.fullmatch(r"auto|cuda(?::(\d+))?", name)
+    if match is None:
+        raise UsageError(f"Unknown device {name!r}. Use auto, cpu, cuda or cuda:N.")
+    index = int(match[1] or 0)
+    if index >= gpus:
+        found = f"sees {gpus or 'no'} GPU(s)" if torch.version.cuda else "was built without CUDA"
+        raise UsageError(
+            f"--device {name} needs a GPU that is not there: PyTorch {torch.__version__} "
+            f"{found}. Use --device auto or --device cpu."
+        )
+    return torch.device("cuda", index)
+
+
+def default_threads() -> int:
+    # PyTorch's own count follows OMP_NUM_THREADS.
+    return min(usable_cores(), torch.get_num_threads(), _MOST_THREADS)
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Use true float32 products: importing d3rlpy switches a GPU to TF32."""
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(before)
+
+
+def fit_scaler(observations: Array) -> StandardObservationScaler:
+    """Standardise each column. One that is constant, up to rounding, keeps its scale."""
+    mean = observations.mean(0, dtype=np.float64)
+    std = np.array([column.std(dtype=np.float64) for column in observations.T])
+    std[std <= 1e-6 * np.maximum(np.abs(mean), 1.0)] = 1.0
+    return StandardObservationScaler(mean.astype(np.float32), std.astype(np.float32), eps=0.0)
+
+
+def to_batch(
+    data: Transitions, task: int, scaler: StandardObservationScaler, device: torch.device
+) -> Batch:
+    """A whole dataset, normalised, on the device."""
+    columns = (
+        scaler.transform_numpy(data.observations),
+        data.actions,
+        data.rewards,
+        scaler.transform_numpy(data.next_observations),
+        data.terminals,
+    )
+    s, a, r, s_next, done = (torch.from_numpy(x).to(device, torch.float32) for x in columns)
+    return Batch(s, a, r, s_next, done, task)

@@ -1,0 +1,40 @@
+"""The policies that were scored, stored so that they open without the strategy's code."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import torch
+from d3rlpy.base import LearnableConfig
+from d3rlpy.preprocessing import StandardObservationScaler
+
+from cl_orl.algos.learner import Learner
+from cl_orl.engine.checkpoint import read_tensors, readable, write_tensors
+from cl_orl.nets.layout import Layout
+
+
+def save_policy(folder: Path, learner: Learner[Any], scaler: StandardObservationScaler) -> str:
+    """Write these weights unless they are there already, and return the file's name."""
+    weights = {name: tensor.cpu() for name, tensor in learner.snapshot().items()}
+    digest = hashlib.sha256()
+    for tensor in weights.values():
+        digest.update(tensor.numpy().data)
+    path = folder / f"{digest.hexdigest()[:16]}.safetensors"
+    if not path.exists():
+        layout = {key: value for key, value in vars(learner.layout).items() if key != "device"}
+        scaling = {"mean": torch.as_tensor(scaler.mean), "std": torch.as_tensor(scaler.std)}
+        tensors = {f"weights.{name}": tensor for name, tensor in weights.items()} | scaling
+        folder.mkdir(exist_ok=True)
+        write_tensors(path, tensors, {"layout": layout})
+    return path.name
+
+
+def load_policy(
+    path: Path, cls: type[Learner[Any]], config: LearnableConfig, device: torch.device
+) -> tuple[Learner[Any], StandardObservationScaler]:
+    tensors, content = read_tensors(path)
+    with readable(path):
+        learner = cls(config, Layout(**content["layout"], device=device))
+        learner.load({name: tensors[f"weights.{name}"] for name in learner.snapshot()})
+        mean, std = tensors["mean"].numpy(), tensors["std"].numpy()
+    return learner, StandardObservationScaler(mean, std, eps=0.0)

@@ -1,0 +1,1 @@
+"""Task families, the batched simulator and rollouts. NumPy only."""

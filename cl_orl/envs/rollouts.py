@@ -1,0 +1,82 @@
+"""Whole episodes of a policy, many at a time."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from cl_orl.envs.base import Array, Environment
+
+Policy = Callable[[Array], Array]
+"""Maps a batch of raw observations to actions."""
+
+T = TypeVar("T")
+
+
+class Step(NamedTuple):
+    """One time step of the episodes that are still running."""
+
+    episodes: Array
+    observations: Array
+    actions: Array
+    rewards: Array
+    next_observations: Array
+    terminals: Array
+
+
+def start_streams(seed: Sequence[int], episodes: range) -> list[np.random.Generator]:
+    """A stream per episode, so that its start does not depend on how many others run."""
+    return [np.random.default_rng([*seed, episode]) for episode in episodes]
+
+
+def play(env: Environment, policy: Policy, starts: Sequence[np.random.Generator]) -> Iterator[Step]:
+    """Run one episode per start stream, in lockstep, to its end or the time limit."""
+    states = env.reset(starts)
+    observations = env.observe(states)
+    episodes = np.arange(len(starts))
+    for _ in range(env.horizon):
+        actions = policy(observations).clip(-1.0, 1.0)
+        states, rewards, terminals = env.step(states, actions)
+        successors = env.observe(states)
+        yield Step(episodes, observations, actions, rewards, successors, terminals)
+        observations = successors
+        if terminals.any():
+            alive = ~terminals
+            if not alive.any():
+                return
+            states, observations, episodes = states[alive], successors[alive], episodes[alive]
+
+
+def episode_returns(
+    env: Environment, policy: Policy, starts: Sequence[np.random.Generator]
+) -> Array:
+    """The undiscounted return of each episode."""
+    returns = np.zeros(len(starts))
+    for step in play(env, policy, starts):
+        returns[step.episodes] += step.rewards
+    return returns
+
+
+def batches(episodes: int, largest: int) -> list[range]:
+    """Split episodes into near-equal batches. The split never depends on the machine."""
+    count = -(-episodes // largest)
+    return [range(episodes * i // count, episodes * (i + 1) // count) for i in range(count)]
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, which a cluster's scheduler may limit."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def in_threads(jobs: Sequence[Callable[[], T]], threads: int) -> list[T]:
+    """Run rollouts side by side, and return their results in order.
+
+    Each thread plays whole episodes. Sharing out the physics of every single step, as
+    MuJoCo's own pool does, loses most of the gain to waking the threads.
+    """
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(lambda job: job(), jobs))

@@ -1,0 +1,21 @@
+"""The errors that cl-orl explains to its user in one message."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(ValueError):
+    """A mistake in the options, files or plug-in. The message names cause and fix."""
+
+
+class DivergedError(ArithmeticError):
+    """Training produced a number that is not finite."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    """The error for a name that does not exist, with the nearest one that does."""
+    names = sorted(known)
+    nearest = difflib.get_close_matches(name.lower(), names, n=1, cutoff=0.5)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    choices = "" if nearest and len(names) > 12 else f" Choose from: {', '.join(names)}."
+    return UsageError(f"Unknown {kind} {name!r}.{hint}{choices}")

@@ -1,0 +1,1 @@
+"""From a user's options to a finished run in its folder."""

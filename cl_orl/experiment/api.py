@@ -1,0 +1,67 @@
+"""`cl_orl.run`, which the command line calls too."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from cl_orl.experiment.finished import Run, load_run
+from cl_orl.experiment.options import Options
+from cl_orl.experiment.plugins import check_name
+from cl_orl.experiment.progress import Display
+from cl_orl.experiment.registry import LEARNERS, SELECTORS, STRATEGIES
+from cl_orl.tasks.sequence_file import find_sequence, read_sequence
+
+
+def run(
+    dataset: str | os.PathLike[str],
+    *,
+    algo: str = "td3_plus_bc",
+    replay: str | type = "none",
+    select: str | type | None = None,
+    memory: int | None = None,
+    tasks: Sequence[int] | str | None = None,
+    steps: int | None = None,
+    preset: str = "quick",
+    seed: int = 0,
+    device: str = "auto",
+    threads: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    set: Mapping[str, Any] | None = None,
+    progress: bool = True,
+) -> Run:
+    """Learn a sequence of tasks, or continue doing so, and return the finished run.
+
+    The options are those of `cl-orl run`; `replay` and `select` also take a class, and
+    `set` is a mapping such as `{"algo.alpha": 1.0}`. A mistake raises `UsageError` before
+    training, and a loss that is not finite raises `DivergedError`.
+    """
+    started = time.monotonic()
+    options = Options.check(
+        dataset=os.fspath(dataset),
+        algo=algo,
+        replay=replay,
+        select=select,
+        memory=memory,
+        tasks=tasks,
+        steps=steps,
+        preset=preset,
+        seed=seed,
+        device=str(device),
+        threads=threads,
+        out=out,
+        set=set or {},
+    )
+    sequence = read_sequence(find_sequence(options.dataset))
+    LEARNERS.target(algo)
+    check_name(STRATEGIES, replay)
+    if select is not None:
+        check_name(SELECTORS, select)
+
+    # Imported only now, so that a misspelt name is refused without waiting for PyTorch.
+    import cl_orl.algos  # noqa: F401  (before d3rlpy, to keep it quiet)
+    from cl_orl.experiment.execution import Execution
+
+    display = Display(visible=progress)
+    with display.notices():
+        return load_run(Execution(options, sequence).finish(display, started))

@@ -1,0 +1,137 @@
+"""Carrying out one run, from checked options to its result.json."""
+
+import logging
+import platform
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from cl_orl import __version__
+from cl_orl.engine.chain import Chain, Record
+from cl_orl.engine.evaluation import Evaluator
+from cl_orl.engine.placement import choose_device, default_threads, full_precision, torch_threads
+from cl_orl.errors import DivergedError
+from cl_orl.experiment.folder import Identity, RunFolder
+from cl_orl.experiment.options import Options
+from cl_orl.experiment.progress import Display
+from cl_orl.experiment.settings import Settings, resolve
+from cl_orl.experiment.trial import try_plugins
+from cl_orl.reporting.metrics import metrics
+from cl_orl.reporting.result import Result
+from cl_orl.tasks.sequence import SequenceTask, choose_tasks, prepare
+from cl_orl.tasks.sequence_file import SequenceFile
+
+log = logging.getLogger(__name__)
+
+
+class Execution:
+    def __init__(self, options: Options, file: SequenceFile) -> None:
+        self.settings: Settings = resolve(options)
+        self.device = choose_device(options.device)
+        self.threads = options.threads or default_threads()
+        self.sequence: list[SequenceTask] = prepare(choose_tasks(file, options.tasks))
+        self.names = [task.name for task in self.sequence]
+        self.config = {"dataset": file.name, "tasks": self.names, **self.settings.config}
+        hashes = {option: plugin.fingerprint() for option, plugin in self.settings.plugins.items()}
+        self.code_hashes = {option: value for option, value in hashes.items() if value}
+        self.folder = (
+            RunFolder(options.out.expanduser())
+            if options.out
+            else RunFolder.default(file.name, self.identity)
+        )
+
+    @property
+    def identity(self) -> Identity:
+        """What makes two runs the same run. A preset is only a name for other settings."""
+        identity = {key: value for key, value in self.config.items() if key != "preset"}
+        identity["data_sha256"] = [task.provenance["sha256"] for task in self.sequence]
+        return identity | {f"{key} code_sha256": value for key, value in self.code_hashes.items()}
+
+    def finish(self, display: Display, started: float) -> Path:
+        """Do whatever is left to do, and return the run's folder."""
+        folder, identity = self.folder, self.identity
+        if folder.is_finished(identity):
+            log.info("This run is already finished.")
+            return folder.path
+        if self.settings.extras.heads == "single" and len(set(self.names)) > 1:
+            log.warning(
+                "With heads=single the policy is not told its task, so it cannot solve tasks "
+                "that want different actions in the same state. heads=one_hot tells it."
+            )
+        with torch_threads(self.threads), full_precision():
+            if not folder.checkpoint.exists():
+                try_plugins(self.settings, self.sequence, self.device)
+            with folder.claimed(identity):
+                if not folder.is_finished(identity):
+                    self._result(self._train(display, started)).write(folder.result)
+        return folder.path
+
+    def _train(self, display: Display, started: float) -> Record:
+        extras, folder = self.settings.extras, self.folder
+        training = self.settings.start(self.sequence, self.device)
+        envs = [task.env for task in self.sequence]
+        chain = Chain(
+            training,
+            Evaluator(
+                envs, training.scaler, extras.eval_episodes, self.config["seed"], self.threads
+            ),
+            display,
+            checkpoint=folder.checkpoint,
+            policy_folder=folder.policies,
+            eval_points=extras.eval_points,
+            checkpoint_seconds=extras.checkpoint_seconds,
+            started=started,
+        )
+        if chain.record.machines[-1:] != [machine := self._machine()]:
+            chain.record.machines.append(machine)
+        verb = f"Resuming from update {chain.updates:,}" if chain.updates else "Training"
+        log.info("%s on %s, in %s", verb, self.device, folder.path)
+        try:
+            with display.bar(self.names, chain.updates, self.config["steps"] * len(envs)):
+                return chain.run()
+        except DivergedError as error:
+            name = self.names[min(chain.record.task, len(envs) - 1)]
+            raise DivergedError(
+                f"{error}, while learning {name}. The last good checkpoint is {folder.checkpoint}. "
+                "Try a lower learning rate or retention weight."
+            ) from None
+
+    def _machine(self) -> dict[str, Any]:
+        libraries = {name: version(name) for name in ("torch", "d3rlpy", "mujoco", "numpy")}
+        on_gpu = self.device.type == "cuda"
+        return {
+            "device": str(self.device),
+            "hardware": torch.cuda.get_device_name(self.device) if on_gpu else platform.machine(),
+            "threads": self.threads,
+            "versions": {"cl_orl": __version__, "python": platform.python_version(), **libraries},
+        }
+
+    def _result(self, record: Record) -> Result:
+        scores = [
+            [task.score(value) for task, value in zip(self.sequence, row, strict=True)]
+            for row in record.returns
+        ]
+        return Result(
+            config=self.config,
+            provenance={
+                "datasets": [task.provenance for task in self.sequence],
+                "plugins": self.code_hashes,
+                **record.machines[-1],
+                "resumed_from": record.machines[:-1],
+            },
+            tasks=self.names,
+            returns=record.returns,
+            scores=scores,
+            curves=record.curves,
+            metrics=metrics(scores),
+            cost={
+                "updates": self.config["steps"] * len(self.sequence),
+                "train_seconds": round(record.train_seconds, 3),
+                "total_seconds": round(record.total_seconds, 3),
+                "parameters": record.parameters,
+                "memory_bytes": record.memory_bytes,
+            },
+            policies=record.policies,
+        )

@@ -1,0 +1,103 @@
+"""A run's folder, which belongs to one identity and to one process at a time."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from cl_orl.errors import UsageError
+from cl_orl.files import PARTIAL_SUFFIX
+from cl_orl.reporting.result import FORMAT, read_json, write_json
+
+Identity = dict[str, Any]
+"""A run's scientific settings, and the hashes of its data and plug-ins."""
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def default(cls, dataset: str, identity: Identity) -> "RunFolder":
+        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+        parts = (dataset, identity["algo"], identity["replay"].rpartition(":")[2])
+        name = "-".join(re.sub(r"[^A-Za-z0-9_]+", "_", part)[:50] for part in parts)
+        return cls(Path("results", "runs", f"{name}-seed{identity['seed']}-{digest[:8]}"))
+
+    @property
+    def result(self) -> Path:
+        return self.path / "result.json"
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "checkpoint.safetensors"
+
+    @property
+    def policies(self) -> Path:
+        return self.path / "policies"
+
+    @property
+    def _owner(self) -> Path:
+        return self.path / "run.json"
+
+    def is_finished(self, identity: Identity) -> bool:
+        """Whether this run's result is here. Another run's files are an error."""
+        try:
+            found = [path for path in (self._owner, self.result, self.checkpoint) if path.exists()]
+        except OSError as error:
+            raise self._unwritable(error) from error
+        if self._owner in found:
+            self._check_same(read_json(self._owner).get("identity", {}), identity)
+        elif found:
+            raise UsageError(
+                f"{found[0]} exists, without a run.json that says whose it is. Use another --out."
+            )
+        return self.result in found
+
+    @contextmanager
+    def claimed(self, identity: Identity) -> Iterator[None]:
+        """Hold the folder for this run. The lock ends with the process, however that ends."""
+        lock = FileLock(self.path / ".lock", timeout=0)
+        try:
+            try:
+                self.path.mkdir(parents=True, exist_ok=True)
+                lock.acquire()
+                if not self.is_finished(identity):
+                    write_json(self._owner, {"format": FORMAT, "identity": identity})
+            except Timeout:
+                raise UsageError(
+                    f"Another process is running in {self.path}. Wait for it, or use another --out."
+                ) from None
+            except OSError as error:
+                raise self._unwritable(error) from error
+            for folder in (self.path, self.policies):
+                for kind in ("json", "safetensors"):
+                    for abandoned in folder.glob(f".*.{kind}.*{PARTIAL_SUFFIX}"):
+                        abandoned.unlink()
+            yield
+        finally:
+            lock.release()
+
+    def _unwritable(self, error: OSError) -> UsageError:
+        return UsageError(f"Cannot write to {self.path}: {error.strerror}. Use another --out.")
+
+    def _check_same(self, stored: Identity, wanted: Identity) -> None:
+        differences = [
+            f"the {key.removesuffix('_sha256')} is not the same"
+            if key.endswith("_sha256")
+            else f"{key} is {stored.get(key)!r} there and {wanted.get(key)!r} here"
+            for key in {**stored, **wanted}
+            if stored.get(key) != wanted.get(key)
+        ]
+        if differences:
+            more = f"; and {len(differences) - 4} more" if len(differences) > 4 else ""
+            raise UsageError(
+                f"{self.path} holds another run: {'; '.join(differences[:4])}{more}. "
+                "Use another --out, or that run's settings to continue it."
+            )

@@ -1,0 +1,131 @@
+"""Every setting of a run, resolved from its options, its preset and its plug-ins."""
+
+import json
+import logging
+from dataclasses import dataclass
+from typing import Any, ClassVar, get_origin, get_type_hints
+
+import torch
+from d3rlpy.base import LearnableConfig
+
+from cl_orl.algos.learner import Learner
+from cl_orl.engine.training import Allowance, Training
+from cl_orl.errors import UsageError, unknown_name
+from cl_orl.experiment.learner_settings import learner_config
+from cl_orl.experiment.options import DEFAULT_MEMORY, PRESETS, Extras, Options
+from cl_orl.experiment.plugins import Plugin, broken, load_plugin
+from cl_orl.experiment.registry import LEARNERS, SELECTORS, STRATEGIES
+from cl_orl.experiment.values import typed
+from cl_orl.nets.layout import Layout
+from cl_orl.randomness import seeded
+from cl_orl.strategies.keeps_rows import KeepsRows
+from cl_orl.tasks.sequence import SequenceTask
+from cl_orl.validation import checked
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Settings:
+    plugins: dict[str, Plugin]
+    """By option: `algo`, `replay` and, if a selector was named, `select`."""
+    learner_config: LearnableConfig
+    allowance: Allowance
+    extras: Extras
+    config: dict[str, Any]
+    """All of it as results show it, by `--set` key. What the strategy ignores is None."""
+
+    def start(self, sequence: list[SequenceTask], device: torch.device) -> Training:
+        """A new learner and strategy."""
+        env, seed = sequence[0].env, self.config["seed"]
+        layout = Layout(
+            env.observation_size, env.action_size, len(sequence), self.extras.heads, device, seed
+        )
+        learner: Learner[Any] = self.plugins["algo"].cls(self.learner_config, layout)
+        with seeded(device, seed, "strategy"):
+            strategy = self._make("replay", alpha=self.config["replay_alpha"])
+            if "select" in self.plugins:
+                strategy.selector = self._make("select")
+        return Training(learner, strategy, sequence, self.allowance)
+
+    def _make(self, option: str, **more: Any) -> Any:
+        prefix, cls = f"{option}.", self.plugins[option].cls
+        values = {k.removeprefix(prefix): v for k, v in self.config.items() if k.startswith(prefix)}
+        values |= more
+        # Set before __init__, which may read them, and after it, in case it is a dataclass's.
+        plugin = cls.__new__(cls)
+        vars(plugin).update(values)
+        plugin.__init__()
+        vars(plugin).update(values)
+        return plugin
+
+
+def resolve(options: Options) -> Settings:
+    plugins = {
+        "algo": load_plugin(LEARNERS, options.algo),
+        "replay": load_plugin(STRATEGIES, options.replay),
+    }
+    learner, strategy = plugins["algo"].cls, plugins["replay"].cls
+    if options.select is not None and issubclass(strategy, KeepsRows):
+        plugins["select"] = load_plugin(SELECTORS, options.select)
+
+    given = {**PRESETS[options.preset], **learner.presets[options.preset], **options.set}
+    own = {key: value for key, value in given.items() if key in Extras.model_fields}
+    extras = checked(Extras.model_validate, own, lambda key: f"--set {key}")
+    config, learner_settings = learner_config(learner, given)
+    settings = extras.model_dump() | learner_settings
+    for option in plugins.keys() - {"algo"}:
+        settings |= _plugin_settings(option, plugins[option], given)
+    for key in options.set:
+        if key in Options.model_fields:
+            raise UsageError(f"{key} is an option of its own: use --{key}, not --set.")
+        if key not in settings:
+            raise unknown_name("setting", key, settings)
+
+    allowance = Allowance(
+        options.steps or given["steps"], options.memory or DEFAULT_MEMORY, extras.replay_batch
+    )
+    alpha = strategy.alpha if extras.replay_alpha is None else extras.replay_alpha
+    shown = {
+        "algo": plugins["algo"].name,
+        "replay": plugins["replay"].name,
+        "select": _selector_name(plugins),
+        "memory": allowance.memory,
+        "steps": allowance.steps,
+        "preset": options.preset,
+        "seed": options.seed,
+        **settings,
+        "replay_alpha": typed("replay_alpha", alpha, float),
+    }
+    del shown["checkpoint_seconds"]
+    asked = {"select": options.select, "memory": options.memory, **options.set}
+    unused = [*vars(strategy).get("unused", ()), *([] if shown["select"] else ["select"])]
+    for key in unused:
+        shown[key] = None
+        if asked.get(key) is not None:
+            log.warning("The strategy %s does not use %s, which is ignored.", shown["replay"], key)
+    return Settings(plugins, config, allowance, extras, json.loads(json.dumps(shown)))
+
+
+def _selector_name(plugins: dict[str, Plugin]) -> str | None:
+    strategy = plugins["replay"].cls
+    if "select" in plugins:
+        return plugins["select"].name
+    if not issubclass(strategy, KeepsRows):
+        return None
+    return "random_transition" if strategy.select is KeepsRows.select else plugins["replay"].name
+
+
+def _plugin_settings(option: str, plugin: Plugin, given: dict[str, Any]) -> dict[str, Any]:
+    """A class's annotated attributes that have a number, a flag or a text as their default."""
+    try:
+        hints = get_type_hints(plugin.cls)
+    except NameError as error:
+        raise broken(plugin.name, plugin.files, error) from error
+    settings = {}
+    for name, hint in hints.items():
+        default, key = getattr(plugin.cls, name, None), f"{option}.{name}"
+        hidden = name == "alpha" or name.startswith("_") or get_origin(hint) is ClassVar
+        if isinstance(default, int | float | str) and not hidden:
+            settings[key] = typed(key, given.get(key, default), hint)
+    return settings

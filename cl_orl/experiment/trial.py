@@ -1,0 +1,61 @@
+"""A few throw-away updates that show a broken plug-in before hours of training do."""
+
+import logging
+import tempfile
+from dataclasses import replace
+from difflib import get_close_matches
+from pathlib import Path
+
+import torch
+
+from cl_orl.engine.stage import Stage
+from cl_orl.errors import DivergedError, UsageError
+from cl_orl.experiment.plugins import Plugin, broken
+from cl_orl.experiment.settings import Settings
+from cl_orl.tasks.sequence import SequenceTask
+
+log = logging.getLogger(__name__)
+
+_UPDATES = 4
+
+
+def try_plugins(settings: Settings, sequence: list[SequenceTask], device: torch.device) -> None:
+    """Take a fresh instance through two tasks, both on the first task's data, and a resume."""
+    plugins = [plugin for plugin in settings.plugins.values() if plugin.own_classes]
+    if not plugins:
+        return
+    for plugin in plugins:
+        _warn_of_misspelt_hooks(plugin)
+    first_only = [sequence[0]] * len(sequence)
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            checkpoint = Path(folder) / "checkpoint"
+            training = settings.start(first_only, device)
+            training.policies()
+            for index in range(min(2, len(sequence))):
+                task = replace(training.task(index), steps=_UPDATES)
+                stage = Stage(training.learner, training.strategy, task)
+                stage.train_block(0, lambda count: None)
+                training.checkpointer.save(checkpoint, {}, {})
+                stage.end()
+                training.audit_memory(index)
+                training.policies()
+            settings.start(first_only, device).checkpointer.load(checkpoint)
+    except DivergedError:
+        pass  # The settings may be the cause, and the run itself reports where it happens.
+    except UsageError:
+        raise
+    except Exception as error:
+        names = " or ".join(plugin.name for plugin in plugins)
+        raise broken(names, [file for plugin in plugins for file in plugin.files], error) from error
+
+
+def _warn_of_misspelt_hooks(plugin: Plugin) -> None:
+    own = {name for cls in plugin.own_classes for name in vars(cls)}
+    inherited = {
+        n for cls in plugin.cls.__mro__ if cls not in plugin.own_classes for n in vars(cls)
+    }
+    for name in sorted(own - inherited):
+        hooks = get_close_matches(name, inherited - own, n=1, cutoff=0.85)
+        if hooks and callable(getattr(plugin.cls, name)) and not name.startswith("_"):
+            log.warning("%s.%s is not a hook. Did you mean %s?", plugin.name, name, hooks[0])

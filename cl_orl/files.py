@@ -1,0 +1,36 @@
+"""Where cl-orl's files live, and how they are written."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+_PACKAGE = Path(__file__).parent
+# A wheel carries tasks/ and task_config/ inside the package; a checkout, beside it.
+_BUNDLED = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent
+FAMILY_FOLDER = _BUNDLED / "tasks"
+SEQUENCE_FOLDER = _BUNDLED / "task_config"
+
+PARTIAL_SUFFIX = ".partial"
+
+
+def cache_folder() -> Path:
+    """The folder of generated datasets."""
+    chosen = os.environ.get("CL_ORL_CACHE")
+    return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("cl-orl")
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that replaces `path` once it is whole and on disk."""
+    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+    try:
+        yield scratch
+        with scratch.open("r+b") as written:
+            os.fsync(written.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Networks with per-task heads, each stored as one flat vector."""

@@ -1,0 +1,1 @@
+"""Metrics and tables. They read result.json, and never import PyTorch."""

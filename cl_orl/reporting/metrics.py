@@ -1,0 +1,32 @@
+"""Continual-learning metrics, as functions of a score matrix."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+DEFINITIONS = {
+    "performance": ("higher", "mean final score over all T tasks"),
+    "forgetting": ("lower", "just learned - final, over the first T-1"),
+    "max_forgetting": ("lower", "best earlier - final, over the first T-1"),
+    "backward_transfer": ("higher", "final - just learned, over the first T-1"),
+    "zero_shot_transfer": ("higher", "just before - untrained, over the last T-1"),
+}
+"""Each metric's better direction, and its meaning."""
+
+
+def metrics(scores: Sequence[Sequence[float]]) -> dict[str, float | None]:
+    """The metrics of a (T+1) x T matrix whose row 0 is before training and row i after task i.
+
+    With one task there is nothing to forget or transfer, and those metrics are None.
+    """
+    untrained, *after = scores
+    final = after[-1]
+    result: dict[str, float | None] = dict.fromkeys(DEFINITIONS)
+    result["performance"] = fmean(final)
+    if earlier := range(len(after) - 1):
+        result["forgetting"] = fmean(after[j][j] - final[j] for j in earlier)
+        result["max_forgetting"] = fmean(
+            max(row[j] for row in after[j:-1]) - final[j] for j in earlier
+        )
+        result["backward_transfer"] = fmean(final[j] - after[j][j] for j in earlier)
+        result["zero_shot_transfer"] = fmean(after[j][j + 1] - untrained[j + 1] for j in earlier)
+    return result

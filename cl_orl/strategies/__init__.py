@@ -1,0 +1,1 @@
+"""Retention strategies: one file per idea, on the hooks in `base.py`."""

@@ -1,0 +1,28 @@
+"""The single-task reference, which neither forgets nor transfers."""
+
+from typing import Any
+
+from torch import Tensor
+
+from cl_orl.algos.learner import Learner
+from cl_orl.strategies.base import Strategy, Task
+
+
+class Independent(Strategy):
+    """Every task trains the initial networks afresh, and keeps a frozen copy of them."""
+
+    capturable = True
+    unused = ("memory", "replay_batch", "replay_alpha")
+
+    def __init__(self) -> None:
+        self.finished: list[dict[str, Tensor]] = []
+
+    def end_task(self, task: Task, learner: Learner[Any]) -> None:
+        if not task.is_last:
+            self.finished.append(learner.snapshot())
+            learner.load(learner.untrained().snapshot())
+
+    def policy(self, index: int, learner: Learner[Any]) -> Learner[Any]:
+        if index < len(self.finished):
+            return learner.copy(self.finished[index])
+        return learner if index == len(self.finished) else learner.untrained()

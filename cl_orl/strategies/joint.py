@@ -1,0 +1,16 @@
+"""The upper bound: training on all data so far."""
+
+from cl_orl.algos.batch import Batch
+from cl_orl.strategies.base import Strategy, Update
+
+
+class Joint(Strategy):
+    """Each update adds a second full batch, spread evenly over the earlier tasks' datasets."""
+
+    sees_earlier_tasks = True
+    capturable = True
+    unused = ("memory", "replay_batch")
+
+    def extend_batch(self, update: Update) -> Batch | None:
+        earlier = update.task.earlier
+        return earlier.sample(len(update.batch)).weighted(self.alpha) if earlier else None

@@ -1,0 +1,40 @@
+"""The base of every strategy that keeps transitions."""
+
+from functools import cached_property
+from typing import Any
+
+from cl_orl.algos.batch import Batch
+from cl_orl.algos.learner import Learner
+from cl_orl.strategies.base import Strategy, Task, Update
+from cl_orl.strategies.memory import Memory
+from cl_orl.strategies.selectors.base import Selector, selected_rows
+from cl_orl.strategies.selectors.random import RandomTransition
+
+
+class KeepsRows(Strategy, RandomTransition):
+    """Keeps `--memory` rows of each task but the last, chosen by `select` or by `--select`."""
+
+    capturable = True
+    selector: Selector | None = None
+    """The choice of `--select`, which goes before the strategy's own `select`."""
+
+    @cached_property
+    def memory(self) -> Memory:
+        # Made on first use, so that a subclass's __init__ need not call this class's.
+        return Memory()
+
+    def label(self, rows: Batch, learner: Learner[Any]) -> Batch:
+        """The chosen rows as they are to be stored, with any further `labels`."""
+        return rows
+
+    def end_task(self, task: Task, learner: Learner[Any]) -> None:
+        if not task.is_last:
+            rows = selected_rows(self.selector or self, task, learner)
+            self.memory.add(self.label(task.data[rows], learner))
+
+    def rehearsed(self, update: Update) -> Batch:
+        """This update's `replay_batch` rows from memory: the same ones in every hook."""
+        if self.memory not in update.scratch:
+            update.scratch[self.memory] = self.memory.sample(update.task.replay_batch)
+        rows: Batch = update.scratch[self.memory]
+        return rows

@@ -1,0 +1,9 @@
+"""The lower bound: no retention at all."""
+
+from cl_orl.strategies.base import Strategy
+
+
+class FineTune(Strategy):
+    """The same networks go on learning, from the current task alone."""
+
+    unused = ("memory", "replay_batch", "replay_alpha")

@@ -1,0 +1,1 @@
+"""Ways to choose which transitions are kept."""

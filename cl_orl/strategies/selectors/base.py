@@ -1,0 +1,46 @@
+"""The contract of a memory selector."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cl_orl.algos.learner import Learner
+from cl_orl.errors import UsageError
+from cl_orl.strategies.base import Task
+
+
+class Selector(ABC):
+    """Chooses the rows to keep when a task ends."""
+
+    @abstractmethod
+    def select(self, task: Task, learner: Learner[Any], budget: int) -> Tensor:
+        """At most `budget` indices into `task.data`, which has at least that many rows."""
+
+
+def selected_rows(selector: Selector, task: Task, learner: Learner[Any]) -> Tensor:
+    """Ask a selector for its rows, and hold it to its contract."""
+    chosen = selector.select(task, learner, task.budget)
+    method = f"{type(selector).__name__}.select"
+    try:
+        rows = torch.as_tensor(chosen)
+    except (TypeError, ValueError, RuntimeError):
+        raise UsageError(
+            f"{method} must return row indices, not {type(chosen).__name__}."
+        ) from None
+    if rows.ndim != 1 or len(rows) == 0 or rows.is_floating_point() or rows.dtype == torch.bool:
+        raise UsageError(
+            f"{method} must return a flat, non-empty list of integer row indices, "
+            f"not {rows.dtype} of shape {list(rows.shape)}."
+        )
+    if len(rows) > task.budget:
+        raise UsageError(
+            f"{method} returned {len(rows)} rows. Return at most `budget`, {task.budget}."
+        )
+    if rows.min() < 0 or rows.max() >= len(task.data):
+        raise UsageError(
+            f"{method} returned indices from {int(rows.min())} to {int(rows.max())}. "
+            f"The task's rows are 0 to {len(task.data) - 1}."
+        )
+    return rows.long()

@@ -1,0 +1,1 @@
+"""Task sequences: which tasks, in which order, with which data."""

@@ -1,0 +1,71 @@
+import itertools
+import os
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+from hypothesis import settings
+
+import cl_orl
+from cl_orl.cli.main import main
+from tests.helpers import ROOT, SMALL, write_sequence
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _isolated(tmp_path_factory):
+    torch.set_num_threads(1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CL_ORL_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("PYTHONPATH", str(ROOT))
+        patch.setenv("OMP_NUM_THREADS", "1")
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def real_data():
+    if "CL_ORL_REAL_DATA" not in os.environ:
+        pytest.skip("CL_ORL_REAL_DATA does not name a folder of recordings from other projects")
+    return Path(os.environ["CL_ORL_REAL_DATA"])
+
+
+@pytest.fixture
+def tiny(tmp_path):
+    """A sequence file: cheetah_dir with 600 transitions a task."""
+    return write_sequence(tmp_path / "tiny.json", 0, 1)
+
+
+@pytest.fixture
+def run(tiny, tmp_path):
+    """`cl_orl.run` with small networks, into a new folder unless `out` is given."""
+    counter = itertools.count()
+
+    def small_run(dataset=tiny, set=(), **options):
+        defaults = {"steps": 20, "device": "cpu", "progress": False}
+        defaults["out"] = tmp_path / f"run{next(counter)}"
+        return cl_orl.run(dataset, set=SMALL | dict(set), **defaults | options)
+
+    return small_run
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """The command line, inside this process."""
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["cl-orl", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=stop.value.code, out=out, err=err)
+
+    return call
