@@ -31,13 +31,13 @@ from cl_orl.engine.stage import BLOCK, Stage
 from cl_orl.engine.training import Training
 from cl_orl.experiment.options import Options
 from cl_orl.experiment.settings import resolve
+from cl_orl.tasks.plan import make_plan
 from cl_orl.tasks.sequence import SequenceTask, prepare
-from cl_orl.tasks.sequence_file import find_sequence, read_sequence
 
 Work = Callable[[], int]
 """Does some work, and returns how many updates or steps that was."""
 
-EPISODES = 20
+EPISODES = 50
 TARGETS = {"td3_plus_bc updates": 3.0, "bc updates": 3.0, "evaluation steps": 5.0}
 SLOWEST_ANSWER = 0.5
 
@@ -64,15 +64,16 @@ def race(ours: Work, theirs: Work, rounds: int) -> dict[str, float]:
 
 
 def start(algo: str, replay: str, sequence: list[SequenceTask], device: torch.device) -> Training:
-    named = {"dataset": "", "algo": algo, "replay": replay, "preset": "quick", "seed": 0}
+    named = {"algo": algo, "replay": replay, "preset": "quick", "seed": 0}
     options = dict.fromkeys(Options.model_fields) | named | {"device": str(device), "set": {}}
     return resolve(Options(**options)).start(sequence, device)
 
 
-def our_updates(training: Training) -> Work:
+def our_updates(training: Training, recorded: bool = True) -> Work:
     """Updates on the second task, after the strategy has kept its part of the first."""
     Stage(training.learner, training.strategy, training.task(0)).end()
     stage = Stage(training.learner, training.strategy, replace(training.task(1), steps=10**9))
+    stage._captures &= recorded
     done = 0
 
     def work() -> int:
@@ -102,7 +103,7 @@ def their_updates(training: Training) -> Work:
 def evaluations(training: Training, threads: int) -> tuple[Work, Work]:
     """Both score a policy on both tasks, as a run does at each evaluation."""
     envs = [task.env for task in training.sequence]
-    evaluator = Evaluator(envs, training.scaler, EPISODES, 0, threads)
+    evaluator = Evaluator(envs, training.scaler, 0, threads)
     algo = training.learner.to_d3rlpy(1, training.scaler)
     stock = gymnasium.make("HalfCheetah-v4", max_episode_steps=200)
     torso = stock.unwrapped.data.body("torso")
@@ -111,7 +112,7 @@ def evaluations(training: Training, threads: int) -> tuple[Work, Work]:
     steps = len(envs) * EPISODES * 200
 
     def ours() -> int:
-        evaluator.mean_returns(training.policies())
+        evaluator.mean_returns(training.policies(), EPISODES)
         return steps
 
     def theirs() -> int:
@@ -140,18 +141,20 @@ def main(
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR))
     warnings.simplefilter("ignore", DeprecationWarning)
     place = choose_device(device)
-    sequence = prepare(read_sequence(find_sequence("cheetah_dir_medium")).tasks)
+    sequence = prepare(make_plan("cheetah_dir_medium"))
     races: dict[str, dict[str, float]] = {}
     with torch_threads(threads), full_precision():
         for algo in ("td3_plus_bc", "bc"):
             training = start(algo, "none", sequence, place)
             races[f"{algo} updates"] = race(our_updates(training), their_updates(training), rounds)
         training = start("td3_plus_bc", "none", sequence, place)
-        races["evaluation steps"] = race(*evaluations(training, threads), rounds)
+        races["evaluation steps"] = race(*evaluations(training, threads), max(1, rounds // 3))
         plain, costs = our_updates(training), {}
         for replay in ("orl", "bc", "joint"):
             other = our_updates(start("td3_plus_bc", replay, sequence, place))
             costs[replay] = race(plain, other, max(1, rounds // 5))["ratio"]
+        unrecorded = our_updates(start("td3_plus_bc", "none", sequence, place), recorded=False)
+        costs["none, unrecorded"] = race(plain, unrecorded, max(1, rounds // 5))["ratio"]
     answers = {command: answer_seconds(command) for command in ("--help", "list")}
 
     print(f"{'per second':20} {'cl-orl':>8} {'d3rlpy':>8}  ratio (range)     target")

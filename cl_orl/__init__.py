@@ -19,6 +19,7 @@ _MODULES = {
     "Task": "strategies.base",
     "Update": "strategies.base",
     "UsageError": "errors",
+    "load_dataset": "tasks.inspection",
     "load_run": "experiment.finished",
     "run": "experiment.api",
 }
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from cl_orl.strategies.keeps_rows import KeepsRows as KeepsRows
     from cl_orl.strategies.orl import Replay as Replay
     from cl_orl.strategies.selectors.base import Selector as Selector
+    from cl_orl.tasks.inspection import load_dataset as load_dataset
 
 
 def __getattr__(name: str) -> Any:

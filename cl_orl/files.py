@@ -14,8 +14,6 @@ _BUNDLED = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE
 FAMILY_FOLDER = _BUNDLED / "tasks"
 SEQUENCE_FOLDER = _BUNDLED / "task_config"
 
-PARTIAL_SUFFIX = ".partial"
-
 
 def cache_folder() -> Path:
     """The folder of generated datasets."""
@@ -26,7 +24,7 @@ def cache_folder() -> Path:
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` once it is whole and on disk."""
-    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL_SUFFIX}")
+    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         yield scratch
         with scratch.open("r+b") as written:
@@ -34,3 +32,9 @@ def atomic(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def remove_leftovers(folder: Path, pattern: str) -> None:
+    """Delete the scratch files of killed writes to these names. The caller holds their lock."""
+    for scratch in folder.glob(f".{pattern}.*.partial"):
+        scratch.unlink()

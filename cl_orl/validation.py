@@ -1,6 +1,7 @@
 """Checking users' values, with messages that name the key."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from difflib import get_close_matches
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -17,7 +18,9 @@ class Strict(BaseModel):
 T = TypeVar("T")
 
 
-def checked(validate: Callable[[Any], T], value: Any, where: Callable[[str], str]) -> T:
+def checked(
+    validate: Callable[[Any], T], value: Any, where: Callable[[str], str], keys: Sequence[str] = ()
+) -> T:
     """Run a pydantic validator. `where` turns the path of a bad key into the user's words."""
     try:
         return validate(value)
@@ -27,7 +30,9 @@ def checked(validate: Callable[[Any], T], value: Any, where: Callable[[str], str
     path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"])
     place = where(path.removeprefix("."))
     if error["type"] == "extra_forbidden":
-        raise UsageError(f"{place} is not a known key. Check its spelling, or remove it.")
+        nearest = get_close_matches(str(error["loc"][-1]).lower(), keys, n=1)
+        hint = f"Did you mean {nearest[0]!r}?" if nearest else "Check its spelling, or remove it."
+        raise UsageError(f"{place} is not a known key. {hint}")
     if error["type"] == "missing":
         raise UsageError(f"{place} is missing.")
     if error["type"] == "value_error":

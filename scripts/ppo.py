@@ -1,5 +1,6 @@
 """Proximal policy optimisation (Schulman et al., 2017) on a batched environment."""
 
+from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,16 +10,23 @@ from torch import Tensor, nn
 
 from cl_orl.envs.base import Array, Environment
 from cl_orl.envs.behaviour import GaussianBehaviour
+from cl_orl.envs.rollouts import Moment
 
 EPISODES = 64  # running side by side
 SEGMENT = 64  # steps of each between two updates
 EPOCHS = 8
 MINIBATCH = 512
-WIDTH = 64
-LEARNING_RATE = 1e-3
-GAMMA = 0.99
 GAE_LAMBDA = 0.95
 CLIP = 0.2
+
+
+class Recipe(NamedTuple):
+    steps: int
+    width: int = 64
+    learning_rate: float = 1e-3
+    gamma: float = 0.99
+    log_noise: float = -0.5
+    """The initial log standard deviation of each action."""
 
 
 class Moments:
@@ -55,8 +63,8 @@ class Segment(NamedTuple):
     ends: Array
 
 
-def tanh_network(inputs: int, outputs: int, last_gain: float) -> nn.Sequential:
-    layers = [nn.Linear(inputs, WIDTH), nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, outputs)]
+def tanh_network(inputs: int, width: int, outputs: int, last_gain: float) -> nn.Sequential:
+    layers = [nn.Linear(inputs, width), nn.Linear(width, width), nn.Linear(width, outputs)]
     for layer, gain in zip(layers, (2**0.5, 2**0.5, last_gain), strict=True):
         nn.init.orthogonal_(layer.weight, gain)
         nn.init.zeros_(layer.bias)
@@ -64,11 +72,12 @@ def tanh_network(inputs: int, outputs: int, last_gain: float) -> nn.Sequential:
 
 
 class Agent(nn.Module):
-    def __init__(self, inputs: Array, action_size: int) -> None:
+    def __init__(self, inputs: Array, action_size: int, recipe: Recipe) -> None:
         super().__init__()
-        self.actor = tanh_network(inputs.shape[1], action_size, last_gain=0.01)
-        self.critic = tanh_network(inputs.shape[1], 1, last_gain=1.0)
-        self.log_noise = nn.Parameter(torch.full((action_size,), -0.5))
+        self.actor = tanh_network(inputs.shape[1], recipe.width, action_size, last_gain=0.01)
+        self.critic = tanh_network(inputs.shape[1], recipe.width, 1, last_gain=1.0)
+        self.log_noise = nn.Parameter(torch.full((action_size,), recipe.log_noise))
+        self.gamma = recipe.gamma
         self.inputs, self.returns = Moments(), Moments()
         self.inputs.add(inputs)
         self.returns.add(np.array([-1.0, 1.0]))
@@ -96,10 +105,10 @@ class Agent(nn.Module):
 
     def advantages(self, segment: Segment) -> Array:
         """Generalised advantage estimates. A time limit bootstraps; a terminal does not."""
-        future = GAMMA * ~segment.terminals * self.value(segment.next_inputs)
+        future = self.gamma * ~segment.terminals * self.value(segment.next_inputs)
         advantages = segment.rewards + future - self.value(segment.inputs)
         for t in reversed(range(SEGMENT - 1)):
-            advantages[t] += GAMMA * GAE_LAMBDA * ~segment.ends[t] * advantages[t + 1]
+            advantages[t] += self.gamma * GAE_LAMBDA * ~segment.ends[t] * advantages[t + 1]
         return advantages
 
     def improve(self, segment: Segment, learning_rate: float) -> None:
@@ -127,8 +136,8 @@ class Agent(nn.Module):
         self.inputs.add(segment.inputs.reshape(len(inputs), -1))
 
 
-def train(env: Environment, steps: int, seed: int) -> Iterator[GaussianBehaviour]:
-    """Yield the policy after each update, for `steps` steps of experience."""
+def train(env: Environment, recipe: Recipe, seed: int) -> Iterator[tuple[GaussianBehaviour, float]]:
+    """Yield the policy after each update, and the mean return of recent episodes."""
     torch.manual_seed(seed)
     stream = np.random.default_rng(seed)
 
@@ -138,21 +147,25 @@ def train(env: Environment, steps: int, seed: int) -> Iterator[GaussianBehaviour
     states = env.reset([stream] * EPISODES)
     # Staggered clocks put every phase of an episode into every segment.
     clocks = stream.integers(env.horizon, size=EPISODES)
-    agent = Agent(inputs_of(states), env.action_size)
-    updates = steps // (EPISODES * SEGMENT)
+    agent = Agent(inputs_of(states), env.action_size, recipe)
+    updates = recipe.steps // (EPISODES * SEGMENT)
+    running, recent = np.zeros(EPISODES), deque([0.0], maxlen=EPISODES)
     for update in range(updates):
         policy = agent.behaviour().policy(env, stream)
         experience = []
         for _ in range(SEGMENT):
             observations = env.observe(states)
-            actions = policy(observations)
+            actions = policy(Moment(observations, states, np.arange(EPISODES)))
             states, rewards, terminals = env.step(states, actions.clip(-1.0, 1.0))
             clocks += 1
+            running += rewards
             ends = terminals | (clocks >= env.horizon)
             inputs = env.behaviour_inputs(observations)
             experience.append((inputs, actions, rewards, inputs_of(states), terminals, ends))
             if ends.any():
+                recent.extend(running[ends])
+                running[ends] = 0.0
                 states[ends], clocks[ends] = env.reset([stream] * ends.sum()), 0
         segment = Segment(*map(np.stack, zip(*experience, strict=True)))
-        agent.improve(segment, LEARNING_RATE * (1 - update / updates))
-        yield agent.behaviour()
+        agent.improve(segment, recipe.learning_rate * (1 - update / updates))
+        yield agent.behaviour(), float(np.mean(recent))

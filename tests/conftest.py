@@ -29,6 +29,11 @@ def _isolated(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("D4RL_DATASET_DIR", str(tmp_path / "d4rl"))
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
+    # No test may reach a real host: a download has no address unless a test gives it its own.
+    monkeypatch.setattr("cl_orl.data.official.D4RL_URLS", ())
+    monkeypatch.setattr("cl_orl.data.official.MINARI_URLS", ())
 
 
 @pytest.fixture

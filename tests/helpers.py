@@ -1,13 +1,19 @@
 """Small learners, datasets and runs for the tests."""
 
 import json
+import os
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
+import h5py
+import minari
+import numpy as np
 import torch
 from d3rlpy.algos import BCConfig, TD3PlusBCConfig
 from d3rlpy.models import VectorEncoderFactory
+from minari.data_collector import EpisodeBuffer
 
 from cl_orl import Batch, Task
 from cl_orl.algos.bc import BC
@@ -23,6 +29,7 @@ SMALL = {
     "algo.critic_encoder_factory.hidden_units": "16,16",
     "algo.batch_size": 32,
     "eval_episodes": 2,
+    "curve_episodes": 1,
     "eval_points": 1,
 }
 SMALL_FLAGS = [f"--set={key}={value}" for key, value in SMALL.items()]
@@ -66,12 +73,81 @@ def learn(learner, strategy, task):
     return stage
 
 
-def write_sequence(path, *tasks, quality="medium", episodes=3):
+def write_sequence(path, *tasks, quality="medium", transitions=600):
     entries = [
-        {"task": f"cheetah_dir:{n}", "generate": quality, "episodes": episodes} for n in tasks
+        {"task": f"cheetah_dir:{n}", "generate": quality, "transitions": transitions} for n in tasks
     ]
     path.write_text(json.dumps({"name": "tiny", "tasks": entries}))
     return path
+
+
+def make_columns(rows, observations=3, actions=2, terminals=(), timeouts=(), successors=False):
+    """D4RL's arrays for a slow drift, with a jump after each flag. Every reward is 1."""
+    stream = np.random.default_rng(0)
+    columns = {name: np.zeros(rows, bool) for name in ("terminals", "timeouts")}
+    columns["terminals"][list(terminals)] = columns["timeouts"][list(timeouts)] = True
+    steps = stream.uniform(0.01, 0.1, (rows, observations)).astype(np.float32)
+    jumps = 50 * (columns["terminals"] | columns["timeouts"])[:, None].astype(np.float32)
+    columns["observations"] = np.cumsum(steps + jumps, axis=0) - (steps + jumps)
+    if successors:
+        columns["next_observations"] = np.where(
+            jumps > 0, columns["observations"] + steps, np.roll(columns["observations"], -1, 0)
+        )
+        columns["next_observations"][-1] = columns["observations"][-1] + steps[-1]
+    columns["actions"] = stream.uniform(-1, 1, (rows, actions)).astype(np.float32)
+    return columns | {"rewards": np.ones(rows, np.float32)}
+
+
+def columns_of(data):
+    names = ("observations", "actions", "rewards", "next_observations", "terminals", "timeouts")
+    return {name: getattr(data, name).copy() for name in names}
+
+
+def write_hdf5(path, columns):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with h5py.File(path, "w") as file:
+        file.update(columns)
+    return path
+
+
+def write_macaw(path, data):
+    """A buffer as MACAW's writer lays it out: each episode backwards in time."""
+    episodes = np.split(np.arange(len(data)), np.flatnonzero(data.ends)[:-1] + 1)
+    order = np.concatenate([episode[::-1] for episode in episodes])
+    left = np.concatenate([np.arange(1, len(episode) + 1) for episode in episodes])
+    stored = {
+        "obs": data.observations[order],
+        "next_obs": data.next_observations[order],
+        "actions": data.actions[order],
+        "rewards": data.rewards[order, None],
+        "terminals": data.terminals[order, None],
+        "terminal_discounts": (0.99 ** left[:, None]).astype(np.float32),
+        "discount_factor": 0.99,
+    }
+    return write_hdf5(path, stored)
+
+
+def write_minari(dataset_id, data, env, data_format="hdf5", **options):
+    """Through Minari's own writer, into $MINARI_DATASETS_PATH."""
+    episodes = []
+    for rows in np.split(np.arange(len(data)), np.flatnonzero(data.ends)[:-1] + 1):
+        seen = np.concatenate([data.observations[rows], data.next_observations[rows[-1:]]])
+        episodes.append(
+            EpisodeBuffer(
+                observations=options.get("observe", lambda x: x)(seen),
+                actions=data.actions[rows],
+                rewards=list(data.rewards[rows]),
+                terminations=list(data.terminals[rows]),
+                truncations=list(data.timeouts[rows]),
+            )
+        )
+    options.pop("observe", None)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        minari.create_dataset_from_buffers(
+            dataset_id, episodes, env, data_format=data_format, **options
+        )
+    return Path(os.environ["MINARI_DATASETS_PATH"], dataset_id)
 
 
 def numbers(run):

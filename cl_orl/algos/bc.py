@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from d3rlpy.algos import BCConfig
 from torch import Tensor, nn
-from torch.nn.functional import mse_loss
 
 from cl_orl.algos.batch import Batch
 from cl_orl.algos.learner import Group, Learner
@@ -15,7 +14,11 @@ from cl_orl.nets.network import Network
 
 class BC(Learner[BCConfig]):
     config_class = BCConfig
-    presets = {"quick": {"steps": 8_000}, "paper": {"steps": 150_000, "algo.batch_size": 1024}}
+    presets = {
+        # On a handful of episodes, a third layer and a short budget clone far more reliably.
+        "quick": {"steps": 3_000, "algo.encoder_factory.hidden_units": (256, 256, 256)},
+        "paper": {"steps": 150_000, "algo.batch_size": 1024},
+    }
     capturable = True
     fixed = ("gamma", "policy_type")
 
@@ -28,12 +31,12 @@ class BC(Learner[BCConfig]):
     def act(
         self, observations: Tensor, task: Tasks | Tensor, stream: torch.Generator | None = None
     ) -> Tensor:
-        return self.actor(observations, task).squeeze(0).tanh()
+        return self.masked(self.actor(observations, task).squeeze(0).tanh(), task)
 
     def actor_loss(self, batch: Batch) -> Tensor:
         """mean (pi(s) - a)^2"""
         actions = self.act(batch.observations, batch.task)
-        return mse_loss(actions, batch.actions, reduction="none").mean(1)
+        return self.action_error(actions, batch)
 
     def groups(self) -> list[Group]:
         actor = Group(

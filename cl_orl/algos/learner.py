@@ -14,11 +14,12 @@ import torch
 from d3rlpy.algos import QLearningAlgoBase
 from d3rlpy.base import LearnableConfig
 from d3rlpy.optimizers import AdamFactory, OptimizerFactory
-from d3rlpy.preprocessing import ObservationScaler
+from d3rlpy.preprocessing import ActionScaler, ObservationScaler
 from torch import Tensor, nn
+from torch.nn.functional import mse_loss
 
 from cl_orl.algos.batch import Batch
-from cl_orl.nets.layout import Layout, Tasks
+from cl_orl.nets.layout import Layout, MixedTasks, Tasks
 from cl_orl.nets.network import Network
 from cl_orl.randomness import seeded
 
@@ -72,6 +73,9 @@ class Learner(ABC, Generic[Config]):
 
     def __init__(self, config: Config, layout: Layout) -> None:
         self.config, self.layout = config, layout
+        sizes = torch.tensor([layout.size_of(task)[1] for task in range(layout.tasks)])
+        real = torch.arange(layout.action_size) < sizes[:, None]
+        self._real_actions = None if real.all() else real.float().to(layout.device)
         with seeded(_CPU, layout.seed, "initial weights"):
             self.build()
 
@@ -95,6 +99,20 @@ class Learner(ABC, Generic[Config]):
     @abstractmethod
     def d3rlpy_modules(self, modules: Any) -> list[tuple[Network, list[nn.Module]]]:
         """Pair each network with its members' modules in the stock algorithm's `impl.modules`."""
+
+    def masked(self, actions: Tensor, task: Tasks | Tensor) -> Tensor:
+        """These actions, with zeros where a task with fewer of them is padded."""
+        if self._real_actions is None:
+            return actions
+        return actions * self._real_actions[task.indices if isinstance(task, MixedTasks) else task]
+
+    def action_error(self, actions: Tensor, batch: Batch) -> Tensor:
+        """For each row, the mean of (action - the batch's)^2 over its task's real actions."""
+        errors = mse_loss(actions, batch.actions, reduction="none")
+        if self._real_actions is None:
+            return errors.mean(1)
+        real = self._real_actions[batch.task_indices]
+        return (errors * real).sum(1) / real.sum(1)
 
     @property
     def networks(self) -> dict[str, Network]:
@@ -129,18 +147,26 @@ class Learner(ABC, Generic[Config]):
 
     @torch.no_grad()
     def to_d3rlpy(
-        self, task: int, scaler: ObservationScaler | None = None
+        self,
+        task: int,
+        scaler: ObservationScaler | None = None,
+        action_scaler: ActionScaler | None = None,
     ) -> QLearningAlgoBase[Any, Any]:
-        """One task's networks as a stock d3rlpy algorithm, which `scaler` feeds."""
-        algo = replace(self.config, observation_scaler=scaler).create(str(self.layout.device))
+        """One task's networks as a stock d3rlpy algorithm, without any padding."""
+        config = replace(self.config, observation_scaler=scaler, action_scaler=action_scaler)
+        algo = config.create(str(self.layout.device))
+        observations, actions = self.layout.size_of(task)
+        first_action = self.layout.observation_size
+        real_inputs = [*range(observations), *range(first_action, first_action + actions)]
         assert isinstance(algo, QLearningAlgoBase)
         # Its initial weights are overwritten, and must not use up the caller's random numbers.
         with seeded(self.layout.device, "discarded"):
-            algo.create_impl((self.layout.observation_size,), self.layout.action_size)
+            algo.create_impl((observations,), actions)
         assert algo.impl is not None
         for network, members in self.d3rlpy_modules(algo.impl.modules):
             for member, module in enumerate(members):
-                tensors = network.task_tensors(task, member)
-                for parameter, tensor in zip(module.parameters(), tensors, strict=True):
-                    parameter.copy_(tensor)
+                parameters, tensors = list(module.parameters()), network.task_tensors(task, member)
+                tensors[0] = tensors[0][:, real_inputs[: parameters[0].shape[1]]]
+                for parameter, tensor in zip(parameters, tensors, strict=True):
+                    parameter.copy_(tensor[: len(parameter)])  # A head may have padded outputs.
         return algo

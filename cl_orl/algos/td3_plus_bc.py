@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from d3rlpy.algos import TD3PlusBCConfig
 from torch import Tensor, nn
-from torch.nn.functional import mse_loss
 
 from cl_orl.algos.batch import Batch
 from cl_orl.algos.critics import q_values, td_loss
@@ -16,7 +15,11 @@ from cl_orl.nets.network import Network
 
 class TD3PlusBC(Learner[TD3PlusBCConfig]):
     config_class = TD3PlusBCConfig
-    presets = {"quick": {"steps": 8_000}, "paper": {"steps": 150_000, "algo.batch_size": 1024}}
+    presets = {
+        # In so few updates the critic stays rough, and the paper's alpha of 2.5 trusts it too much.
+        "quick": {"steps": 6_000, "algo.alpha": 1.0},
+        "paper": {"steps": 150_000, "algo.batch_size": 1024},
+    }
     capturable = True
     fixed = ("q_func_factory",)
 
@@ -32,7 +35,7 @@ class TD3PlusBC(Learner[TD3PlusBCConfig]):
     def act(
         self, observations: Tensor, task: Tasks | Tensor, stream: torch.Generator | None = None
     ) -> Tensor:
-        return self.actor(observations, task).squeeze(0).tanh()
+        return self.masked(self.actor(observations, task).squeeze(0).tanh(), task)
 
     def critic_loss(self, batch: Batch) -> Tensor:
         """The TD error against min_i Qbar_i(s', a'), where a' is a noisy target action."""
@@ -40,7 +43,7 @@ class TD3PlusBC(Learner[TD3PlusBCConfig]):
         noise = config.target_smoothing_sigma * batch.noise(self.layout.action_size)
         noise = noise.clamp(-config.target_smoothing_clip, config.target_smoothing_clip)
         next_actions = self.target_actor(batch.next_observations, batch.task).squeeze(0).tanh()
-        next_actions = (next_actions + noise).clamp(-1.0, 1.0)
+        next_actions = self.masked((next_actions + noise).clamp(-1.0, 1.0), batch.task)
         next_values = q_values(
             self.target_critic, batch.next_observations, next_actions, batch.task
         )
@@ -51,7 +54,7 @@ class TD3PlusBC(Learner[TD3PlusBCConfig]):
         actions = self.act(batch.observations, batch.task)
         values = q_values(self.critic, batch.observations, actions, batch.task, 1).squeeze(0)
         lam = self.config.alpha / batch.task_mean(values.detach().abs())
-        return mse_loss(actions, batch.actions, reduction="none").mean(1) - lam * values
+        return self.action_error(actions, batch) - lam * values
 
     def groups(self) -> list[Group]:
         config = self.config

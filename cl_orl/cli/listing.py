@@ -24,6 +24,8 @@ def list_names(
     for title, summaries in sections.items():
         width = max(map(len, summaries))
         print(title, *(f"  {name:{width}}  {text}" for name, text in summaries.items()), sep="\n")
+        if title == "datasets":
+            print("  and official ids, such as hopper-medium-v2 or mujoco/hopper/medium-v0")
 
 
 def _summaries(kind: str) -> dict[str, str]:

@@ -1,11 +1,13 @@
 """The `cl-orl` command."""
 
+import io
 import sys
 from typing import Annotated, NoReturn
 
 import typer
 
 from cl_orl import __version__
+from cl_orl.cli import data
 from cl_orl.cli.listing import list_names
 from cl_orl.cli.run import run
 from cl_orl.errors import DivergedError, UsageError
@@ -19,6 +21,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 app.command("run")(run)
+app.add_typer(data.app, name="data")
 app.command("list")(list_names)
 
 
@@ -38,6 +41,8 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="cl-orl")
     except UsageError as error:

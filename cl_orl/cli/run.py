@@ -3,48 +3,45 @@
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from cl_orl.cli.options import DataDir, Tasks, option
 from cl_orl.errors import UsageError
 
 
-def _option(metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text)
-
-
 def run(
-    dataset: Annotated[str, _option("NAME|FILE", "A sequence's name, or a sequence file.")],
-    algo: Annotated[str, _option("NAME", "The learner.")] = "td3_plus_bc",
-    replay: Annotated[str, _option("NAME", "The strategy: a name, or file.py:Class.")] = "none",
+    dataset: Annotated[
+        str, option("NAME|FILE", "A name, a D4RL or Minari id, or a sequence file.")
+    ],
+    algo: Annotated[str, option("NAME", "The learner.")] = "td3_plus_bc",
+    replay: Annotated[str, option("NAME", "The strategy: a name, or file.py:Class.")] = "none",
     select: Annotated[
         str | None,
-        _option(
-            "NAME", "How memory is chosen: a name, or file.py:Class. [default: the strategy's]"
-        ),
+        option("NAME", "How memory is chosen: a name, or file.py:Class. [default: the strategy's]"),
     ] = None,
-    memory: Annotated[
-        int | None, _option("N", "Transitions kept per task. [default: 1000]")
+    memory: Annotated[int | None, option("N", "Transitions kept per task. [default: 1000]")] = None,
+    tasks: Tasks = None,
+    source: Annotated[
+        str | None, option("NAME", "generated or official data, for a name that has both.")
     ] = None,
-    tasks: Annotated[
-        str | None, _option("I,J,...", "Which of the family's tasks, in which order.")
-    ] = None,
-    steps: Annotated[int | None, _option("N", "Updates per task. [default: the preset's]")] = None,
+    data_dir: DataDir = None,
+    steps: Annotated[int | None, option("N", "Updates per task. [default: the preset's]")] = None,
     preset: Annotated[
-        str, _option("NAME", "quick (minutes on two cores) or paper (the published budgets).")
+        str, option("NAME", "quick (minutes on two cores) or paper (the published budgets).")
     ] = "quick",
-    seed: Annotated[int, _option("N", "Seeds weights, batches and evaluation, never data.")] = 0,
-    device: Annotated[str, _option("NAME", "auto, cpu, cuda or cuda:N.")] = "auto",
+    seed: Annotated[int, option("N", "Seeds weights, batches and evaluation, never data.")] = 0,
+    device: Annotated[str, option("NAME", "auto, cpu, cuda or cuda:N.")] = "auto",
     threads: Annotated[
-        int | None, _option("N", "CPU threads. [default: the cores, up to 4]")
+        int | None, option("N", "CPU threads. [default: the cores, up to 4]")
     ] = None,
     out: Annotated[
-        Path | None, _option("DIR", "The run's folder. [default: one under results/runs]")
+        Path | None, option("DIR", "The run's folder. [default: one under results/runs]")
     ] = None,
     assignments: Annotated[
         list[str] | None,
-        _option("KEY=VALUE", "Any other setting, such as algo.alpha=1.0. Repeatable.", "--set"),
+        option("KEY=VALUE", "Any other setting, such as algo.alpha=1.0. Repeatable.", "--set"),
     ] = None,
 ) -> None:
     """Learn a sequence of tasks, and print its forgetting table.
@@ -61,6 +58,8 @@ def run(
             select=select,
             memory=memory,
             tasks=tasks,
+            source=source,
+            data_dir=data_dir,
             steps=steps,
             preset=preset,
             seed=seed,

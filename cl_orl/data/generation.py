@@ -1,8 +1,9 @@
-"""Datasets rolled out from the shipped behaviour policies, and their cache."""
+"""Datasets rolled out from behaviour policies, and their cache."""
 
 import hashlib
 import logging
 import zlib
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -11,12 +12,15 @@ import mujoco
 import numpy as np
 from filelock import FileLock
 
-from cl_orl.data.transitions import COLUMNS, Transitions
-from cl_orl.envs.behaviour import behaviour_policy
+from cl_orl.data import own_files
+from cl_orl.data.rows import DataError
+from cl_orl.data.transitions import Transitions
+from cl_orl.envs.base import Environment
+from cl_orl.envs.behaviour import Behaviour, behaviours
 from cl_orl.envs.families import FamilyTask
 from cl_orl.envs.rollouts import Step, batches, in_threads, play, start_streams, usable_cores
 from cl_orl.errors import UsageError
-from cl_orl.files import PARTIAL_SUFFIX, atomic, cache_folder
+from cl_orl.files import cache_folder, remove_leftovers
 
 log = logging.getLogger(__name__)
 
@@ -25,35 +29,63 @@ _RECIPE = 1
 _EPISODES_AT_ONCE = 32
 
 
-def generate(task: FamilyTask, quality: str, episodes: int) -> Transitions:
-    """Roll out whole episodes, from a seed that only the task and the quality fix."""
-    seed = zlib.crc32(f"{task} {quality}".encode())
-    env = task.env
+def roll_out(
+    env: Environment, mix: Sequence[Behaviour], transitions: int, name: str
+) -> Transitions:
+    """Whole episodes of each behaviour in turn, at least `transitions` rows in all.
 
+    The seed follows from `name` alone.
+    """
+    seed, parts, first = zlib.crc32(name.encode()), [], 0
+    for behaviour in mix:
+        for part in _episodes(env, behaviour, -(-transitions // len(mix)), seed, first):
+            parts.append(part)
+            first = int(part.episodes[-1]) + 1
+    rows = Step(*map(np.concatenate, zip(*parts, strict=True)))
+    return Transitions(
+        rows.observations,
+        rows.actions,
+        rows.rewards.astype(np.float32),
+        rows.next_observations,
+        rows.terminals,
+        rows.episodes.astype(np.int64),
+        generated=True,
+    )
+
+
+def _episodes(
+    env: Environment, behaviour: Behaviour, wanted: int, seed: int, first: int
+) -> Iterator[Step]:
     def record(numbers: range) -> Step:
-        policy = behaviour_policy(task, quality, np.random.default_rng([seed, 1, numbers.start]))
+        policy = behaviour(np.random.default_rng([seed, 1, numbers.start]))
         steps = play(env, policy, start_streams([seed, 0], numbers))
         rows = Step(*map(np.concatenate, zip(*steps, strict=True)))
         by_episode = np.argsort(rows.episodes, kind="stable")
         rows = rows._replace(episodes=rows.episodes + numbers.start)
         return Step(*(column[by_episode] for column in rows))
 
-    jobs = [partial(record, numbers) for numbers in batches(episodes, _EPISODES_AT_ONCE)]
-    rows = Step(*map(np.concatenate, zip(*in_threads(jobs, usable_cores()), strict=True)))
-    last_of_episode = np.diff(rows.episodes, append=episodes) > 0
-    return Transitions(
-        observations=rows.observations,
-        actions=rows.actions,
-        rewards=rows.rewards.astype(np.float32),
-        next_observations=rows.next_observations,
-        terminals=rows.terminals,
-        timeouts=last_of_episode & ~rows.terminals,
-    )
+    rows, episodes = 0, 0
+    while rows < wanted:
+        # As many more episodes as should suffice, judging by those so far.
+        length = rows // episodes if episodes else env.horizon
+        count, offset = -(-(wanted - rows) // length), first + episodes
+        spans = [
+            range(b.start + offset, b.stop + offset) for b in batches(count, _EPISODES_AT_ONCE)
+        ]
+        threads = usable_cores() if env.thread_safe else 1
+        for part in in_threads([partial(record, span) for span in spans], threads):
+            rows += len(part.rewards)
+            yield part
+        episodes += count
 
 
-def cached(task: FamilyTask, quality: str, episodes: int) -> Transitions:
+def generate(task: FamilyTask, quality: str, transitions: int) -> Transitions:
+    return roll_out(task.env, behaviours(task, quality), transitions, f"{task} {quality}")
+
+
+def cached(task: FamilyTask, quality: str, transitions: int) -> Transitions:
     """The result of `generate`, which is run only if the cache has no intact copy."""
-    path = cache_path(task, quality, episodes)
+    path = cache_path(task, quality, transitions)
     if (data := _read(path)) is not None:
         return data
     try:
@@ -61,12 +93,11 @@ def cached(task: FamilyTask, quality: str, episodes: int) -> Transitions:
         with FileLock(path.with_suffix(".lock")):
             if (data := _read(path)) is not None:  # Another process got here first.
                 return data
-            for abandoned in path.parent.glob(f".{path.name}.*{PARTIAL_SUFFIX}"):
-                abandoned.unlink()
+            remove_leftovers(path.parent, path.name)
             damaged = " again, since the cached file is damaged" if path.exists() else ""
             log.info("Generating %s data for %s%s.", quality, task, damaged)
-            data = generate(task, quality, episodes)
-            _write(path, data, {"task": str(task), "quality": quality})
+            data = generate(task, quality, transitions)
+            own_files.write(path, data, {"task": str(task), "quality": quality})
     except OSError as error:
         raise UsageError(
             f"Cannot write to the data cache {path.parent}: {error.strerror or error}. "
@@ -75,26 +106,20 @@ def cached(task: FamilyTask, quality: str, episodes: int) -> Transitions:
     return data
 
 
-def cache_path(task: FamilyTask, quality: str, episodes: int) -> Path:
+def cache_path(task: FamilyTask, quality: str, transitions: int) -> Path:
     """A file name that changes with everything that the data depends on."""
     digest = hashlib.sha256(repr((_RECIPE, mujoco.__version__, task.parameters)).encode())
-    if quality != "random":
-        digest.update(task.behaviour_file(quality).read_bytes())
-    name = f"{task.family}-{task.number}-{quality}-{episodes}-{digest.hexdigest()[:10]}.hdf5"
+    for kind in ("medium_replay", "medium", "expert"):
+        for path in task.behaviour_files(kind):
+            digest.update(path.read_bytes())
+    name = f"{task.family}-{task.number}-{quality}-{transitions}-{digest.hexdigest()[:10]}.hdf5"
     return cache_folder() / "generated" / name
-
-
-def _write(path: Path, data: Transitions, description: dict[str, str]) -> None:
-    with atomic(path) as scratch, h5py.File(scratch, "w") as file:
-        for name in COLUMNS:
-            file[name] = getattr(data, name)
-        file.attrs.update(description, origin="generated", sha256=data.fingerprint())
 
 
 def _read(path: Path) -> Transitions | None:
     try:
-        with h5py.File(path, "r") as file:
-            data = Transitions(*(file[name][()] for name in COLUMNS))
+        with h5py.File(path, "r", locking=False) as file:
+            data = own_files.read(file)
             return data if data.fingerprint() == file.attrs["sha256"] else None
-    except (OSError, KeyError):
+    except (OSError, KeyError, RuntimeError, DataError):
         return None

@@ -1,48 +1,96 @@
 """A dataset of transitions in time order."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from cl_orl.envs.base import Array
 
-COLUMNS = ("observations", "actions", "rewards", "next_observations", "terminals", "timeouts")
+COLUMNS = ("observations", "actions", "rewards", "next_observations", "terminals", "episode_ids")
 
 
 @dataclass(frozen=True, eq=False)
 class Transitions:
-    """One row per step, as float32. Each episode's last row is a terminal or a timeout."""
+    """One row per step, as float32. No row crosses a reset."""
 
     observations: Array
     actions: Array
     rewards: Array
     next_observations: Array
     terminals: Array
-    """True where the episode truly ended, so that its successor has no value."""
-    timeouts: Array
-    """True where the episode was cut off."""
+    """True where the successor has no value. In a maze, the recording may go on after one."""
+    episode_ids: Array
+    """Each row's episode, counted from 0."""
+    infos: dict[str, Array] = field(default_factory=dict)
+    """The file's further columns, row for row."""
+    final_rewards: Array | None = None
+    """For each episode, the reward of a last step that was dropped for want of a successor."""
+    terminal_successors: bool = True
+    """If False, a terminal that ends an episode has its own observation as its successor."""
+    format: str = "generated"
+    generated: bool = False
+    """Whether cl-orl's own policies made this data."""
+    repairs: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.rewards)
 
     @property
-    def episodes(self) -> Array:
-        """Each row's episode, counted from 0."""
-        ends = self.terminals | self.timeouts
-        episodes: Array = np.cumsum(ends) - ends
-        return episodes
+    def ends(self) -> Array:
+        """True at each episode's last row."""
+        return np.append(self.episode_ids[1:] != self.episode_ids[:-1], True)
+
+    @property
+    def timeouts(self) -> Array:
+        """True where an episode was cut off."""
+        timeouts: Array = self.ends & ~self.terminals
+        return timeouts
+
+    @property
+    def has_successor(self) -> Array:
+        """True where `next_observations` was really observed."""
+        known: Array = ~(self.ends & self.terminals) | self.terminal_successors
+        return known
 
     @property
     def returns(self) -> Array:
-        """Each episode's summed reward."""
-        return np.bincount(self.episodes, weights=self.rewards)
+        """Each episode's summed reward, up to its first terminal as in an evaluation."""
+        starts = np.flatnonzero(np.roll(self.ends, 1))
+        earlier = np.cumsum(self.terminals) - self.terminals
+        running = earlier == earlier[starts][self.episode_ids]
+        returns = np.bincount(self.episode_ids, weights=self.rewards * running)
+        if self.final_rewards is not None:
+            returns += self.final_rewards * ~np.logical_or.reduceat(self.terminals, starts)
+        return returns
+
+    def subset(self, keep: Array) -> "Transitions":
+        """The rows of a mask. Where rows are left out, an episode is cut in two."""
+        rows = np.flatnonzero(keep)
+        was_end = self.ends[rows]
+        ends = was_end | (np.diff(rows, append=-1) != 1)
+        final = self.final_rewards
+        return replace(
+            self,
+            **{name: getattr(self, name)[rows] for name in COLUMNS[:-1]},
+            episode_ids=episode_ids(ends),
+            infos={name: column[rows] for name, column in self.infos.items()},
+            final_rewards=None
+            if final is None
+            else (final[self.episode_ids[rows]] * was_end)[ends],
+        )
 
     def fingerprint(self) -> str:
-        """The SHA-256 of the values, whatever file they came from."""
+        """The SHA-256 of the values that a learner sees, whatever file they came from."""
         digest = hashlib.sha256()
         for name in COLUMNS:
             column = np.ascontiguousarray(getattr(self, name))
             digest.update(f"{name} {column.dtype} {column.shape}".encode())
             digest.update(column.data)
         return digest.hexdigest()
+
+
+def episode_ids(ends: Array) -> Array:
+    """Number the episodes that end at these flags. The last row always ends one."""
+    lengths = np.diff(np.flatnonzero(ends[:-1]), prepend=-1, append=len(ends) - 1)
+    return np.repeat(np.arange(len(lengths), dtype=np.int64), lengths)

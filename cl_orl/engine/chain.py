@@ -23,13 +23,26 @@ class Observer(Protocol):
         """This point was added to the curves."""
 
 
+@dataclass(frozen=True)
+class Cadence:
+    """How often a run stops to evaluate and to save."""
+
+    eval_episodes: int
+    """For each entry of the score matrix."""
+    curve_episodes: int
+    """For each evaluation in the middle of a task."""
+    eval_points: int
+    """Evaluations per task, the one at its end included."""
+    checkpoint_seconds: float
+
+
 @dataclass
 class Record:
     """How far a run is, and what it has measured."""
 
     task: int = 0
     step: int = 0
-    returns: list[list[float]] = field(default_factory=list)
+    returns: list[list[float | None]] = field(default_factory=list)
     policies: list[list[str]] = field(default_factory=list)
     curves: list[dict[str, Any]] = field(default_factory=list)
     machines: list[dict[str, Any]] = field(default_factory=list)
@@ -50,15 +63,14 @@ class Chain:
         *,
         checkpoint: Path,
         policy_folder: Path,
-        eval_points: int,
-        checkpoint_seconds: float,
+        cadence: Cadence,
         started: float,
     ) -> None:
         self._training, self._evaluator, self._observer = training, evaluator, observer
         self._checkpoint, self._policy_folder = checkpoint, policy_folder
-        self._checkpoint_seconds = checkpoint_seconds
+        self._cadence, points = cadence, cadence.eval_points
         self._steps = steps = training.allowance.steps
-        self._during = {steps * point // eval_points for point in range(1, eval_points)}
+        self._during = {steps * point // points for point in range(1, points)}
         self._clock = self._saved_at = started
         self.record = Record()
         self._moments: dict[str, Tensor] = {}
@@ -97,13 +109,14 @@ class Chain:
             if count in self._during:
                 stage.check_finite()
                 record.train_seconds += self._tick()
-                self._evaluate(task.index, task.index * self._steps + count)
+                updates = task.index * self._steps + count
+                self._evaluate(task.index, updates, self._cadence.curve_episodes)
 
         while record.step < self._steps:
             record.step = stage.train_block(record.step, after_update)
             record.train_seconds += self._tick()
             self._observer.advanced(record.task, self.updates)
-            due = self._signals or self._clock - self._saved_at >= self._checkpoint_seconds
+            due = self._signals or self._clock - self._saved_at >= self._cadence.checkpoint_seconds
             if due:
                 self._save(_moments(stage))
                 self._stop_if_asked()
@@ -115,17 +128,19 @@ class Chain:
         self._score_row(trained=task.index)
         self._save()
 
-    def _evaluate(self, trained: int | None, updates: int) -> list[float]:
-        returns = self._evaluator.mean_returns(self._training.policies())
+    def _evaluate(self, trained: int | None, updates: int, episodes: int) -> list[float | None]:
+        returns = self._evaluator.mean_returns(self._training.policies(), episodes)
         scores = [task.score(r) for task, r in zip(self._training.sequence, returns, strict=True)]
-        point = {"updates": updates, "task": trained, "returns": returns, "scores": scores}
+        point: dict[str, Any] = {"updates": updates, "task": trained, "episodes": episodes}
+        point |= {"returns": returns, "scores": scores}
         self.record.curves.append(point)
         self._observer.evaluated(point)
         self._tick()
         return returns
 
     def _score_row(self, trained: int | None) -> None:
-        self.record.returns.append(self._evaluate(trained, self.updates))
+        row = self._evaluate(trained, self.updates, self._cadence.eval_episodes)
+        self.record.returns.append(row)
         policies, scaler = self._training.policies(), self._training.scaler
         names = {p: save_policy(self._policy_folder, p, scaler) for p in dict.fromkeys(policies)}
         self.record.policies.append([names[policy] for policy in policies])

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from d3rlpy.preprocessing import ObservationScaler
 
 from cl_orl.algos.learner import Learner
+from cl_orl.engine.inputs import Scaler, to_inputs
 from cl_orl.engine.placement import torch_threads
 from cl_orl.envs.base import Array, Environment
-from cl_orl.envs.rollouts import batches, episode_returns, in_threads, start_streams
+from cl_orl.envs.rollouts import Moment, batches, episode_returns, in_threads, start_streams
 from cl_orl.errors import DivergedError
-from cl_orl.randomness import derive_seed
+from cl_orl.randomness import derive_seed, seeded
 
 _EPISODES_AT_ONCE = 25
 
@@ -24,41 +24,53 @@ _EPISODES_AT_ONCE = 25
 class Evaluator:
     """Meets every policy with the same start states, which only the seed decides."""
 
-    envs: Sequence[Environment]
-    scaler: ObservationScaler
-    episodes: int
+    envs: Sequence[Environment | None]
+    scaler: Scaler
     seed: int
     threads: int
 
-    def mean_returns(self, policies: Sequence[Learner[Any]]) -> list[float]:
-        """The mean return of `policies[j]` on task j."""
+    def mean_returns(self, policies: Sequence[Learner[Any]], episodes: int) -> list[float | None]:
+        """The mean return of `policies[j]` on task j, or None if that has no simulator."""
+        envs = {task: env for task, env in enumerate(self.envs) if env is not None}
         # Threads overlap one's physics with another's policy. Policies take turns, since
         # they would only fight over the GIL.
         turn = threading.Lock()
+        spans = batches(episodes, _EPISODES_AT_ONCE)
         jobs = [
-            partial(self._returns, policy, task, numbers, turn)
-            for task, policy in enumerate(policies)
-            for numbers in batches(self.episodes, _EPISODES_AT_ONCE)
+            partial(self._returns, env, policies[task], task, numbers, turn)
+            for task, env in envs.items()
+            for numbers in spans
         ]
-        with torch_threads(1):
-            returns = np.concatenate(in_threads(jobs, self.threads))
-        return [float(mean) for mean in returns.reshape(len(policies), -1).mean(1)]
+        threads = self.threads if all(env.thread_safe for env in envs.values()) else 1
+        # An environment that draws on the global generators must not disturb training.
+        with torch_threads(1), seeded(policies[0].layout.device, self.seed, "environments"):
+            returns = iter(in_threads(jobs, threads))
+        means = {
+            task: float(np.concatenate([next(returns) for _ in spans]).mean()) for task in envs
+        }
+        if not np.isfinite(list(means.values())).all():
+            raise DivergedError("A simulator gave a reward that is not finite")
+        return [means.get(task) for task in range(len(policies))]
 
     def _returns(
-        self, learner: Learner[Any], task: int, numbers: range, turn: threading.Lock
+        self,
+        env: Environment,
+        learner: Learner[Any],
+        task: int,
+        numbers: range,
+        turn: threading.Lock,
     ) -> Array:
-        device = learner.layout.device
-        noise = torch.Generator(device)
+        noise = torch.Generator(learner.layout.device)
         noise.manual_seed(derive_seed(self.seed, "evaluation noise", numbers.start))
 
-        def policy(observations: Array) -> Array:
+        def policy(now: Moment) -> Array:
             with turn:
-                inputs = torch.from_numpy(self.scaler.transform_numpy(observations)).to(device)
-                actions = learner.act(inputs, task, noise).cpu().numpy()
+                inputs = to_inputs(now.observations, self.scaler, learner.layout)
+                actions = learner.act(inputs, task, noise).cpu().numpy()[:, : env.action_size]
             if not np.isfinite(actions).all():
                 raise DivergedError(f"The policy of task {task} gave an action that is not finite")
             return actions
 
         starts = start_streams([derive_seed(self.seed, "evaluation starts")], numbers)
         with torch.no_grad():
-            return episode_returns(self.envs[task], policy, starts)
+            return episode_returns(env, policy, starts)

@@ -52,6 +52,11 @@ class Optimiser:
         self._adam(gradient)
         torch.where(reached, self._heads, before, out=self._heads)
 
+    def drop_vanishing_moments(self) -> None:
+        """Zero the moments of dead units before they decay into slow, subnormal floats."""
+        for name, least in (("mean", 1e-25), ("square", 1e-30)):
+            self.state[name].masked_fill_(self.state[name].abs() < least, 0.0)
+
     def _adam(self, gradient: Tensor) -> None:
         state = self.state
         self._kernel(

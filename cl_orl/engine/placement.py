@@ -1,16 +1,11 @@
-"""Which device and how many threads a run uses, and putting data there."""
+"""Which device and how many threads a run uses."""
 
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import numpy as np
 import torch
-from d3rlpy.preprocessing import StandardObservationScaler
 
-from cl_orl.algos.batch import Batch
-from cl_orl.data.transitions import Transitions
-from cl_orl.envs.base import Array
 from cl_orl.envs.rollouts import usable_cores
 from cl_orl.errors import UsageError
 
@@ -59,26 +54,3 @@ def full_precision() -> Iterator[None]:
         yield
     finally:
         torch.set_float32_matmul_precision(before)
-
-
-def fit_scaler(observations: Array) -> StandardObservationScaler:
-    """Standardise each column. One that is constant, up to rounding, keeps its scale."""
-    mean = observations.mean(0, dtype=np.float64)
-    std = np.array([column.std(dtype=np.float64) for column in observations.T])
-    std[std <= 1e-6 * np.maximum(np.abs(mean), 1.0)] = 1.0
-    return StandardObservationScaler(mean.astype(np.float32), std.astype(np.float32), eps=0.0)
-
-
-def to_batch(
-    data: Transitions, task: int, scaler: StandardObservationScaler, device: torch.device
-) -> Batch:
-    """A whole dataset, normalised, on the device."""
-    columns = (
-        scaler.transform_numpy(data.observations),
-        data.actions,
-        data.rewards,
-        scaler.transform_numpy(data.next_observations),
-        data.terminals,
-    )
-    s, a, r, s_next, done = (torch.from_numpy(x).to(device, torch.float32) for x in columns)
-    return Batch(s, a, r, s_next, done, task)

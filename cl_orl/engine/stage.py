@@ -57,6 +57,8 @@ class Stage:
                 self._unchecked.append((step, self._update(step)))
                 after_update(step + 1)
         self.check_finite()
+        for optimiser in self.updater.optimisers.values():
+            optimiser.drop_vanishing_moments()
         return steps.stop
 
     def end(self) -> None:

@@ -8,7 +8,7 @@ import torch
 
 from cl_orl.algos.learner import Learner
 from cl_orl.engine.checkpoint import Checkpointer
-from cl_orl.engine.placement import fit_scaler, to_batch
+from cl_orl.engine.inputs import sequence_scaler, to_batch
 from cl_orl.errors import UsageError
 from cl_orl.randomness import seeded
 from cl_orl.strategies.base import Strategy, Task
@@ -35,7 +35,7 @@ class Training:
     ) -> None:
         self.learner, self.strategy = learner, strategy
         self.sequence, self.allowance = sequence, allowance
-        self.scaler = fit_scaler(sequence[0].load().observations)
+        self.scaler = sequence_scaler(sequence)
         self.checkpointer = Checkpointer(learner, strategy)
         self._device = learner.layout.device
         self._earlier = Memory() if strategy.sees_earlier_tasks else None
@@ -45,14 +45,14 @@ class Training:
         if self._earlier is not None:
             for old in range(len(self._earlier.sizes), index):
                 self._earlier.add(
-                    to_batch(self.sequence[old].load(), old, self.scaler, self._device)
+                    to_batch(self.sequence[old].load(), old, self.scaler, self.learner.layout)
                 )
         data = self.sequence[index].load()
         return Task(
             index=index,
             count=len(self.sequence),
-            data=to_batch(data, index, self.scaler, self._device),
-            episodes=torch.from_numpy(data.episodes).to(self._device),
+            data=to_batch(data, index, self.scaler, self.learner.layout),
+            episodes=torch.tensor(data.episode_ids, device=self._device),
             steps=self.allowance.steps,
             budget=self._budget(index),
             replay_batch=self.allowance.replay_batch,

@@ -20,6 +20,12 @@ class Environment(ABC):
     observation_size: int
     action_size: int
     horizon: int
+    robot: str
+    """Tasks whose observations mean the same have the same robot."""
+    can_terminate = True
+    thread_safe = True
+    action_bounds: tuple[Any, Any] = (-1.0, 1.0)
+    """What -1 and 1 stand for, in the units of recorded data."""
 
     @abstractmethod
     def reset(self, streams: Sequence[np.random.Generator]) -> Array:
@@ -31,7 +37,15 @@ class Environment(ABC):
 
     @abstractmethod
     def step(self, states: Array, actions: Array) -> tuple[Array, Array, Array]:
-        """The next states, the rewards, and which episodes truly ended."""
+        """The next states, the rewards, and which episodes have ended."""
+
+    def truncated(self, states: Array) -> Array:
+        """Which of these ended episodes were only cut off, before the time limit."""
+        return np.zeros(len(states), bool)
+
+    def restore(self, observations: Array) -> Array | None:
+        """States that give these observations, if they can be found, for replaying data."""
+        return None
 
     def behaviour_inputs(self, observations: Array) -> Array:
         """What the shipped behaviour policies see of these observations."""

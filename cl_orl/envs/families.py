@@ -1,55 +1,127 @@
-"""The task families: their parameters and reference returns, read from tasks/."""
+"""The task families: their parameters, behaviours and reference returns, read from tasks/."""
 
 import json
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from inspect import signature
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, get_type_hints
 
-from cl_orl.envs.base import Environment
-from cl_orl.envs.cheetah import CheetahDir
+import numpy as np
+from pydantic import ConfigDict, TypeAdapter
+
+from cl_orl.envs.ant import AntDir, D4rlAnt
+from cl_orl.envs.antmaze import AntMaze
+from cl_orl.envs.cheetah import CheetahDir, CheetahVel
+from cl_orl.envs.locomotion import HalfCheetah, Hopper, Walker2d, WalkerParams
+from cl_orl.envs.robot import Robot
 from cl_orl.errors import UsageError, unknown_name
 from cl_orl.files import FAMILY_FOLDER
+from cl_orl.validation import checked
 
-FAMILIES: dict[str, type[Environment]] = {"cheetah_dir": CheetahDir}
+
+class Family(NamedTuple):
+    cls: type[Robot]
+    transitions: int
+    """How many a generated dataset has by default."""
+    one_policy: bool = False
+    """Whether its behaviour policies take the task's parameters, and so serve any."""
 
 
-@dataclass(frozen=True)
+FAMILIES = {
+    "cheetah_dir": Family(CheetahDir, 50_000),
+    "cheetah_vel": Family(CheetahVel, 50_000, one_policy=True),
+    "ant_dir": Family(AntDir, 50_000, one_policy=True),
+    "walker_dir": Family(WalkerParams, 50_000, one_policy=True),
+    "hopper": Family(Hopper, 100_000),
+    "halfcheetah": Family(HalfCheetah, 100_000),
+    "walker2d": Family(Walker2d, 100_000),
+    "ant": Family(D4rlAnt, 100_000),
+    "antmaze": Family(AntMaze, 50_000, one_policy=True),
+    "ant_umaze": Family(AntMaze, 50_000, one_policy=True),
+}
+
+
+@cache
+def family_file(family: str, name: str) -> list[dict[str, Any]]:
+    """One entry per task of the family. A family without behaviours has empty ones."""
+    path = FAMILY_FOLDER / family / f"{name}.json"
+    if name != "tasks" and not path.exists():
+        return [{} for _ in family_file(family, "tasks")]
+    return list(json.loads(path.read_bytes()))
+
+
+@dataclass(frozen=True, eq=False)
 class FamilyTask:
-    """One task of a family, written `cheetah_dir:0`."""
+    """One task of a family, written `cheetah_dir:0`, with any `changes` to its parameters."""
 
     family: str
     number: int
+    changes: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def parse(cls, name: str) -> "FamilyTask":
+    def parse(cls, name: str, changes: Mapping[str, Any] | None = None) -> "FamilyTask":
         family, _, number = name.partition(":")
         if family not in FAMILIES:
             raise unknown_name("task family", family, FAMILIES)
-        count = len(_read(family, "tasks.json"))
+        count = len(family_file(family, "tasks"))
         if not number.isdecimal() or int(number) >= count:
-            raise UsageError(f"There is no task {name!r}: {family} has tasks 0 to {count - 1}.")
-        return cls(family, int(number))
+            raise UsageError(
+                f"There is no task {name!r}: {family} has tasks 0 to {count - 1}, as in {family}:0."
+            )
+        known = signature(FAMILIES[family].cls).parameters
+        for key in changes or {}:
+            if key not in known:
+                raise unknown_name(f"parameter of {family}:", key, known)
+        return cls(family, int(number), _checked(FAMILIES[family].cls, changes or {}))
 
     def __str__(self) -> str:
         return f"{self.family}:{self.number}"
 
-    @cached_property
+    @property
     def parameters(self) -> dict[str, Any]:
-        return dict(_read(self.family, "tasks.json")[self.number])
+        return family_file(self.family, "tasks")[self.number] | dict(self.changes)
+
+    @property
+    def inertia(self) -> str:
+        default = signature(FAMILIES[self.family].cls).parameters["inertia"].default
+        return str(self.changes.get("inertia", default))
+
+    @property
+    def is_changed(self) -> bool:
+        """Whether the changes make it another task. Rounding and inertia do not."""
+        own = family_file(self.family, "tasks")[self.number]
+        changed = {key: value for key, value in self.changes.items() if key != "inertia"}
+        return any(key not in own or not _close(value, own[key]) for key, value in changed.items())
 
     @cached_property
-    def env(self) -> Environment:
-        return FAMILIES[self.family](**self.parameters)
+    def env(self) -> Robot:
+        try:
+            return FAMILIES[self.family].cls(**self.parameters)
+        except ValueError as error:
+            raise UsageError(f"The parameters of {self} do not fit its robot: {error}.") from None
 
-    @cached_property
+    @property
     def references(self) -> dict[str, float]:
-        """The measured mean return of each behaviour: random, medium and expert."""
-        return dict(_read(self.family, "returns.json")[self.number])
+        """The measured mean return of each behaviour, with the task's own parameters."""
+        return family_file(self.family, "returns")[self.number]
 
-    def behaviour_file(self, quality: str) -> Path:
-        return FAMILY_FOLDER / self.family / f"{quality}-{self.number}.safetensors"
+    def behaviour_files(self, quality: str) -> list[Path]:
+        """The weights behind one quality of data: several, for `medium_replay`."""
+        names = family_file(self.family, "behaviours")[self.number].get(quality, [])
+        return [FAMILY_FOLDER / f"{name}.safetensors" for name in names]
 
 
-def _read(family: str, name: str) -> Any:
-    return json.loads((FAMILY_FOLDER / family / name).read_bytes())
+def _checked(cls: type[Robot], changes: Mapping[str, Any]) -> dict[str, Any]:
+    hints, values = get_type_hints(cls.__init__), {}
+    for key, value in changes.items():
+        adapter = TypeAdapter(hints[key], config=ConfigDict(allow_inf_nan=False))
+        values[key] = checked(adapter.validate_python, value, f"The parameter {key}".format)
+    return values
+
+
+def _close(left: Any, right: Any) -> bool:
+    if isinstance(left, str) or np.shape(left) != np.shape(right) or left is None:
+        return bool(left == right)
+    return bool(np.allclose(left, right, rtol=0, atol=1e-4))

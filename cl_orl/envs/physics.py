@@ -1,35 +1,48 @@
 """MuJoCo models, and stepping many copies of one in a single call."""
 
 import threading
+from collections.abc import Callable
 from importlib.resources import files
+from typing import Literal
 
 import mujoco
 import numpy as np
 from mujoco import rollout
+from numpy.typing import ArrayLike
 
 from cl_orl.envs.base import Array
 
+Inertia = Literal["stock", "legacy"]
+"""MuJoCo once gave a capsule the inertia of a cylinder that is longer by half a radius at
+each end. Data recorded with mujoco-py replays only with that `legacy` inertia."""
 
-def load_model(asset: str, *, legacy_inertia: bool) -> mujoco.MjModel:
-    """Compile one of Gymnasium's robots.
 
-    MuJoCo once gave a capsule the inertia of a cylinder that is longer by half a radius
-    at each end. Data recorded with mujoco-py replays only with that `legacy_inertia`.
-    """
+def load_model(
+    asset: str, inertia: Inertia, edit: Callable[[mujoco.MjSpec], None] | None = None
+) -> mujoco.MjModel:
+    """Compile one of Gymnasium's robots, after any `edit` of its description."""
     path = files("gymnasium") / "envs" / "mujoco" / "assets" / asset
     spec = mujoco.MjSpec.from_string(path.read_text(encoding="utf-8"))
+    if edit is not None:
+        edit(spec)
     model = spec.compile()
-    if legacy_inertia:
+    if inertia == "legacy":
         for geom in spec.geoms:
             if geom.type == mujoco.mjtGeom.mjGEOM_CAPSULE:
                 _capsule_to_cylinder(geom)
         cylinders = spec.compile()
-        for field in ("body_mass", "body_inertia", "body_ipos", "body_iquat"):
-            getattr(model, field)[:] = getattr(cylinders, field)
-        mujoco.mj_setConst(model, mujoco.MjData(model))
+        fields = ("body_mass", "body_inertia", "body_ipos", "body_iquat")
+        set_constants(model, **{field: getattr(cylinders, field) for field in fields})
     # One robot is one constraint island, so searching for islands only costs time.
     model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_ISLAND)
     return model
+
+
+def set_constants(model: mujoco.MjModel, **arrays: ArrayLike) -> None:
+    """Overwrite arrays of a compiled model, and recompute what derives from them."""
+    for name, values in arrays.items():
+        getattr(model, name)[:] = np.reshape(values, getattr(model, name).shape)
+    mujoco.mj_setConst(model, mujoco.MjData(model))
 
 
 def _capsule_to_cylinder(geom: mujoco.MjsGeom) -> None:
@@ -54,31 +67,44 @@ class Simulator:
         self.model = model
         self.frame_skip = frame_skip
         self.dt = model.opt.timestep * frame_skip
+        self.width = 1 + model.nq + model.nv
         self._per_thread = threading.local()
 
     def states(self, qpos: Array, qvel: Array, time: float = 0.0) -> Array:
         return np.column_stack([np.full(len(qpos), time), qpos, qvel])
 
     def split(self, states: Array) -> tuple[Array, Array, Array]:
-        """Views of the time, `qpos` and `qvel` columns."""
+        """Views of the time, `qpos` and `qvel` columns. A task may keep more after them."""
         velocities = 1 + self.model.nq
-        return states[:, :1], states[:, 1:velocities], states[:, velocities:]
+        return states[:, :1], states[:, 1:velocities], states[:, velocities : self.width]
+
+    def models(self, count: int) -> list[mujoco.MjModel]:
+        """The model of each row."""
+        return [self.model] * count
 
     def step(self, states: Array, actions: Array) -> Array:
         local = self._per_thread
         if not hasattr(local, "data"):
             local.data, local.runner = mujoco.MjData(self.model), rollout.Rollout()
-        count, width = states.shape
-        controls = np.empty((count, self.frame_skip, self.model.nu))
+        controls = np.empty((len(states), self.frame_skip, self.model.nu))
         controls[:] = actions[:, None]
-        path = np.empty((count, self.frame_skip, width))
+        path = np.empty((len(states), self.frame_skip, self.width))
         local.runner.rollout(
-            [self.model] * count,
+            self.models(len(states)),
             [local.data],
-            np.ascontiguousarray(states, dtype=np.float64),
+            np.ascontiguousarray(states[:, : self.width], dtype=np.float64),
             controls,
             nstep=self.frame_skip,
             state=path,
             skip_checks=True,
         )
         return path[:, -1]
+
+    def step_with_contacts(self, states: Array, actions: Array) -> tuple[Array, Array]:
+        """The next states, and the contact forces on each body: [rows, bodies, 6]."""
+        after, forces = [], []
+        for row in range(len(states)):
+            after.append(self.step(states[row : row + 1], actions[row : row + 1]))
+            mujoco.mj_rnePostConstraint(self.model, self._per_thread.data)
+            forces.append(self._per_thread.data.cfrc_ext.copy())
+        return np.concatenate(after), np.array(forces)

@@ -9,10 +9,18 @@ import numpy as np
 
 from cl_orl.envs.base import Array, Environment
 
-Policy = Callable[[Array], Array]
-"""Maps a batch of raw observations to actions."""
-
 T = TypeVar("T")
+
+
+class Moment(NamedTuple):
+    """The episodes that are still running. Only a planner looks past the observations."""
+
+    observations: Array
+    states: Array
+    episodes: Array
+
+
+Policy = Callable[[Moment], Array]
 
 
 class Step(NamedTuple):
@@ -37,13 +45,14 @@ def play(env: Environment, policy: Policy, starts: Sequence[np.random.Generator]
     observations = env.observe(states)
     episodes = np.arange(len(starts))
     for _ in range(env.horizon):
-        actions = policy(observations).clip(-1.0, 1.0)
-        states, rewards, terminals = env.step(states, actions)
+        actions = policy(Moment(observations, states, episodes)).clip(-1.0, 1.0)
+        states, rewards, ended = env.step(states, actions)
         successors = env.observe(states)
+        terminals = ended & ~env.truncated(states)
         yield Step(episodes, observations, actions, rewards, successors, terminals)
         observations = successors
-        if terminals.any():
-            alive = ~terminals
+        if ended.any():
+            alive = ~ended
             if not alive.any():
                 return
             states, observations, episodes = states[alive], successors[alive], episodes[alive]

@@ -3,24 +3,27 @@
 import os
 import time
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from cl_orl.experiment.finished import Run, load_run
-from cl_orl.experiment.options import Options
+from cl_orl.experiment.options import Options, task_numbers
 from cl_orl.experiment.plugins import check_name
 from cl_orl.experiment.progress import Display
 from cl_orl.experiment.registry import LEARNERS, SELECTORS, STRATEGIES
-from cl_orl.tasks.sequence_file import find_sequence, read_sequence
+from cl_orl.tasks.plan import Dataset, make_plan
 
 
 def run(
-    dataset: str | os.PathLike[str],
+    dataset: Dataset,
     *,
     algo: str = "td3_plus_bc",
     replay: str | type = "none",
     select: str | type | None = None,
     memory: int | None = None,
     tasks: Sequence[int] | str | None = None,
+    source: str | None = None,
+    data_dir: str | os.PathLike[str] | None = None,
     steps: int | None = None,
     preset: str = "quick",
     seed: int = 0,
@@ -32,18 +35,16 @@ def run(
 ) -> Run:
     """Learn a sequence of tasks, or continue doing so, and return the finished run.
 
-    The options are those of `cl-orl run`; `replay` and `select` also take a class, and
-    `set` is a mapping such as `{"algo.alpha": 1.0}`. A mistake raises `UsageError` before
-    training, and a loss that is not finite raises `DivergedError`.
+    The options are those of `cl-orl run`. `dataset` may also be a sequence file's content,
+    `replay` and `select` a class, and `set` is a mapping such as `{"algo.alpha": 1.0}`. A
+    mistake raises `UsageError` before training, and a non-finite loss `DivergedError`.
     """
     started = time.monotonic()
     options = Options.check(
-        dataset=os.fspath(dataset),
         algo=algo,
         replay=replay,
         select=select,
         memory=memory,
-        tasks=tasks,
         steps=steps,
         preset=preset,
         seed=seed,
@@ -52,7 +53,7 @@ def run(
         out=out,
         set=set or {},
     )
-    sequence = read_sequence(find_sequence(options.dataset))
+    plan = make_plan(dataset, task_numbers(tasks), source, Path(data_dir) if data_dir else None)
     LEARNERS.target(algo)
     check_name(STRATEGIES, replay)
     if select is not None:
@@ -64,4 +65,4 @@ def run(
 
     display = Display(visible=progress)
     with display.notices():
-        return load_run(Execution(options, sequence).finish(display, started))
+        return load_run(Execution(options, plan).finish(display, started))

@@ -1,7 +1,10 @@
 """Carrying out one run, from checked options to its result.json."""
 
+import hashlib
+import json
 import logging
 import platform
+from dataclasses import fields
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -9,7 +12,7 @@ from typing import Any
 import torch
 
 from cl_orl import __version__
-from cl_orl.engine.chain import Chain, Record
+from cl_orl.engine.chain import Cadence, Chain, Record
 from cl_orl.engine.evaluation import Evaluator
 from cl_orl.engine.placement import choose_device, default_threads, full_precision, torch_threads
 from cl_orl.errors import DivergedError
@@ -20,33 +23,39 @@ from cl_orl.experiment.settings import Settings, resolve
 from cl_orl.experiment.trial import try_plugins
 from cl_orl.reporting.metrics import metrics
 from cl_orl.reporting.result import Result
-from cl_orl.tasks.sequence import SequenceTask, choose_tasks, prepare
-from cl_orl.tasks.sequence_file import SequenceFile
+from cl_orl.tasks.plan import Plan
+from cl_orl.tasks.sequence import SequenceTask, prepare
 
 log = logging.getLogger(__name__)
 
 
 class Execution:
-    def __init__(self, options: Options, file: SequenceFile) -> None:
+    def __init__(self, options: Options, plan: Plan) -> None:
         self.settings: Settings = resolve(options)
         self.device = choose_device(options.device)
         self.threads = options.threads or default_threads()
-        self.sequence: list[SequenceTask] = prepare(choose_tasks(file, options.tasks))
+        self.sequence: list[SequenceTask] = prepare(plan)
         self.names = [task.name for task in self.sequence]
-        self.config = {"dataset": file.name, "tasks": self.names, **self.settings.config}
+        self.config = {"dataset": plan.name, "tasks": self.names, **self.settings.config}
         hashes = {option: plugin.fingerprint() for option, plugin in self.settings.plugins.items()}
         self.code_hashes = {option: value for option, value in hashes.items() if value}
         self.folder = (
             RunFolder(options.out.expanduser())
             if options.out
-            else RunFolder.default(file.name, self.identity)
+            else RunFolder.default(plan.name, self.identity)
         )
 
     @property
     def identity(self) -> Identity:
         """What makes two runs the same run. A preset is only a name for other settings."""
         identity = {key: value for key, value in self.config.items() if key != "preset"}
-        identity["data_sha256"] = [task.provenance["sha256"] for task in self.sequence]
+        facts = [task.provenance for task in self.sequence]
+        identity["data_sha256"] = [fact["sha256"] for fact in facts]
+        # Measured references follow from the environment, and may differ in their last digits.
+        scales = [fact["references"] for fact in facts]
+        scales = [scale if scale and scale["source"] != "measured" else None for scale in scales]
+        described = json.dumps([[fact["environment"] for fact in facts], scales], sort_keys=True)
+        identity["environment_sha256"] = hashlib.sha256(described.encode()).hexdigest()
         return identity | {f"{key} code_sha256": value for key, value in self.code_hashes.items()}
 
     def finish(self, display: Display, started: float) -> Path:
@@ -74,14 +83,13 @@ class Execution:
         envs = [task.env for task in self.sequence]
         chain = Chain(
             training,
-            Evaluator(
-                envs, training.scaler, extras.eval_episodes, self.config["seed"], self.threads
-            ),
+            Evaluator(envs, training.scaler, self.config["seed"], self.threads),
             display,
             checkpoint=folder.checkpoint,
             policy_folder=folder.policies,
-            eval_points=extras.eval_points,
-            checkpoint_seconds=extras.checkpoint_seconds,
+            cadence=Cadence(
+                **{field.name: getattr(extras, field.name) for field in fields(Cadence)}
+            ),
             started=started,
         )
         if chain.record.machines[-1:] != [machine := self._machine()]:

@@ -43,13 +43,14 @@ class Run(Result):
         learner_class = load_plugin(LEARNERS, self.config["algo"]).cls
 
         from cl_orl.engine.placement import choose_device
-        from cl_orl.engine.policies import load_policy
+        from cl_orl.engine.policies import action_scaler, load_policy
         from cl_orl.experiment.learner_settings import learner_config
 
         config, _ = learner_config(learner_class, self.config)
         path = RunFolder(self.folder).policies / Path(self.policies[1:][after][task]).name
         learner, scaler = load_policy(path, learner_class, config, choose_device(device))
-        return learner.to_d3rlpy(task % count, scaler)
+        bounds = self.provenance["datasets"][task]["action_bounds"]
+        return learner.to_d3rlpy(task % count, scaler, action_scaler(bounds))
 
 
 def load_run(folder: str | os.PathLike[str]) -> Run:

@@ -12,7 +12,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from cl_orl.errors import UsageError
-from cl_orl.files import PARTIAL_SUFFIX
+from cl_orl.files import remove_leftovers
 from cl_orl.reporting.result import FORMAT, read_json, write_json
 
 Identity = dict[str, Any]
@@ -76,10 +76,8 @@ class RunFolder:
                 ) from None
             except OSError as error:
                 raise self._unwritable(error) from error
-            for folder in (self.path, self.policies):
-                for kind in ("json", "safetensors"):
-                    for abandoned in folder.glob(f".*.{kind}.*{PARTIAL_SUFFIX}"):
-                        abandoned.unlink()
+            for path in (self._owner, self.result, self.checkpoint, self.policies / "*"):
+                remove_leftovers(path.parent, path.name)
             yield
         finally:
             lock.release()

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, TypeAdapter
 
 from cl_orl.tasks.sequence_file import MOST_TASKS
 from cl_orl.validation import Strict, checked
@@ -24,15 +24,18 @@ TaskNumbers = Annotated[
 ]
 
 
-class Options(Strict):
-    """The named options. None leaves the choice to the preset, the strategy or the machine."""
+def task_numbers(tasks: Any) -> list[int] | None:
+    adapter: TypeAdapter[list[int] | None] = TypeAdapter(TaskNumbers | None)
+    return checked(adapter.validate_python, tasks, lambda key: "--tasks")
 
-    dataset: str
+
+class Options(Strict):
+    """How a sequence is learned. None leaves the choice to the preset or the machine."""
+
     algo: str
     replay: Any
     select: Any
     memory: int | None = Field(ge=1)
-    tasks: TaskNumbers | None
     steps: int | None = Field(ge=1, le=10**9)
     preset: Literal["quick", "paper"]
     seed: int = Field(ge=0, lt=2**63)
@@ -52,7 +55,8 @@ class Extras(Strict):
     heads: Literal["per_task", "single", "one_hot"] = "per_task"
     replay_batch: int = Field(64, ge=1, le=65_536)
     replay_alpha: float | None = Field(None, ge=0)
-    eval_episodes: int = Field(20, ge=1, le=10_000)
+    eval_episodes: int = Field(50, ge=1, le=10_000)
+    curve_episodes: int = Field(10, ge=1, le=10_000)
     eval_points: int = Field(4, ge=1, le=10_000)
     checkpoint_seconds: float = Field(30.0, ge=0)
 
@@ -60,6 +64,6 @@ class Extras(Strict):
 DEFAULT_MEMORY = 1000
 PRESETS: dict[str, dict[str, Any]] = {
     "quick": {},
-    "paper": {"eval_episodes": 100, "eval_points": 30},
+    "paper": {"eval_episodes": 100, "curve_episodes": 20, "eval_points": 30},
 }
 """What a preset sets for every learner. Each learner adds its budget and its sizes."""

@@ -67,7 +67,7 @@ class Display(logging.Handler):
     def evaluated(self, point: dict[str, Any]) -> None:
         first = max(0, (point["task"] or 0) + 1 - _MOST_SCORES_SHOWN)
         shown = point["scores"][first : first + _MOST_SCORES_SHOWN]
-        scores = " ".join(f"{score:6.1f}" for score in shown)
+        scores = " ".join("   n/a" if score is None else f"{score:6.1f}" for score in shown)
         which = f" from task {first}" if len(point["scores"]) > len(shown) else ""
         seconds = self._bar.tasks[0].time_remaining
         left = f"   {timedelta(seconds=round(seconds))} left" if seconds else ""

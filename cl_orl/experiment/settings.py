@@ -1,7 +1,9 @@
 """Every setting of a run, resolved from its options, its preset and its plug-ins."""
 
+import copy
 import json
 import logging
+from collections import deque
 from dataclasses import dataclass
 from typing import Any, ClassVar, get_origin, get_type_hints
 
@@ -24,6 +26,8 @@ from cl_orl.validation import checked
 
 log = logging.getLogger(__name__)
 
+_MUTABLE = (list, dict, set, deque, torch.Tensor)
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -37,9 +41,10 @@ class Settings:
 
     def start(self, sequence: list[SequenceTask], device: torch.device) -> Training:
         """A new learner and strategy."""
-        env, seed = sequence[0].env, self.config["seed"]
+        seed, sizes = self.config["seed"], tuple(task.sizes for task in sequence)
+        observations, actions = map(max, zip(*sizes, strict=True))
         layout = Layout(
-            env.observation_size, env.action_size, len(sequence), self.extras.heads, device, seed
+            observations, actions, len(sequence), self.extras.heads, device, seed, sizes
         )
         learner: Learner[Any] = self.plugins["algo"].cls(self.learner_config, layout)
         with seeded(device, seed, "strategy"):
@@ -54,7 +59,7 @@ class Settings:
         values |= more
         # Set before __init__, which may read them, and after it, in case it is a dataclass's.
         plugin = cls.__new__(cls)
-        vars(plugin).update(values)
+        vars(plugin).update(_own_containers(self.plugins[option]), **values)
         plugin.__init__()
         vars(plugin).update(values)
         return plugin
@@ -77,7 +82,7 @@ def resolve(options: Options) -> Settings:
     for option in plugins.keys() - {"algo"}:
         settings |= _plugin_settings(option, plugins[option], given)
     for key in options.set:
-        if key in Options.model_fields:
+        if key in (*Options.model_fields, "dataset", "tasks", "source"):
             raise UsageError(f"{key} is an option of its own: use --{key}, not --set.")
         if key not in settings:
             raise unknown_name("setting", key, settings)
@@ -105,6 +110,21 @@ def resolve(options: Options) -> Settings:
         if asked.get(key) is not None:
             log.warning("The strategy %s does not use %s, which is ignored.", shown["replay"], key)
     return Settings(plugins, config, allowance, extras, json.loads(json.dumps(shown)))
+
+
+def _own_containers(plugin: Plugin) -> dict[str, Any]:
+    """Copies of class attributes such as `anchors = []`.
+
+    Left on the class, they would escape checkpoints and carry one run's state into the next.
+    """
+    hints = get_type_hints(plugin.cls)
+    return {
+        name: copy.deepcopy(value)
+        for name in sorted({name for cls in plugin.own_classes for name in vars(cls)})
+        if isinstance(value := getattr(plugin.cls, name), _MUTABLE)
+        and not name.startswith("__")
+        and ClassVar not in (hints.get(name), get_origin(hints.get(name)))
+    }
 
 
 def _selector_name(plugins: dict[str, Plugin]) -> str | None:

@@ -1,5 +1,6 @@
 """What a learner's networks are built for, and how rows name their task."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -18,6 +19,11 @@ class Layout:
     device: torch.device = torch.device("cpu")  # noqa: RUF009  (immutable)
     seed: int = 0
     """Fixes the initial weights."""
+    sizes: Sequence[Sequence[int]] = ()
+    """Each task's own observation and action size. Smaller ones are padded with zeros."""
+
+    def size_of(self, task: int) -> Sequence[int]:
+        return self.sizes[task] if self.sizes else (self.observation_size, self.action_size)
 
 
 @dataclass(frozen=True)

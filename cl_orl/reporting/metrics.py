@@ -13,14 +13,17 @@ DEFINITIONS = {
 """Each metric's better direction, and its meaning."""
 
 
-def metrics(scores: Sequence[Sequence[float]]) -> dict[str, float | None]:
+def metrics(scores: Sequence[Sequence[float | None]]) -> dict[str, float | None]:
     """The metrics of a (T+1) x T matrix whose row 0 is before training and row i after task i.
 
-    With one task there is nothing to forget or transfer, and those metrics are None.
+    With one task there is nothing to forget or transfer, and those metrics are None. All
+    are None if a task has no scores.
     """
-    untrained, *after = scores
-    final = after[-1]
     result: dict[str, float | None] = dict.fromkeys(DEFINITIONS)
+    untrained, *after = ([score for score in row if score is not None] for row in scores)
+    if len(untrained) < len(after):
+        return result
+    final = after[-1]
     result["performance"] = fmean(final)
     if earlier := range(len(after) - 1):
         result["forgetting"] = fmean(after[j][j] - final[j] for j in earlier)

@@ -8,6 +8,8 @@ from cl_orl.strategies.keeps_rows import KeepsRows
 class Replay(KeepsRows):
     """L = L_current + (alpha / K) sum_k L_k: the learner's own losses on K memories."""
 
+    # Each kept row is seen hundreds of times. At full weight the policy learns its noise.
+    alpha = 0.03
     capturable = True
 
     def extend_batch(self, update: Update) -> Batch | None:

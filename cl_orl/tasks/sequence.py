@@ -1,73 +1,146 @@
-"""A sequence of tasks, each with its environment and its data."""
+"""A sequence of tasks, ready for the engine."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cache, partial
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
-from cl_orl.data import generation
+import numpy as np
+
 from cl_orl.data.transitions import Transitions
 from cl_orl.envs.base import Environment
-from cl_orl.envs.families import FamilyTask
 from cl_orl.errors import UsageError
-from cl_orl.tasks.sequence_file import SequenceFile, TaskEntry
+from cl_orl.tasks.physics_check import (
+    PHYSICS_TOLERANCE,
+    REWARD_TOLERANCE,
+    clipping_note,
+    replay_errors,
+    to_unit_range,
+)
+from cl_orl.tasks.plan import Plan
+from cl_orl.tasks.references import references_of
+from cl_orl.tasks.setting import Setting
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
 class SequenceTask:
     name: str
-    env: Environment
+    env: Environment | None
+    robot: str
     read: Callable[[], Transitions]
     """Reads the data anew, so that a long sequence holds one dataset at a time."""
     provenance: dict[str, Any]
 
+    @property
+    def sizes(self) -> tuple[int, int]:
+        return self.provenance["observation_size"], self.provenance["action_size"]
+
     def load(self) -> Transitions:
+        """The data, with actions in [-1, 1]."""
         data = self.read()
         if data.fingerprint() != self.provenance["sha256"]:
             raise UsageError(f"The data of {self.name} changed during the run. Restore it.")
-        return data
+        actions = to_unit_range(data.actions, self.provenance["action_bounds"])
+        return replace(data, actions=actions.clip(-1.0, 1.0))
 
-    def score(self, mean_return: float) -> float:
-        """A return on the scale where random actions get 0 and the expert 100."""
-        low, high = self.provenance["random_return"], self.provenance["expert_return"]
+    def score(self, mean_return: float | None) -> float | None:
+        """A return on the scale of the references. Without them, the return itself."""
+        references = self.provenance["references"]
+        if mean_return is None or references is None:
+            return mean_return
+        low, high = references["random"], references["expert"]
         return float(100.0 * (mean_return - low) / (high - low))
 
 
-def choose_tasks(sequence: SequenceFile, numbers: Sequence[int] | None) -> list[TaskEntry]:
-    """The sequence's entries, or those of its family that `--tasks` names."""
-    own = {FamilyTask.parse(entry.task): entry for entry in sequence.tasks}
-    if numbers is None:
-        return sequence.tasks
-    families = {task.family for task in own}
-    recipes = {entry.model_copy(update={"task": ""}) for entry in sequence.tasks}
-    if len(families) > 1 or len(recipes) > 1:
-        raise UsageError(
-            f"--tasks needs a sequence of one family and one kind of data, and {sequence.name} "
-            "mixes them. Put its tasks in the order that you want in a sequence file."
+def prepare(plan: Plan) -> list[SequenceTask]:
+    """Get and check every task's data, so that whatever is wrong shows before training."""
+    # Every simulator and file is found before the first is generated or read.
+    settings = {id(entry): Setting.of(entry, plan) for entry in plan.entries}
+    ready: dict[int, SequenceTask] = {}
+    for position, entry in enumerate(plan.entries):
+        if id(entry) not in ready:
+            ready[id(entry)] = _prepare(settings[id(entry)], position, plan.is_macaw)
+    tasks = [ready[id(entry)] for entry in plan.entries]
+    unscaled = [task.name for task in tasks if task.env and not task.provenance["references"]]
+    if unscaled:
+        log.warning(
+            "%s has no reference returns, so all scores are raw returns. To normalise them, add "
+            '"references": [RANDOM, EXPERT] to its entry.',
+            unscaled[0],
         )
-    (family,), (recipe,) = families, recipes
-    tasks = [FamilyTask.parse(f"{family}:{number}") for number in numbers]
-    return [recipe.model_copy(update={"task": str(task)}) for task in tasks]
+        for task in tasks:
+            task.provenance["references"] = None  # A mean over two scales would mean nothing.
+    return tasks
 
 
-def prepare(entries: Sequence[TaskEntry]) -> list[SequenceTask]:
-    """Get every task's data, so that whatever is wrong shows before training."""
-    return list(map(cache(_prepare), entries))
-
-
-def _prepare(entry: TaskEntry) -> SequenceTask:
-    task = FamilyTask.parse(entry.task)
-    read = partial(generation.cached, task, entry.generate, entry.episodes)
-    data = read()
+def _prepare(setting: Setting, position: int, is_macaw: bool) -> SequenceTask:
+    data = setting.read()
+    setting = setting.fitted_to(data)
+    entry, env, source = setting.entry, setting.env, setting.source
+    name = entry.name or str(setting.task or (env.robot if env else f"task {position}"))
+    sizes = (data.observations.shape[1], data.actions.shape[1])
+    # Without a simulator, the bounds are as wide as the data needs.
+    reach = np.maximum(np.maximum(data.actions.max(0), -data.actions.min(0)), 1.0)
+    bounds = env.action_bounds if env else ((-reach).tolist(), reach.tolist())
+    repairs = [note for note in (*data.repairs, clipping_note(data, bounds)) if note]
+    errors = replay_errors(data, env) if env and source else None
+    references = references_of(setting)
+    official = source is not None and (source.official or is_macaw)
+    returns = data.returns
     provenance = {
-        "task": str(task),
-        "origin": "generated",
+        "environment": setting.description,
+        "origin": "generated" if data.generated else "official" if official else "file",
         "quality": entry.generate,
+        "path": str(source.readable) if source and isinstance(source.readable, Path) else None,
+        "part": entry.part and entry.part.model_dump(),
         "sha256": data.fingerprint(),
         "transitions": len(data),
-        "episodes": len(data.returns),
-        "mean_return": float(data.returns.mean()),
-        "random_return": task.references["random"],
-        "expert_return": task.references["expert"],
+        "episodes": len(returns),
+        "mean_return": float(returns.mean()),
+        "observation_size": sizes[0],
+        "action_size": sizes[1],
+        "action_bounds": list(bounds),
+        "repairs": repairs,
+        **(errors._asdict() if errors else {"physics_error": None, "reward_error": None}),
+        "references": references and references._asdict(),
     }
-    return SequenceTask(str(task), task.env, read, provenance)
+    task = SequenceTask(name, env, env.robot if env else str(sizes), setting.read, provenance)
+    _report(task)
+    return task
+
+
+def _report(task: SequenceTask) -> None:
+    facts = task.provenance
+    log.info(
+        "%s: %s transitions in %s episodes of %s, mean return %.4g.",
+        task.name,
+        f"{facts['transitions']:,}",
+        f"{facts['episodes']:,}",
+        "generated data" if facts["origin"] == "generated" else facts["path"] or "your data",
+        facts["mean_return"],
+    )
+    if part := facts["part"]:
+        log.info(
+            "%s: that is part %d of %d by %s.", task.name, part["index"] + 1, part["of"], part["by"]
+        )
+    for repair in facts["repairs"]:
+        log.warning("%s: %s.", task.name, repair)
+    if task.env is None:
+        log.warning("%s has no simulator, so it is trained but has no returns.", task.name)
+    elif (facts["physics_error"] or 0) > PHYSICS_TOLERANCE:
+        log.warning(
+            "%s: the simulator does not reproduce the data (median error %.2g after one step), so "
+            "its returns may mislead. Check the task and its parameters.",
+            task.name,
+            facts["physics_error"],
+        )
+    elif (facts["reward_error"] or 0) > REWARD_TOLERANCE:
+        log.warning(
+            "%s: the simulator does not reproduce the data's rewards (median error %.2g). The "
+            "data may be of another task.",
+            task.name,
+            facts["reward_error"],
+        )

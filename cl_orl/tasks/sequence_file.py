@@ -2,53 +2,125 @@
 
 import json
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
-from cl_orl.errors import UsageError, unknown_name
+from cl_orl.errors import UsageError
 from cl_orl.files import SEQUENCE_FOLDER
 from cl_orl.validation import Strict, checked
 
 MOST_TASKS = 500
+_MOST_BYTES = 16 * 2**20
+
+Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^\P{Cc}*$")]
+Quality = Literal["random", "medium", "expert", "medium_expert", "medium_replay"]
+
+
+class Part(Strict):
+    """One of the `of` parts that a dataset splits into."""
+
+    by: Literal["return", "time", "kmeans"]
+    index: int = Field(ge=0)
+    of: int = Field(ge=1, le=MOST_TASKS)
+
+    @model_validator(mode="after")
+    def _exists(self) -> "Part":
+        if self.index >= self.of:
+            raise ValueError(f"index counts from 0, so it must be below {self.of}")
+        return self
 
 
 class TaskEntry(Strict):
-    task: str
-    generate: Literal["random", "medium", "expert"]
-    episodes: int = Field(250, ge=1, le=100_000)
+    """One task. docs/datasets.md describes the keys."""
+
+    name: Name | None = None
+    task: str | None = None
+    params: dict[str, Any] = {}
+    params_file: str | None = None
+    env: str | None = None
+    env_kwargs: dict[str, Any] = {}
+    horizon: int | None = Field(None, ge=1, le=10**6)
+    data: Any = None
+    generate: Quality | None = None
+    transitions: int | None = Field(None, ge=1, le=10**8)
+    goal: tuple[float, float] | None = None
+    relabel: str | None = None
+    part: Part | None = None
+    references: tuple[float, float] | None = None
+
+    @field_validator("data")
+    @classmethod
+    def _one_dataset(cls, data: Any) -> Any:
+        listed_paths = isinstance(data, list) and any(isinstance(item, str) for item in data)
+        if isinstance(data, int | float) or listed_paths or (isinstance(data, str) and not data):
+            raise ValueError("give one path, or a D4RL or Minari id")
+        return data
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "TaskEntry":
+        if self.task and self.env:
+            raise ValueError("give `task` or `env`, not both")
+        if self.data is None and self.generate is None:
+            raise ValueError('give it `data`, or `"generate": "medium"`')
+        needs = {
+            "task": ("params", "params_file", "relabel"),
+            "env": ("env_kwargs", "horizon"),
+            "generate": ("transitions",),
+            "data": ("relabel",),
+        }
+        for needed, keys in needs.items():
+            for key in keys:
+                if getattr(self, key) and getattr(self, needed) is None:
+                    raise ValueError(f"`{key}` goes with `{needed}`, which is missing")
+        if self.generate and not self.task and (self.generate != "random" or not self.env):
+            raise ValueError("`generate` needs a `task`; for an `env` it can only be random")
+        if self.references and self.references[0] >= self.references[1]:
+            raise ValueError("`references` is the random return, then the higher expert return")
+        return self
 
 
 class SequenceFile(Strict):
-    name: str = Field(min_length=1, max_length=200)
+    name: Name
     description: str = ""
     tasks: list[TaskEntry] = Field(min_length=1, max_length=MOST_TASKS)
+
+    @classmethod
+    def check(cls, content: Any, source: object) -> "SequenceFile":
+        keys = [*cls.model_fields, *TaskEntry.model_fields, *Part.model_fields]
+        return checked(
+            cls.model_validate, content, lambda key: f"In {source}, {key or 'the content'}", keys
+        )
 
 
 def built_in_sequences() -> dict[str, Path]:
     return {path.stem: path for path in sorted(SEQUENCE_FOLDER.glob("*.json"))}
 
 
-def find_sequence(dataset: str) -> Path:
-    """The file that `--dataset` means."""
-    built_in = built_in_sequences()
-    if dataset in built_in:
-        return built_in[dataset]
-    path = Path(dataset).expanduser()
-    if path.is_file():
-        return path
-    if path.suffix or len(path.parts) > 1:
-        raise UsageError(f"There is no sequence file {path}. Check the path of --dataset.")
-    raise unknown_name("dataset", dataset, built_in)
+def read_json(path: Path) -> Any:
+    """A JSON file that a user wrote."""
+
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        keys = [key for key, _ in pairs]
+        if len(set(keys)) < len(keys):
+            raise UsageError(f"In {path}, {max(keys, key=keys.count)!r} is given twice. Keep one.")
+        return dict(pairs)
+
+    try:
+        with path.open("rb") as file:
+            text = file.read(_MOST_BYTES)
+        return json.loads(text, object_pairs_hook=without_repeats)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+    except json.JSONDecodeError as error:
+        slashes = " Write paths with / or with \\\\." if "escape" in error.msg else ""
+        raise UsageError(f"{path} is not a JSON sequence file: {error}.{slashes}") from error
+    except (UnicodeDecodeError, RecursionError) as error:
+        raise UsageError(
+            f"{path} is not a JSON sequence file in UTF-8. Save it as UTF-8 or, if it is a "
+            "dataset, name it under `data` in a sequence file."
+        ) from error
 
 
 def read_sequence(path: Path) -> SequenceFile:
-    try:
-        content = json.loads(path.read_bytes())
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
-    except ValueError as error:
-        raise UsageError(f"{path} is not a JSON sequence file: {error}.") from error
-    return checked(
-        SequenceFile.model_validate, content, lambda key: f"In {path}, {key or 'the content'}"
-    )
+    return SequenceFile.check(read_json(path), path)

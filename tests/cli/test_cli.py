@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.helpers import ROOT, SMALL_FLAGS
+from tests.helpers import ROOT, SMALL_FLAGS, start_cli
 
 MEDIUM = ["--dataset", "cheetah_dir_medium"]
 
@@ -58,6 +58,9 @@ def test_quick_commands_import_nothing_heavy(arguments):
         ([*MEDIUM, "--replay", "mine.py"], "mine.py:MyClass"),
         ([*MEDIUM, "--replay", f"{ROOT}/examples/hardest.py:Harder"], "Did you mean 'Hardest'?"),
         ([*MEDIUM, "--replay", "orl", "--select", "random"], "Did you mean 'random_transition'?"),
+        (["--dataset", "hoper-medium-v2"], "Did you mean 'hopper-medium-v2'?"),
+        ([*MEDIUM, "--source", "real"], "generated, official"),
+        ([*MEDIUM, "--data-dir", "nowhere"], "--data-dir must be a folder"),
         ([*MEDIUM, "--memory", "0"], "--memory cannot be 0"),
         ([*MEDIUM, "--steps", "-5"], "--steps cannot be -5"),
         ([*MEDIUM, "--seed", "-1"], "--seed cannot be -1"),
@@ -96,3 +99,10 @@ def test_divergence_exits_1_with_its_task_and_step(cli, tiny):
     result = cli("run", "--dataset", tiny, *SMALL_FLAGS, "--set", "algo.critic_learning_rate=1e30")
     assert result.status == 1
     assert "at step 1 of task 0, while learning cheetah_dir:0" in result.err
+
+
+def test_a_name_that_the_terminal_cannot_encode_does_not_lose_the_table(tiny, monkeypatch):
+    tiny.write_text(tiny.read_text().replace("tiny", "\\u00e9t\\u00e9"))
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    out, _ = start_cli("run", "--dataset", tiny, "--steps", 1, *SMALL_FLAGS).communicate()
+    assert out.startswith(r"\xe9t\xe9 (generated data)")

@@ -11,10 +11,11 @@ import torch
 from cl_orl import Batch, Replay, Strategy, UsageError
 from cl_orl.data import generation
 from cl_orl.engine.evaluation import Evaluator
-from cl_orl.engine.placement import fit_scaler, to_batch
+from cl_orl.engine.inputs import fit_scaler, to_batch
 from cl_orl.engine.updater import Updater
 from cl_orl.envs.cheetah import CheetahDir
 from cl_orl.envs.families import FamilyTask
+from cl_orl.nets.layout import Layout
 from tests.helpers import SMALL_FLAGS, numbers, write_sequence
 
 BUILT_IN = ["none", "orl", "bc", "independent", "joint"]
@@ -22,7 +23,7 @@ ROW_BYTES = 4 * (20 + 6 + 1 + 20 + 1)
 
 
 def dataset(number, quality="medium"):
-    return generation.cached(FamilyTask("cheetah_dir", number), quality, 3)
+    return generation.cached(FamilyTask("cheetah_dir", number), quality, 600)
 
 
 def reachable(*roots):
@@ -169,7 +170,7 @@ def test_4_every_strategy_and_evaluation_meets_the_same_starts(run, monkeypatch)
 
 def test_4_the_last_policy_is_reported_and_not_the_best(run, monkeypatch):
     returns = iter([0, 900, 100, 800, 50])
-    monkeypatch.setattr(Evaluator, "mean_returns", lambda self, policies: [next(returns)] * 2)
+    monkeypatch.setattr(Evaluator, "mean_returns", lambda self, policies, n: [next(returns)] * 2)
     assert run(set={"eval_points": 2}).returns == [[0, 0], [100, 100], [50, 50]]
 
 
@@ -186,7 +187,7 @@ def test_5_the_same_settings_give_the_same_numbers(run, threads):
 def test_6_a_time_limit_is_not_a_terminal_and_no_row_crosses_a_reset():
     data = dataset(0)
     assert data.timeouts.nonzero()[0].tolist() == [199, 399, 599]
-    assert not to_batch(data, 0, fit_scaler(data.observations), "cpu").terminals.any()
+    assert not to_batch(data, 0, None, Layout(20, 6, 1)).terminals.any()
     continues = (data.next_observations[:-1] == data.observations[1:]).all(1)
     assert (~continues).nonzero()[0].tolist() == [199, 399]
     travelled = data.next_observations[:, 17] - data.observations[:, 17]

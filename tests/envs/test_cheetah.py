@@ -2,7 +2,6 @@ import mujoco
 import numpy as np
 import pytest
 
-from cl_orl.envs.behaviour import behaviour_policy
 from cl_orl.envs.families import FamilyTask
 from cl_orl.envs.physics import load_model
 from cl_orl.envs.rollouts import episode_returns, play, start_streams
@@ -29,8 +28,8 @@ def test_it_agrees_with_plain_mujoco_stepping(number, direction):
 
 def test_legacy_inertia_gives_the_old_torso_mass():
     masses = [
-        load_model("half_cheetah.xml", legacy_inertia=legacy).body("torso").mass[0]
-        for legacy in (False, True)
+        load_model("half_cheetah.xml", inertia).body("torso").mass[0]
+        for inertia in ("stock", "legacy")
     ]
     assert masses == pytest.approx([6.25, 6.36], abs=0.005)
 
@@ -38,8 +37,8 @@ def test_legacy_inertia_gives_the_old_torso_mass():
 def test_an_episode_does_not_depend_on_the_others_in_its_batch():
     env = FamilyTask("cheetah_dir", 0).env
 
-    def policy(observations):
-        return np.sin(observations[:, :6] * 5)
+    def policy(now):
+        return np.sin(now.observations[:, :6] * 5)
 
     together = episode_returns(env, policy, start_streams([7], range(4)))
     alone = episode_returns(env, policy, start_streams([7], range(2, 3)))
@@ -55,15 +54,3 @@ def test_actions_are_clipped_before_they_are_charged_for():
     )
     assert len(wild) == 200
     assert [step.rewards for step in wild] == [step.rewards for step in bounded]
-
-
-@pytest.mark.parametrize(("number", "least"), [(0, 900), (1, 1300)])
-def test_the_shipped_policies_earn_their_reference_returns(number, least):
-    task = FamilyTask("cheetah_dir", number)
-    for quality, reference in task.references.items():
-        policy = behaviour_policy(task, quality, np.random.default_rng(5))
-        returns = episode_returns(task.env, policy, start_streams([5], range(24)))
-        assert returns.mean() == pytest.approx(reference, abs=4 * returns.std() / 24**0.5 + 20)
-    random, medium, expert = (task.references[q] for q in ("random", "medium", "expert"))
-    assert expert >= least
-    assert 0.4 <= (medium - random) / (expert - random) <= 0.6

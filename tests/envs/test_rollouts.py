@@ -23,7 +23,7 @@ class Countdown(Environment):
 
 @given(st.lists(st.integers(1, 15), min_size=1, max_size=8))
 def test_each_episode_runs_to_its_own_end_or_the_time_limit(lengths):
-    returns = episode_returns(Countdown(), np.zeros_like, lengths)
+    returns = episode_returns(Countdown(), lambda now: 0 * now.observations, lengths)
     assert returns.tolist() == [min(length, 10) for length in lengths]
 
 

@@ -1,6 +1,7 @@
 import shutil
 import textwrap
 
+import numpy as np
 import pytest
 
 from cl_orl import Replay, Selector, UsageError
@@ -31,12 +32,22 @@ def test_the_example_keeps_the_rows_that_the_policy_imitates_worst(run):
     from cl_orl.envs.families import FamilyTask
 
     finished = run(replay=f"{EXAMPLE}:Hardest", memory=20)
-    data = generation.cached(FamilyTask("cheetah_dir", 0), "medium", 3)
+    data = generation.cached(FamilyTask("cheetah_dir", 0), "medium", 600)
     error = ((finished.policy(0, after=0).predict(data.observations) - data.actions) ** 2).sum(1)
     tensors, content = read_tensors(finished.folder / "checkpoint.safetensors")
     rewards = content["state"]["strategy"]["memory"]["attributes"]["rows"]["attributes"]["rewards"]
     kept = tensors[rewards["storage"]].numpy().view("float32")
     assert sorted(kept) == sorted(data.rewards[error.argsort()[-20:]])
+
+
+def test_the_penalty_example_holds_the_old_policy_as_its_setting_says(run):
+    def drift(decay):
+        settings = {"replay.decay": decay, "replay_alpha": 100}
+        finished = run(replay=f"{ROOT}/examples/anchor.py:Anchor", steps=100, set=settings)
+        seen = np.zeros((1, 20), np.float32)
+        return np.abs(finished.policy(0).predict(seen) - finished.policy(0, 0).predict(seen)).max()
+
+    assert drift(1.0) < drift(0.0) / 5
 
 
 def test_a_plug_in_is_known_by_its_text_and_not_by_its_place(run, tmp_path):
@@ -89,6 +100,16 @@ def test_a_strategy_s_settings_are_there_for_its_constructor(run):
     assert seen[-1] == (3.0, 0.5)
     with pytest.raises(UsageError, match=r"mean 'replay.temperature'"):
         run(replay=Tunable, set={"replay.temprature": 2})
+
+
+def test_a_list_on_the_class_is_each_run_s_own_state(run):
+    class Forgetful(Replay):
+        kept = []
+
+        def end_task(self, task, learner):
+            self.kept.append(task.data.rewards[:10].clone())
+
+    assert [run(replay=Forgetful).cost["memory_bytes"] for _ in range(2)] == [80, 80]
 
 
 def test_an_installed_package_adds_a_name(cli, run, tmp_path, monkeypatch):

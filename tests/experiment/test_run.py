@@ -43,7 +43,7 @@ def test_result_json_holds_what_the_docs_promise(run):
 
 
 def test_a_cloned_cheetah_runs_and_rehearsal_keeps_it_running(tmp_path):
-    sequence = write_sequence(tmp_path / "medium.json", 0, 1, episodes=50)
+    sequence = write_sequence(tmp_path / "medium.json", 0, 1, transitions=10_000)
     settings = {
         "algo.encoder_factory.hidden_units": [64, 64],
         "eval_points": 1,
@@ -66,7 +66,11 @@ def test_a_policy_is_the_stock_algorithm_that_was_scored(run, replay, heads):
         algo = finished.policy(task, after)
         assert type(algo) is d3rlpy.algos.TD3PlusBC
         starts = start_streams([derive_seed(0, "evaluation starts")], range(2))
-        earned = episode_returns(FamilyTask("cheetah_dir", task).env, algo.predict, starts)
+        earned = episode_returns(
+            FamilyTask("cheetah_dir", task).env,
+            lambda now, algo=algo: algo.predict(now.observations),
+            starts,
+        )
         assert earned.mean() == pytest.approx(finished.returns[1:][after][task], abs=0.02)
 
 
@@ -122,7 +126,7 @@ def test_a_single_head_without_a_task_input_is_warned_about(run, capsys):
 
 
 def test_the_paper_preset_has_the_published_budget_and_yields_to_options():
-    named = dict.fromkeys(Options.model_fields) | {"dataset": "x", "device": "cpu", "seed": 0}
+    named = dict.fromkeys(Options.model_fields) | {"device": "cpu", "seed": 0}
     named |= {"algo": "td3_plus_bc", "replay": "orl", "preset": "paper", "set": {}}
     paper = resolve(Options(**named)).config
     assert (paper["steps"], paper["algo.batch_size"], paper["eval_episodes"]) == (

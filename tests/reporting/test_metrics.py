@@ -45,4 +45,4 @@ def test_a_narrow_terminal_splits_the_matrix_and_loses_no_number(run):
     result = run(tasks=[0, 1, 0], steps=2)
     table = run_table(result, width=60)
     assert table.count("before training") == 2
-    assert all(f"({round(value)})" in table for row in result.returns for value in row)
+    assert all(f"{value:.1f} " in table for row in result.scores for value in row)

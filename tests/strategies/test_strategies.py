@@ -34,7 +34,9 @@ def errors(strategy):
 @pytest.mark.parametrize("strategy", [Replay, CloneOutputs, Independent, Joint])
 def test_it_keeps_the_old_task_and_learns_the_new(strategy):
     forgotten, _ = errors(FineTune())
-    old, new = errors(strategy())
+    strong = strategy()
+    strong.alpha = 1.0  # These actions have no noise to overfit.
+    old, new = errors(strong)
     assert old < forgotten / 3
     assert new < 0.2 * make_rows(500, 1).actions.var()
 

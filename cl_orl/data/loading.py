@@ -1,0 +1,67 @@
+"""Opening any dataset. A file's reader is chosen by its content, never by its name."""
+
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import h5py
+
+from cl_orl.data import own_files
+from cl_orl.data.readers import hdf5, minari, npz, objects, pickles
+from cl_orl.data.repair import repair
+from cl_orl.data.rows import DataError, Rows
+from cl_orl.data.transitions import Transitions
+from cl_orl.envs.base import Environment
+from cl_orl.errors import UsageError
+
+
+def read_dataset(source: Any, env: Environment | None = None) -> Transitions:
+    """The transitions in a file, a Minari folder or an object. `env` gives their time limit."""
+    is_path = isinstance(source, str | os.PathLike)
+    with naming(source if is_path else "the data"):
+        if isinstance(source, Transitions):
+            return source
+        stored = _read_path(Path(source)) if is_path else objects.read(source)
+        return stored if isinstance(stored, Transitions) else repair(stored, env)
+
+
+@contextmanager
+def naming(source: Any) -> Iterator[None]:
+    """Say which file a failure to read was about."""
+    try:
+        yield
+    except DataError as error:
+        raise UsageError(f"Cannot use {source}: {error}.") from None
+    except (FileNotFoundError, PermissionError) as error:
+        raise UsageError(f"Cannot read {source}: {os.strerror(error.errno or 0)}.") from None
+    except (OSError, KeyError, RuntimeError, EOFError, BadZipFile, zlib.error) as error:
+        raise UsageError(
+            f"Cannot use {source}: it is damaged or cut off ({error}). Copy or download it again."
+        ) from None
+
+
+def _read_path(path: Path) -> Rows | Transitions:
+    if (folder := minari.data_folder(path)) is not None:
+        stored_as = minari.metadata(folder).get("data_format", "hdf5")
+        if stored_as in ("arrow", "parquet"):
+            return minari.read_arrow(folder, stored_as)
+        path = folder / "main_data.hdf5"
+    if path.is_dir():
+        raise DataError("it is a folder, and not Minari's. Name the data file in it")
+    with path.open("rb") as stream:
+        start = stream.read(64)
+    if h5py.is_hdf5(path):
+        with h5py.File(path, "r", locking=False) as file:  # Shared disks often cannot lock.
+            return own_files.read(file) if own_files.is_own(file) else hdf5.read(file)
+    if start.startswith(b"PK"):
+        return npz.read(path)
+    if start.startswith((b"\x80", b"(lp", b"(dp", b"]q", b"}q")) or b"'descr': '|O'" in start:
+        return objects.read(pickles.load(path))
+    if start.startswith(b"version https://git-lfs"):
+        raise DataError("it is a Git LFS pointer, and not the data. Run `git lfs pull`")
+    kind = "it is empty" if not start else "its format is unknown"
+    raise DataError(f"{kind}. cl-orl reads HDF5, NPZ, pickles of arrays and Minari folders")

@@ -1,0 +1,100 @@
+"""Pickles of NumPy arrays in lists and dictionaries, opened without running anything.
+
+Not even NumPy's own unpickling functions are called, since a forged dtype can make them
+read arbitrary memory. Each is replaced by one here that only handles plain numbers.
+"""
+
+import codecs
+import pickle
+from collections import OrderedDict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cl_orl.data.rows import DataError, check_size
+
+
+class _Dtype:
+    def __init__(self, code: str, *flags: Any) -> None:
+        self.code = code
+        self.order: Any = "="
+
+    def __setstate__(self, state: Any) -> None:
+        self.order = state[1]
+
+    def read(self, raw: Any, shape: Any, order: str = "C") -> Any:
+        if self.code[0] not in "biuf":  # Objects come as a list; text and records are not needed.
+            return (raw[0] if shape == () else raw) if isinstance(raw, list) else None
+        raw = raw.encode("latin-1") if isinstance(raw, str) else raw  # from Python 2
+        array = np.frombuffer(raw, np.dtype(self.code).newbyteorder(self.order))
+        return array.reshape(shape, order="F" if order == "F" else "C")
+
+
+class _Array:
+    value: Any = None
+
+    def __init__(self, *placeholders: Any) -> None:
+        pass
+
+    def __setstate__(self, state: Any) -> None:
+        shape, dtype, fortran, raw = state[-4:]
+        self.value = _Dtype.read(dtype, raw, shape, "F" if fortran else "C")
+
+
+_STAND_INS: dict[tuple[str, str], Any] = {
+    ("numpy", "dtype"): _Dtype,
+    ("numpy", "ndarray"): _Array,
+    ("numpy.core.multiarray", "_reconstruct"): _Array,
+    ("numpy.core.multiarray", "scalar"): lambda dtype, raw: _Dtype.read(dtype, raw, ()),
+    ("numpy.core.numeric", "_frombuffer"): lambda raw, dtype, *rest: _Dtype.read(dtype, raw, *rest),
+    ("_codecs", "encode"): lambda text, _: codecs.encode(text, "latin-1"),  # bytes in protocol 2
+    ("collections", "OrderedDict"): OrderedDict,
+    # Decision Transformer's script collects each episode in a defaultdict(list).
+    ("collections", "defaultdict"): lambda *factory: {},
+    ("builtins", "list"): list,
+    ("__builtin__", "list"): list,
+}
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        key = (module.replace("numpy._core", "numpy.core"), name)
+        if key not in _STAND_INS:
+            raise DataError(
+                f"it is a pickle that needs {module}.{name}, and only NumPy arrays, lists and "
+                "dictionaries are opened. Save the arrays alone, as NPZ for example"
+            )
+        stand_in = _STAND_INS[key]
+        # A new function each time, since a pickle may set attributes on what it is given.
+        return lambda *arguments: stand_in(*arguments)
+
+
+def load(path: Path) -> Any:
+    """The pickle's content. `np.save` of a dictionary is a pickle after a header, and works too."""
+    check_size(path.stat().st_size)
+    with path.open("rb") as file:
+        is_npy = file.read(6) == b"\x93NUMPY"
+        file.seek(0)
+        if is_npy:
+            file.seek(10)
+            file.readline()
+        try:
+            return _resolved(_Unpickler(file, encoding="latin-1").load(), {})
+        except DataError:
+            raise
+        except Exception as error:  # The pickle module documents no narrower kind.
+            raise DataError(f"it is damaged or cut off ({type(error).__name__}: {error})") from None
+
+
+def _resolved(item: Any, done: dict[int, Any]) -> Any:
+    if not isinstance(item, _Array | dict | list | tuple):
+        return item
+    if id(item) not in done:
+        if isinstance(item, _Array):
+            done[id(item)] = _resolved(item.value, done)
+        elif isinstance(item, dict):
+            done[id(item)] = {key: _resolved(value, done) for key, value in item.items()}
+        else:
+            done[id(item)] = [_resolved(value, done) for value in item]
+    return done[id(item)]

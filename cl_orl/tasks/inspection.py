@@ -1,0 +1,64 @@
+"""One dataset, opened and described."""
+
+from pathlib import Path
+from typing import Any
+
+from cl_orl.data.loading import read_dataset
+from cl_orl.data.transitions import Transitions
+from cl_orl.envs.families import FAMILIES
+from cl_orl.tasks.physics_check import clipping_note, replay_errors
+from cl_orl.tasks.plan import Plan
+from cl_orl.tasks.sequence_file import TaskEntry
+from cl_orl.tasks.setting import Setting
+from cl_orl.tasks.sources import locate
+
+
+def load_dataset(source: Any, task: str | None = None) -> Transitions:
+    """The transitions of a file, an official id or data in memory, repaired and in time order.
+
+    `task`, such as "hopper:0" or "Pendulum-v1", tells the time limit to files that lack it.
+    Actions are as they were recorded.
+    """
+    if task is None:
+        return read_dataset(locate(source, Path()).readable)
+    return setting_for(source, task).read()
+
+
+def simulator_keys(task: str | None) -> dict[str, str]:
+    """The key of a task entry that names this family's task or Gymnasium environment."""
+    if task is None:
+        return {}
+    is_family = task in FAMILIES or task.rpartition(":")[2].isdecimal()
+    return {"task" if is_family else "env": task}
+
+
+def setting_for(source: Any, task: str | None) -> Setting:
+    entry = TaskEntry.model_construct(data=source, **simulator_keys(task))  # type: ignore[arg-type]
+    return Setting.of(entry, Plan("", [entry], Path()))
+
+
+def inspect_dataset(source: Any, task: str | None = None) -> dict[str, Any]:
+    """What `cl-orl data inspect` prints."""
+    setting = setting_for(source, task) if task else None
+    data = setting.read() if setting else load_dataset(source)
+    returns = data.returns
+    facts: dict[str, Any] = {
+        "format": data.format,
+        "generated": data.generated,
+        "episodes": len(returns),
+        "transitions": len(data),
+        "terminals": int(data.terminals.sum()),
+        "observation_size": data.observations.shape[1],
+        "action_size": data.actions.shape[1],
+        "mean_return": float(returns.mean()),
+        "repairs": list(data.repairs),
+    }
+    if setting is None or setting.env is None:
+        return facts
+    if clipped := clipping_note(data, setting.env.action_bounds):
+        facts["repairs"].append(clipped)
+    setting = setting.fitted_to(data)
+    assert setting.env is not None
+    errors = replay_errors(data, setting.env)
+    facts |= errors._asdict() if errors else {"physics_error": None, "reward_error": None}
+    return facts | ({"inertia": setting.task.inertia} if setting.task else {})

@@ -1,0 +1,73 @@
+"""Does a simulator reproduce a recording? Replay single steps, and compare."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cl_orl.data.transitions import Transitions
+from cl_orl.envs.base import Array, Environment
+from cl_orl.envs.families import FamilyTask
+from cl_orl.envs.rollouts import batches
+
+_ROWS = 200
+_AT_ONCE = 25
+# Rounding to float32 gives about 1e-5; the wrong capsule inertia, 0.03 and more.
+PHYSICS_TOLERANCE = 1e-3
+REWARD_TOLERANCE = 1e-2
+
+
+class Errors(NamedTuple):
+    """Medians over replayed transitions."""
+
+    physics_error: float
+    """Of the largest error in the next observation."""
+    reward_error: float
+
+
+def to_unit_range(actions: Array, bounds: tuple[Any, Any]) -> Array:
+    """Actions in units where the bounds are -1 and 1. They are not clipped."""
+    low, high = (np.asarray(bound, np.float32) for bound in bounds)
+    if (low == -1).all() and (high == 1).all():
+        return actions
+    scaled: Array = (actions - (high + low) / 2) / ((high - low) / 2)
+    return scaled
+
+
+def clipping_note(data: Transitions, bounds: tuple[Any, Any]) -> str | None:
+    outside = (np.abs(to_unit_range(data.actions, bounds)) > 1 + 1e-6).any(1)
+    if not outside.any():
+        return None
+    reach = f"{data.actions.min():.3g} to {data.actions.max():.3g}"
+    return f"{outside.sum():,} actions are out of bounds, and are clipped: they range from {reach}"
+
+
+def replay_errors(data: Transitions, env: Environment) -> Errors | None:
+    """None if this simulator cannot be put into a recorded state."""
+    known = np.flatnonzero(data.has_successor)
+    if len(known) == 0:
+        return None
+    # At random, since even spacing could meet the same step of every episode.
+    rows = np.random.default_rng(0).choice(known, min(_ROWS, len(known)), replace=False)
+    physics, reward = [], []
+    for span in batches(len(rows), _AT_ONCE):
+        part = rows[span]
+        states = env.restore(data.observations[part])
+        if states is None:
+            return None
+        states, rewards, _ = env.step(states, to_unit_range(data.actions[part], env.action_bounds))
+        physics.append(np.abs(env.observe(states) - data.next_observations[part]).max(1))
+        reward.append(np.abs(rewards - data.rewards[part]))
+    return Errors(*(float(np.median(np.concatenate(errors))) for errors in (physics, reward)))
+
+
+def with_fitting_inertia(task: FamilyTask, data: Transitions) -> FamilyTask:
+    """The task with the capsule inertia that replays this data, unless one was asked for."""
+    if "inertia" in task.changes:
+        return task
+    other = "stock" if task.inertia == "legacy" else "legacy"
+    changed = replace(task, changes={**task.changes, "inertia": other})
+    own, theirs = replay_errors(data, task.env), replay_errors(data, changed.env)
+    # Only a clear win counts: where neither fits, a small difference means nothing.
+    fits_better = own and theirs and theirs.physics_error < own.physics_error / 2
+    return changed if fits_better else task

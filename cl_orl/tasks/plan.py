@@ -1,0 +1,103 @@
+"""From `--dataset`, `--tasks` and `--source` to task entries, without opening any data."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cl_orl.data.catalogue import d4rl_files, is_minari_id
+from cl_orl.errors import UsageError, unknown_name
+from cl_orl.tasks import macaw
+from cl_orl.tasks.sequence_file import SequenceFile, TaskEntry, built_in_sequences, read_json
+
+Dataset = str | os.PathLike[str] | Mapping[str, Any]
+"""A name, an id, a sequence file, or such a file's content."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    entries: list[TaskEntry]
+    """Each has `data` or `generate`, and not both."""
+    folder: Path
+    """Where relative paths start."""
+    data_dir: Path | None = None
+    is_macaw: bool = False
+    """Whether its files are MACAW's own."""
+
+
+def make_plan(
+    dataset: Dataset,
+    tasks: Sequence[int] | None = None,
+    source: str | None = None,
+    data_dir: Path | None = None,
+) -> Plan:
+    if source not in (None, "generated", "official"):
+        raise unknown_name("source", source, ("generated", "official"))
+    if data_dir is not None and not (data_dir := data_dir.expanduser().absolute()).is_dir():
+        raise UsageError(f"--data-dir must be a folder, and {data_dir} is not.")
+    content, path, is_id = _find(dataset)
+    if path and macaw.is_configuration(content):
+        if source == "generated":
+            raise UsageError(f"{path} names MACAW's files. Generated data has built-in names.")
+        entries = macaw.from_configuration(content, path, tasks, data_dir)
+        sequence = SequenceFile.check({"name": path.stem, "tasks": entries}, path)
+        return Plan(sequence.name, sequence.tasks, path.parent, data_dir, is_macaw=True)
+    if isinstance(content, Mapping):
+        content = {"name": path.stem if path else "sequence", **content}
+    sequence = SequenceFile.check(content, path or "the sequence")
+    entries = sequence.tasks if tasks is None else _choose(sequence, tasks)
+    folder = path.parent if path else Path.cwd()
+    if (source or ("official" if is_id or data_dir else "generated")) == "generated":
+        if source and not all(entry.generate for entry in entries):
+            raise UsageError(f"{sequence.name} has no generated data. Leave out --source.")
+        entries = [e.model_copy(update={"data": None}) if e.generate else e for e in entries]
+        return Plan(sequence.name, entries, folder, data_dir)
+    if all(e.data is None and str(e.task).partition(":")[0] in macaw.STEMS for e in entries):
+        entries = [macaw.official(entry, data_dir) for entry in entries]
+        return Plan(sequence.name, entries, folder, data_dir, is_macaw=True)
+    if all(entry.data is None for entry in entries):
+        raise UsageError(
+            f"These tasks of {sequence.name} have no official data. Use --source generated."
+        )
+    entries = [e if e.data is None else e.model_copy(update={"generate": None}) for e in entries]
+    return Plan(sequence.name, entries, folder, data_dir)
+
+
+def _find(dataset: Dataset) -> tuple[Any, Path | None, bool]:
+    """The sequence's content, its file, and whether it was given as an official id."""
+    if isinstance(dataset, Mapping):
+        return dataset, None, False
+    name, built_in = os.fspath(dataset), built_in_sequences()
+    path = built_in.get(name) or Path(name).expanduser().absolute()
+    if name in d4rl_files():
+        file = d4rl_files()[name]
+        entry = {"data": name, "task": file.task or None, "generate": file.quality or None}
+        return {"name": name, "tasks": [entry]}, None, True
+    if path.is_file():
+        return read_json(path), path, False
+    if is_minari_id(name):
+        return {"name": name, "tasks": [{"data": name}]}, None, True
+    if path.suffix or len(Path(name).parts) > 1:
+        raise UsageError(f"There is no sequence file {name}. Check the path of --dataset.")
+    raise unknown_name("dataset", name, [*built_in, *d4rl_files()])
+
+
+def _choose(sequence: SequenceFile, numbers: Sequence[int]) -> list[TaskEntry]:
+    """A family's tasks by their numbers. In any other sequence, numbers are positions."""
+    entries, by_task = sequence.tasks, {entry.task: entry for entry in sequence.tasks}
+    families = {entry.task and entry.task.partition(":")[0] for entry in entries}
+    if len(families) > 1 or None in families or len(by_task) < len(entries):
+        if max(numbers) >= len(entries):
+            raise UsageError(f"--tasks: {sequence.name} has tasks 0 to {len(entries) - 1}.")
+        return [entries[number] for number in numbers]
+    (family,) = families
+    recipes = {(entry.generate, entry.transitions) for entry in entries}
+    plain = all(entry.model_fields_set <= {"task", "generate", "transitions"} for entry in entries)
+    chosen = []
+    for task in (f"{family}:{number}" for number in numbers):
+        if task not in by_task and not (plain and len(recipes) == 1):
+            raise UsageError(f"--tasks: {sequence.name} has only {', '.join(map(str, by_task))}.")
+        chosen.append(by_task.get(task) or entries[0].model_copy(update={"task": task}))
+    return chosen

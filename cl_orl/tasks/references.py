@@ -1,0 +1,40 @@
+"""The returns that a task's scores of 0 and 100 stand for."""
+
+from typing import NamedTuple
+
+from cl_orl.envs.antmaze import AntMaze
+from cl_orl.envs.behaviour import behaviours, mean_return
+from cl_orl.envs.families import FAMILIES
+from cl_orl.tasks.setting import Setting
+
+_EPISODES = 50
+
+
+class References(NamedTuple):
+    random: float
+    expert: float
+    source: str
+    """`given`, `d4rl`, `minari` or `measured`."""
+
+
+def references_of(setting: Setting) -> References | None:
+    entry, source, task = setting.entry, setting.source, setting.task
+    if setting.env is None:
+        return None
+    if entry.references:
+        return References(*entry.references, "given")
+    if isinstance(setting.env, AntMaze):
+        return References(0.0, 1.0, "d4rl")
+    if source and source.references:
+        # They hold only in the data's own task.
+        own = (str(task) == source.task and not task.is_changed) if task else not entry.env
+        if own:
+            return References(*source.references, str(source.scale))
+    if task is None:
+        return None
+    if not task.is_changed and task.references:
+        return References(task.references["random"], task.references["expert"], "measured")
+    if not FAMILIES[task.family].one_policy:
+        return None
+    low, high = (mean_return(task, behaviours(task, q)[0], _EPISODES) for q in ("random", "expert"))
+    return References(low, high, "measured") if low < high else None
