@@ -18,6 +18,11 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 _aten = torch.ops.aten
 _FACTORY_OPTIONS = {"dtype", "layout", "device", "pin_memory"}
+# Functions of `torch` that take exactly the arguments of the operators with their names.
+_BOUND_ALIKE = {
+    *("abs", "add", "addcmul", "amin", "baddbmm", "bmm", "cat", "clamp", "div", "gather"),
+    *("index_select", "mul", "neg", "reciprocal", "relu_", "stack", "sub", "tanh", "where"),
+}
 
 Pool = defaultdict[int, list[Tensor]]
 """Free buffers by size. Steps that never run at once can share one, and so share the cache."""
@@ -151,12 +156,12 @@ def _bind(calls: list[_Call], result: _Place, pool: Pool) -> tuple[list[Callable
 
 def _kernel(op: OpOverload, args: Any, kwargs: Any, outputs: list[Tensor]) -> Callable[[], Any]:
     if not outputs:
-        return partial(op._op, *args, **kwargs)
+        return partial(_entry(op), *args, **kwargs)
     variant = _out_variant(op)
     if variant is not None and len(outputs) == 1:
         *accepted, out = (argument.name for argument in variant._schema.arguments)
         kept = {name: value for name, value in kwargs.items() if name in accepted}
-        return partial(variant._op, *args, **kept, **{out: outputs[0]})
+        return partial(_entry(variant), *args, **kept, **{out: outputs[0]})
 
     def compute_and_copy() -> None:
         results = [leaf for leaf in tree_leaves(op(*args, **kwargs)) if isinstance(leaf, Tensor)]
@@ -164,6 +169,13 @@ def _kernel(op: OpOverload, args: Any, kwargs: Any, outputs: list[Tensor]) -> Ca
             output.copy_(value)
 
     return compute_and_copy
+
+
+def _entry(op: OpOverload) -> Callable[..., Any]:
+    """The cheapest way to call `op`. PyTorch's own bindings skip a generic argument parser."""
+    name = op.overloadpacket.__name__
+    entry: Callable[..., Any] = getattr(torch, name) if name in _BOUND_ALIKE else op._op
+    return entry
 
 
 @cache

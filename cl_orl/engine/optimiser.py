@@ -17,13 +17,17 @@ class Optimiser:
     bookkeeping takes as long as the kernel, and its first use imports the compiler.
     """
 
-    def __init__(self, group: Group) -> None:
+    def __init__(self, group: Group, *, one_task_only: bool) -> None:
+        """With `one_task_only`, the other tasks' heads never get a gradient."""
         self._network, self._clip = group.network, group.optimiser.clip_grad_norm
         self._weights = group.network.weights.detach()
         self._heads = self._network.head_block(self._weights)
         factory = group.optimiser
         if not isinstance(factory, AdamFactory | AdamWFactory) or factory.lr_scheduler_factory:
             raise UsageError(f"The group {group.name!r} must use Adam or AdamW, at a fixed rate.")
+        self._heads_can_drift = self._network.heads > 1 and (
+            factory.weight_decay > 0 or not one_task_only
+        )
         moments = ["mean", "square", "largest_square"] if factory.amsgrad else ["mean", "square"]
         self.state = {name: torch.zeros_like(self._weights) for name in moments}
         self.state["steps"] = torch.zeros((), device=self._weights.device)
@@ -43,7 +47,7 @@ class Optimiser:
     def step(self, gradient: Tensor) -> None:
         if self._clip:
             gradient = gradient * (self._clip / (gradient.norm() + 1e-6)).clamp_max(1.0)
-        if self._network.heads == 1:
+        if not self._heads_can_drift:
             self._adam(gradient)
             return
         # Momentum and weight decay move weights that have no gradient: put such heads back.

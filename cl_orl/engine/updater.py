@@ -23,13 +23,15 @@ class Updater:
     def __init__(self, learner: Learner[Any], strategy: Strategy, task: Task) -> None:
         self.learner, self.strategy, self.task = learner, strategy, task
         self.groups = learner.groups() + strategy.groups(learner)
-        self.optimisers = {group.name: Optimiser(group) for group in self.groups}
+        hooks = ("groups", "extend_batch", "add_loss", "change_gradient")
+        plain = not any(_overrides(strategy, hook) for hook in hooks)
+        self.optimisers = {g.name: Optimiser(g, one_task_only=plain) for g in self.groups}
         self._name = type(strategy).__name__
         if len(self.optimisers) < len(self.groups):
             names = [group.name for group in self.groups]
             raise UsageError(f"{self._name}.groups must use new names, but the groups are {names}.")
         self._links = learner.target_links()
-        self._sees_weights = type(strategy).change_weights is not Strategy.change_weights
+        self._sees_weights = _overrides(strategy, "change_weights")
 
     def due(self, step: int) -> tuple[tuple[Group, ...], tuple[TargetLink, ...]]:
         """What this update trains and which targets it moves."""
@@ -85,3 +87,7 @@ class Updater:
                 f"{self.task.replay_batch}. Draw `update.task.replay_batch` rows, and raise that "
                 "with --set replay_batch=N."
             )
+
+
+def _overrides(strategy: Strategy, hook: str) -> bool:
+    return getattr(getattr(strategy, hook), "__func__", None) is not getattr(Strategy, hook)
