@@ -33,8 +33,8 @@ def load_model(
         cylinders = spec.compile()
         fields = ("body_mass", "body_inertia", "body_ipos", "body_iquat")
         set_constants(model, **{field: getattr(cylinders, field) for field in fields})
-    # One robot is one constraint island, so searching for islands only costs time.
-    model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_ISLAND)
+    # One robot is one constraint island, so the search that newer MuJoCos make only costs time.
+    model.opt.disableflags |= int(getattr(mujoco.mjtDisableBit, "mjDSBL_ISLAND", 0))
     return model
 
 

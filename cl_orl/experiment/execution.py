@@ -107,7 +107,8 @@ class Execution:
             ) from None
 
     def _machine(self) -> dict[str, Any]:
-        libraries = {name: version(name) for name in ("torch", "d3rlpy", "mujoco", "numpy")}
+        libraries = {name: version(name) for name in ("d3rlpy", "mujoco", "numpy")}
+        libraries["torch"] = str(torch.__version__)  # Unlike its metadata, this names the build.
         on_gpu = self.device.type == "cuda"
         return {
             "device": str(self.device),
