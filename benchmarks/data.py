@@ -28,6 +28,7 @@ from cl_orl.data.transitions import COLUMNS
 from cl_orl.tasks.sequence_file import built_in_sequences
 
 MOST_TIME, MOST_MEMORY, MOST_GENERATING_SECONDS = 3.0, 2.0, 60.0
+MOST_GROWTH = 15.0  # for ten times the rows, which no longer fit any cache
 LAYOUTS = ("d4rl v2", "d4rl v0", "macaw")
 JsonFile = Annotated[Path | None, typer.Option("--json")]
 
@@ -101,8 +102,13 @@ def loading(json_file: JsonFile = None) -> None:
             }
             print(result, flush=True)
             results.append(result)
-    slow = any(r["times_raw_read"] > MOST_TIME or r["times_arrays"] > MOST_MEMORY for r in results)
-    finish(results, json_file, slow)
+    missed = any(
+        usual["times_raw_read"] > MOST_TIME
+        or large["seconds"] > MOST_GROWTH * usual["seconds"]
+        or max(usual["times_arrays"], large["times_arrays"]) > MOST_MEMORY
+        for usual, large in zip(results[::2], results[1::2], strict=True)
+    )
+    finish(results, json_file, missed)
 
 
 @app.command()
