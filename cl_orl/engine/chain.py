@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from torch import Tensor
 
+from cl_orl.algos.learner import Learner
 from cl_orl.engine.checkpoint import readable
 from cl_orl.engine.evaluation import Evaluator
 from cl_orl.engine.interrupts import Stopped, deferred_signals
@@ -110,7 +111,9 @@ class Chain:
                 stage.check_finite()
                 record.train_seconds += self._tick()
                 updates = task.index * self._steps + count
-                self._evaluate(task.index, updates, self._cadence.curve_episodes)
+                self._evaluate(
+                    training.policies(), task.index, updates, self._cadence.curve_episodes
+                )
 
         while record.step < self._steps:
             record.step = stage.train_block(record.step, after_update)
@@ -128,8 +131,10 @@ class Chain:
         self._score_row(trained=task.index)
         self._save()
 
-    def _evaluate(self, trained: int | None, updates: int, episodes: int) -> list[float | None]:
-        returns = self._evaluator.mean_returns(self._training.policies(), episodes)
+    def _evaluate(
+        self, policies: list[Learner[Any]], trained: int | None, updates: int, episodes: int
+    ) -> list[float | None]:
+        returns = self._evaluator.mean_returns(policies, episodes)
         scores = [task.score(r) for task, r in zip(self._training.sequence, returns, strict=True)]
         point: dict[str, Any] = {"updates": updates, "task": trained, "episodes": episodes}
         point |= {"returns": returns, "scores": scores}
@@ -139,9 +144,9 @@ class Chain:
         return returns
 
     def _score_row(self, trained: int | None) -> None:
-        row = self._evaluate(trained, self.updates, self._cadence.eval_episodes)
-        self.record.returns.append(row)
         policies, scaler = self._training.policies(), self._training.scaler
+        row = self._evaluate(policies, trained, self.updates, self._cadence.eval_episodes)
+        self.record.returns.append(row)
         names = {p: save_policy(self._policy_folder, p, scaler) for p in dict.fromkeys(policies)}
         self.record.policies.append([names[policy] for policy in policies])
 

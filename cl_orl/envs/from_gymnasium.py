@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict, Tuple
 
+from cl_orl.envs.action_bounds import from_unit_range
 from cl_orl.envs.base import Array, Environment
 from cl_orl.errors import UsageError
 
@@ -74,8 +75,8 @@ class GymnasiumTask(Environment):
 
     def step(self, states: Array, actions: Array) -> tuple[Array, Array, Array]:
         space = self._actions
-        middle, radius = (space.high + space.low) / 2, (space.high - space.low) / 2
-        scaled = (middle + radius * actions.reshape(-1, *space.shape)).astype(space.dtype)
+        shaped = actions.reshape(-1, *space.shape)
+        scaled = from_unit_range(shaped, space.low, space.high).astype(space.dtype)
         rewards, ended = np.zeros(len(states)), np.zeros(len(states), bool)
         for row, episode in enumerate(states):
             episode.observation, rewards[row], over, cut, _ = episode.env.step(scaled[row])

@@ -5,8 +5,9 @@ from typing import Any
 
 from cl_orl.data.loading import read_dataset
 from cl_orl.data.transitions import Transitions
+from cl_orl.envs.action_bounds import clipping_note
 from cl_orl.envs.families import FAMILIES
-from cl_orl.tasks.physics_check import clipping_note, replay_errors
+from cl_orl.tasks.physics_check import replay_errors
 from cl_orl.tasks.plan import Plan
 from cl_orl.tasks.sequence_file import TaskEntry
 from cl_orl.tasks.setting import Setting
@@ -55,10 +56,9 @@ def inspect_dataset(source: Any, task: str | None = None) -> dict[str, Any]:
     }
     if setting is None or setting.env is None:
         return facts
-    if clipped := clipping_note(data, setting.env.action_bounds):
+    if clipped := clipping_note(data.actions, setting.env.action_bounds):
         facts["repairs"].append(clipped)
     setting = setting.fitted_to(data)
     assert setting.env is not None
-    errors = replay_errors(data, setting.env)
-    facts |= errors._asdict() if errors else {"physics_error": None, "reward_error": None}
+    facts |= replay_errors(data, setting.env)._asdict()
     return facts | ({"inertia": setting.task.inertia} if setting.task else {})

@@ -1,12 +1,13 @@
 """Does a simulator reproduce a recording? Replay single steps, and compare."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from cl_orl.data.transitions import Transitions
-from cl_orl.envs.base import Array, Environment
+from cl_orl.envs.action_bounds import to_unit_range
+from cl_orl.envs.base import Environment
 from cl_orl.envs.families import FamilyTask
 from cl_orl.envs.rollouts import batches
 
@@ -18,35 +19,17 @@ REWARD_TOLERANCE = 1e-2
 
 
 class Errors(NamedTuple):
-    """Medians over replayed transitions."""
+    """Medians over replayed transitions. None if the simulator cannot be put into their states."""
 
-    physics_error: float
+    physics_error: float | None = None
     """Of the largest error in the next observation."""
-    reward_error: float
+    reward_error: float | None = None
 
 
-def to_unit_range(actions: Array, bounds: tuple[Any, Any]) -> Array:
-    """Actions in units where the bounds are -1 and 1. They are not clipped."""
-    low, high = (np.asarray(bound, np.float32) for bound in bounds)
-    if (low == -1).all() and (high == 1).all():
-        return actions
-    scaled: Array = (actions - (high + low) / 2) / ((high - low) / 2)
-    return scaled
-
-
-def clipping_note(data: Transitions, bounds: tuple[Any, Any]) -> str | None:
-    outside = (np.abs(to_unit_range(data.actions, bounds)) > 1 + 1e-6).any(1)
-    if not outside.any():
-        return None
-    reach = f"{data.actions.min():.3g} to {data.actions.max():.3g}"
-    return f"{outside.sum():,} actions are out of bounds, and are clipped: they range from {reach}"
-
-
-def replay_errors(data: Transitions, env: Environment) -> Errors | None:
-    """None if this simulator cannot be put into a recorded state."""
+def replay_errors(data: Transitions, env: Environment) -> Errors:
     known = np.flatnonzero(data.has_successor)
     if len(known) == 0:
-        return None
+        return Errors()
     # At random, since even spacing could meet the same step of every episode.
     rows = np.random.default_rng(0).choice(known, min(_ROWS, len(known)), replace=False)
     physics, reward = [], []
@@ -54,7 +37,7 @@ def replay_errors(data: Transitions, env: Environment) -> Errors | None:
         part = rows[span]
         states = env.restore(data.observations[part])
         if states is None:
-            return None
+            return Errors()
         states, rewards, _ = env.step(states, to_unit_range(data.actions[part], env.action_bounds))
         physics.append(np.abs(env.observe(states) - data.next_observations[part]).max(1))
         reward.append(np.abs(rewards - data.rewards[part]))
@@ -67,7 +50,7 @@ def with_fitting_inertia(task: FamilyTask, data: Transitions) -> FamilyTask:
         return task
     other = "stock" if task.inertia == "legacy" else "legacy"
     changed = replace(task, changes={**task.changes, "inertia": other})
-    own, theirs = replay_errors(data, task.env), replay_errors(data, changed.env)
+    own, theirs = (replay_errors(data, each.env).physics_error for each in (task, changed))
     # Only a clear win counts: where neither fits, a small difference means nothing.
-    fits_better = own and theirs and theirs.physics_error < own.physics_error / 2
+    fits_better = own is not None and theirs is not None and theirs < own / 2
     return changed if fits_better else task

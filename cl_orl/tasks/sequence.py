@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from cl_orl.data.transitions import Transitions
+from cl_orl.envs.action_bounds import clipping_note, to_unit_range
 from cl_orl.envs.base import Environment
 from cl_orl.errors import UsageError
 from cl_orl.tasks.physics_check import (
     PHYSICS_TOLERANCE,
     REWARD_TOLERANCE,
-    clipping_note,
+    Errors,
     replay_errors,
-    to_unit_range,
 )
 from cl_orl.tasks.plan import Plan
 from cl_orl.tasks.references import references_of
@@ -57,13 +57,13 @@ class SequenceTask:
 
 def prepare(plan: Plan) -> list[SequenceTask]:
     """Get and check every task's data, so that whatever is wrong shows before training."""
-    # Every simulator and file is found before the first is generated or read.
-    settings = {id(entry): Setting.of(entry, plan) for entry in plan.entries}
-    ready: dict[int, SequenceTask] = {}
+    first_places: dict[int, int] = {}  # A repeated entry is prepared once.
     for position, entry in enumerate(plan.entries):
-        if id(entry) not in ready:
-            ready[id(entry)] = _prepare(settings[id(entry)], position, plan.is_macaw)
-    tasks = [ready[id(entry)] for entry in plan.entries]
+        first_places.setdefault(id(entry), position)
+    # Every simulator and file is found before the first is generated or read.
+    settings = {place: Setting.of(plan.entries[place], plan) for place in first_places.values()}
+    ready = {place: _prepare(setting, place, plan.is_macaw) for place, setting in settings.items()}
+    tasks = [ready[first_places[id(entry)]] for entry in plan.entries]
     unscaled = [task.name for task in tasks if task.env and not task.provenance["references"]]
     if unscaled:
         log.warning(
@@ -85,8 +85,8 @@ def _prepare(setting: Setting, position: int, is_macaw: bool) -> SequenceTask:
     # Without a simulator, the bounds are as wide as the data needs.
     reach = np.maximum(np.maximum(data.actions.max(0), -data.actions.min(0)), 1.0)
     bounds = env.action_bounds if env else ((-reach).tolist(), reach.tolist())
-    repairs = [note for note in (*data.repairs, clipping_note(data, bounds)) if note]
-    errors = replay_errors(data, env) if env and source else None
+    repairs = [note for note in (*data.repairs, clipping_note(data.actions, bounds)) if note]
+    errors = replay_errors(data, env) if env and source else Errors()
     references = references_of(setting)
     official = source is not None and (source.official or is_macaw)
     returns = data.returns
@@ -104,7 +104,7 @@ def _prepare(setting: Setting, position: int, is_macaw: bool) -> SequenceTask:
         "action_size": sizes[1],
         "action_bounds": list(bounds),
         "repairs": repairs,
-        **(errors._asdict() if errors else {"physics_error": None, "reward_error": None}),
+        **errors._asdict(),
         "references": references and references._asdict(),
     }
     task = SequenceTask(name, env, env.robot if env else str(sizes), setting.read, provenance)

@@ -12,6 +12,7 @@ from cl_orl.data import generation
 from cl_orl.data.loading import naming, read_dataset
 from cl_orl.data.readers import pickles
 from cl_orl.data.transitions import Transitions
+from cl_orl.envs.action_bounds import from_unit_range
 from cl_orl.envs.antmaze import AntMaze
 from cl_orl.envs.base import Environment
 from cl_orl.envs.behaviour import random_actions
@@ -101,8 +102,8 @@ class Setting:
         assert env is not None
         rows = self.entry.transitions or _RANDOM_TRANSITIONS
         data = generation.roll_out(env, [partial(random_actions, env)], rows, env.robot)
-        low, high = (np.float32(bound) for bound in env.action_bounds)
-        return replace(data, actions=(high + low) / 2 + (high - low) / 2 * data.actions)
+        low, high = (np.asarray(bound, np.float32) for bound in env.action_bounds)
+        return replace(data, actions=from_unit_range(data.actions, low, high))
 
 
 def _family_task(name: str, entry: TaskEntry, plan: Plan) -> FamilyTask:
