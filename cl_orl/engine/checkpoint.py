@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors import SafetensorError
+from safetensors.torch import load, save_file
 from torch import Tensor
 
 from cl_orl.algos.learner import Learner
@@ -29,8 +29,9 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], content: Mapping[st
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    with readable(path), safe_open(path, "pt") as file:
-        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    with readable(path):
+        # In one read: `safe_open` opens the path twice, and a running process may replace it.
+        tensors = load(path.read_bytes())
         content = json.loads(tensors.pop("json").numpy().tobytes())
         version = content["format"]
     if version != FORMAT:
