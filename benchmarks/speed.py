@@ -14,7 +14,6 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +26,7 @@ import typer
 
 from cl_orl.engine.evaluation import Evaluator
 from cl_orl.engine.placement import choose_device, default_threads, full_precision, torch_threads
-from cl_orl.engine.stage import BLOCK, Stage
+from cl_orl.engine.stage import BLOCK
 from cl_orl.engine.training import Training
 from cl_orl.experiment.options import Options
 from cl_orl.experiment.settings import resolve
@@ -71,9 +70,9 @@ def start(algo: str, replay: str, sequence: list[SequenceTask], device: torch.de
 
 def our_updates(training: Training, recorded: bool = True) -> Work:
     """Updates on the second task, after the strategy has kept its part of the first."""
-    Stage(training.learner, training.strategy, training.task(0)).end()
-    stage = Stage(training.learner, training.strategy, replace(training.task(1), steps=10**9))
-    stage._captures &= recorded
+    training.stage(0).end()
+    stage = training.stage(1, steps=10**9)
+    stage.repeater.records &= recorded
     done = 0
 
     def work() -> int:

@@ -9,7 +9,8 @@ __version__ = "0.1.0"
 _MODULES = {
     "Batch": "algos.batch",
     "DivergedError": "errors",
-    "Group": "algos.learner",
+    "Ensemble": "algos.dynamics.ensemble",
+    "Group": "algos.groups",
     "KeepsRows": "strategies.keeps_rows",
     "Learner": "algos.learner",
     "Replay": "strategies.orl",
@@ -19,6 +20,7 @@ _MODULES = {
     "Task": "strategies.base",
     "Update": "strategies.base",
     "UsageError": "errors",
+    "fit_dynamics": "experiment.dynamics",
     "load_dataset": "tasks.inspection",
     "load_run": "experiment.finished",
     "run": "experiment.api",
@@ -27,11 +29,13 @@ __all__ = list(_MODULES)
 
 if TYPE_CHECKING:
     from cl_orl.algos.batch import Batch as Batch
-    from cl_orl.algos.learner import Group as Group
+    from cl_orl.algos.dynamics.ensemble import Ensemble as Ensemble
+    from cl_orl.algos.groups import Group as Group
     from cl_orl.algos.learner import Learner as Learner
     from cl_orl.errors import DivergedError as DivergedError
     from cl_orl.errors import UsageError as UsageError
     from cl_orl.experiment.api import run as run
+    from cl_orl.experiment.dynamics import fit_dynamics as fit_dynamics
     from cl_orl.experiment.finished import Run as Run
     from cl_orl.experiment.finished import load_run as load_run
     from cl_orl.strategies.base import Strategy as Strategy

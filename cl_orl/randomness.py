@@ -19,10 +19,7 @@ def derive_seed(*path: int | str) -> int:
 def seeded(device: torch.device, *path: int | str) -> Iterator[None]:
     """Put the global generators of PyTorch, NumPy and Python on a stream, for a while."""
     seed = derive_seed(*path)
-    generators = [torch.default_generator]
-    if device.type == "cuda":
-        torch.cuda.init()
-        generators.append(torch.cuda.default_generators[device.index])
+    generators = {torch.default_generator, _global_generator(device)}
     torch_states = [generator.get_state() for generator in generators]
     numpy_state, python_state = np.random.get_state(), random.getstate()
     for generator in generators:
@@ -36,3 +33,32 @@ def seeded(device: torch.device, *path: int | str) -> Iterator[None]:
             generator.set_state(state)
         np.random.set_state(numpy_state)
         random.setstate(python_state)
+
+
+@contextmanager
+def as_global(stream: torch.Generator | None) -> Iterator[None]:
+    """Let code that knows only PyTorch's global generator draw from `stream`.
+
+    Meanwhile `stream` holds the global one's state, so that a nested use switches back.
+    """
+    if stream is None:
+        yield
+        return
+    _exchange(stream, _global_generator(stream.device))
+    try:
+        yield
+    finally:
+        _exchange(stream, _global_generator(stream.device))
+
+
+def _global_generator(device: torch.device) -> torch.Generator:
+    if device.type != "cuda":
+        return torch.default_generator
+    torch.cuda.init()
+    return torch.cuda.default_generators[device.index or 0]
+
+
+def _exchange(one: torch.Generator, other: torch.Generator) -> None:
+    state = one.get_state()
+    one.set_state(other.get_state())
+    other.set_state(state)

@@ -10,7 +10,7 @@ from hypothesis import settings
 
 import cl_orl
 from cl_orl.cli.main import main
-from tests.helpers import ROOT, SMALL, write_sequence
+from tests.helpers import ROOT, small_settings, write_sequence
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
@@ -57,7 +57,8 @@ def run(tiny, tmp_path):
     def small_run(dataset=tiny, set=(), **options):
         defaults = {"steps": 20, "device": "cpu", "progress": False}
         defaults["out"] = tmp_path / f"run{next(counter)}"
-        return cl_orl.run(dataset, set=SMALL | dict(set), **defaults | options)
+        small = small_settings(options.get("algo", "td3_plus_bc"))
+        return cl_orl.run(dataset, set=small | dict(set), **defaults | options)
 
     return small_run
 

@@ -5,20 +5,25 @@ import os
 import subprocess
 import sys
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
 import minari
 import numpy as np
 import torch
-from d3rlpy.algos import BCConfig, TD3PlusBCConfig
 from d3rlpy.models import VectorEncoderFactory
 from minari.data_collector import EpisodeBuffer
 
 from cl_orl import Batch, Task
-from cl_orl.algos.bc import BC
-from cl_orl.algos.td3_plus_bc import TD3PlusBC
+from cl_orl.algos.dynamics.ensemble import Ensemble
+from cl_orl.algos.dynamics.network import EnsembleConfig
+from cl_orl.algos.dynamics.world import World
+from cl_orl.algos.stock.learner import Stock
+from cl_orl.engine.model_cache import fit_or_load
 from cl_orl.engine.stage import BLOCK, Stage
+from cl_orl.experiment import registry
+from cl_orl.experiment.learners import choose_learner
 from cl_orl.nets.layout import Layout
 
 ROOT = Path(__file__).parent.parent
@@ -35,13 +40,56 @@ SMALL = {
 SMALL_FLAGS = [f"--set={key}={value}" for key, value in SMALL.items()]
 
 
-def make_learner(algo="td3_plus_bc", tasks=3, heads="per_task", device="cpu", encoder=None, **more):
+LEARNERS = list(registry.LEARNERS.built_in)
+SMALL_FIELDS = {
+    "batch_size": 32,
+    "n_action_samples": 3,
+    "rollout_batch_size": 40,
+    "rollout_interval": 25,
+    "rollout_horizon": 2,
+    "rollouts_kept": 2,
+    "dynamics": EnsembleConfig(3, 2, (16, 16), batch_size=32, max_epochs=2),
+    "carried_model_steps": 6,
+}
+
+
+def make_learner(
+    algo="td3_plus_bc", tasks=3, heads="per_task", device="cpu", encoder=None, layout=(), **more
+):
+    """A built-in learner or `d3rlpy:Name`, with its config's own defaults but small."""
+    chosen = choose_learner(algo)
     encoder = encoder or VectorEncoderFactory([32, 32])
-    layout = Layout(OBSERVATIONS, ACTIONS, tasks, heads, torch.device(device))
-    if algo == "bc":
-        return BC(BCConfig(encoder_factory=encoder, batch_size=32, **more), layout)
-    encoders = {"actor_encoder_factory": encoder, "critic_encoder_factory": encoder}
-    return TD3PlusBC(TD3PlusBCConfig(batch_size=32, **encoders, **more), layout)
+    small = {
+        name: encoder if name.endswith("encoder_factory") else SMALL_FIELDS.get(name, value)
+        for name, value in vars(chosen.base).items()
+    }
+    heads = "one_hot" if chosen.cls is Stock and heads == "per_task" else heads
+    layout = Layout(OBSERVATIONS, ACTIONS, tasks, heads, torch.device(device), **dict(layout))
+    return chosen.cls(replace(chosen.base, **small | more), layout)
+
+
+def small_settings(algo):
+    """The `--set` values that make any learner as small as `SMALL` makes the default one."""
+    _, keys = choose_learner(algo).configure({"steps": 10**6})
+    settings = {key: value for key, value in SMALL.items() if not key.startswith("algo.")}
+    for key in keys:
+        name = key.rpartition(".")[2]
+        if name == "hidden_units":
+            settings[key] = "16,16"
+        elif name in SMALL_FIELDS:
+            settings[key] = SMALL_FIELDS[name]
+        elif key.startswith("algo.dynamics."):
+            settings[key] = getattr(SMALL_FIELDS["dynamics"], name)
+    return settings
+
+
+def stock_weights(algo):
+    modules = algo.impl.modules.get_torch_modules()
+    return {
+        f"{name}.{key}": value.clone()
+        for name, module in modules.items()
+        for key, value in module.state_dict().items()
+    }
 
 
 def make_rows(count, task=0, seed=0, device="cpu"):
@@ -65,12 +113,32 @@ def make_task(index, steps=10, count=3, rows=500, budget=100, device="cpu", earl
     return Task(index, count, data, episodes, steps, budget, 16, earlier)
 
 
-def learn(learner, strategy, task):
-    stage = Stage(learner, strategy, task)
+def make_world(data, termination=None, fitted=False):
+    """Observations are raw already. Most tests need no more than an unfitted model."""
+    device = data.rewards.device
+
+    def fit(config):
+        model = Ensemble(config, Layout(OBSERVATIONS, ACTIONS, 1, "single", device), termination)
+        if fitted:
+            fit_or_load(model, data)
+        return model
+
+    zeros = torch.zeros(OBSERVATIONS, device=device)
+    return World(zeros, zeros + 1, termination, fit)
+
+
+def learn(learner, strategy, task, world=None):
+    stage = Stage(learner, strategy, task, world or make_world(task.data))
     for first in range(0, task.steps, BLOCK):
         stage.train_block(first, lambda count: None)
     stage.end()
     return stage
+
+
+def with_extras(task, learner):
+    """The task as the engine would show it with this learner."""
+    extras = learner.extras(task.data, task.episodes)
+    return replace(task, data=replace(task.data, extras=extras))
 
 
 def write_sequence(path, *tasks, quality="medium", transitions=600):

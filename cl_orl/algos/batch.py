@@ -1,6 +1,6 @@
 """Transitions on the device, as learners and strategies see them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -29,6 +29,8 @@ class Batch:
     """Multiplies each row's loss."""
     streams: tuple[tuple[int, torch.Generator | None], ...] = ()
     """How many rows draw their noise from which generator; by default, the global one."""
+    extras: dict[str, Tensor] = field(default_factory=dict)
+    """Further columns that the learner needs. They stay with their rows."""
 
     def __len__(self) -> int:
         return self.rewards.shape[0]
@@ -45,26 +47,38 @@ class Batch:
 
         task, weights = self.task, self.weights
         return Batch(
-            **{name: pick(getattr(self, name)) for name in _COLUMNS},
+            **{name: pick(column) for name, column in self.columns.items()},
             task=MixedTasks(pick(task.indices), task.count)
             if isinstance(task, MixedTasks)
             else task,
             labels={name: pick(label) for name, label in self.labels.items()},
             weights=pick(weights) if isinstance(weights, Tensor) else weights,
             streams=(),
+            extras={name: pick(extra) for name, extra in self.extras.items()},
         )
 
     @staticmethod
     def concatenate(parts: Sequence["Batch"]) -> "Batch":
-        """All rows of `parts`, with the labels that they share and with equal weights."""
+        """All rows of `parts`, with the labels that they share and with equal weights.
+
+        Where a part lacks one of the `extras`, it is zero.
+        """
         count = max(p.task.count if isinstance(p.task, MixedTasks) else p.task + 1 for p in parts)
         shared = [name for name in parts[0].labels if all(name in p.labels for p in parts)]
+        examples = {name: extra for part in parts for name, extra in part.extras.items()}
+
+        def extra_of(part: Batch, name: str) -> Tensor:
+            if name in part.extras:
+                return part.extras[name]
+            return examples[name].new_zeros(len(part), *examples[name].shape[1:])
+
         return Batch(
             **{name: torch.cat([getattr(part, name) for part in parts]) for name in _COLUMNS},
             task=MixedTasks(torch.cat([part.task_indices for part in parts]), count),
             labels={name: torch.cat([part.labels[name] for part in parts]) for name in shared},
             weights=1.0,
             streams=tuple(s for part in parts for s in part.streams or [(len(part), None)]),
+            extras={name: torch.cat([extra_of(p, name) for p in parts]) for name in examples},
         )
 
     def extended(self, extra: "Batch") -> "Batch":
@@ -86,8 +100,15 @@ class Batch:
 
     def noise(self, size: int) -> Tensor:
         """Standard normal noise [rows, size]. Rehearsed rows never shift the others' noise."""
+        return self._draw(torch.randn, size)
+
+    def uniform(self, size: int) -> Tensor:
+        """As `noise`, but uniform on [0, 1)."""
+        return self._draw(torch.rand, size)
+
+    def _draw(self, distribution: Callable[..., Tensor], size: int) -> Tensor:
         parts = [
-            torch.randn(rows, size, generator=stream, device=self.rewards.device)
+            distribution(rows, size, generator=stream, device=self.rewards.device)
             for rows, stream in self.streams or [(len(self), None)]
         ]
         return parts[0] if len(parts) == 1 else torch.cat(parts)
@@ -115,6 +136,11 @@ class Batch:
         return ((members * values).sum(1) / members.sum(1).clamp_min(1))[indices]
 
     @property
+    def columns(self) -> dict[str, Tensor]:
+        """The five columns that every batch has, by name."""
+        return {name: getattr(self, name) for name in _COLUMNS}
+
+    @property
     def nbytes(self) -> int:
-        columns = [getattr(self, name) for name in _COLUMNS] + list(self.labels.values())
+        columns = (*self.columns.values(), *self.labels.values(), *self.extras.values())
         return sum(column.nbytes for column in columns)

@@ -7,7 +7,8 @@ from d3rlpy.algos import BCConfig
 from torch import Tensor, nn
 
 from cl_orl.algos.batch import Batch
-from cl_orl.algos.learner import Group, Learner
+from cl_orl.algos.groups import Group
+from cl_orl.algos.learner import Learner
 from cl_orl.nets.layout import Tasks
 from cl_orl.nets.network import Network
 
@@ -20,6 +21,7 @@ class BC(Learner[BCConfig]):
         "paper": {"steps": 150_000, "algo.batch_size": 1024},
     }
     capturable = True
+    unused = ("replay_critic", "replay_model")
     fixed = ("gamma", "policy_type")
 
     def build(self) -> None:

@@ -6,58 +6,34 @@ an optimiser: the engine does, with the strategy's hooks around it.
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Generic, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import torch
 from d3rlpy.algos import QLearningAlgoBase
 from d3rlpy.base import LearnableConfig
-from d3rlpy.optimizers import AdamFactory, OptimizerFactory
 from d3rlpy.preprocessing import ActionScaler, ObservationScaler
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
 from cl_orl.algos.batch import Batch
+from cl_orl.algos.feed import Feed
+from cl_orl.algos.groups import Group as Group
+from cl_orl.algos.groups import TargetLink as TargetLink
 from cl_orl.nets.layout import Layout, MixedTasks, Tasks
 from cl_orl.nets.network import Network
+from cl_orl.nets.parameters import Parameters
 from cl_orl.randomness import seeded
+
+if TYPE_CHECKING:
+    from cl_orl.algos.dynamics.world import World
 
 Config = TypeVar("Config", bound=LearnableConfig)
 SomeLearner = TypeVar("SomeLearner", bound="Learner[Any]")
+T = TypeVar("T")
 _CPU = torch.device("cpu")
-
-
-@dataclass(frozen=True, eq=False)
-class Group:
-    """A network that the engine trains: by which loss, how often and with which optimiser."""
-
-    name: str
-    network: Network
-    loss: Callable[[Batch], Tensor]
-    """One loss per row: [rows]."""
-    output: Callable[[Batch], Tensor]
-    """What the network computes for these rows, for strategies that distil: [rows, size]."""
-    learning_rate: float
-    optimiser: OptimizerFactory = field(default_factory=AdamFactory)
-    """d3rlpy's `AdamFactory` or `AdamWFactory`."""
-    period: int = 1
-    """It is trained in updates 0, period, 2 * period... of each task."""
-
-    def gradient(self, batch: Batch) -> Tensor:
-        """The flat gradient of the mean loss on these rows. Nothing is changed."""
-        with torch.enable_grad(), self.network.trainable() as weights:
-            return torch.autograd.grad(batch.average(self.loss(batch)), weights)[0]
-
-
-@dataclass(frozen=True, eq=False)
-class TargetLink:
-    """Every `period` updates, `target` moves this `rate` of the way to `source`."""
-
-    target: Network
-    source: Network
-    rate: float
-    period: int = 1
 
 
 class Learner(ABC, Generic[Config]):
@@ -70,12 +46,15 @@ class Learner(ABC, Generic[Config]):
     """The config's fields that this learner does not read, and that therefore cannot be set."""
     capturable: ClassVar[bool] = True
     """As `Strategy.capturable`, for the losses."""
+    unused: ClassVar[tuple[str, ...]] = ("replay_model",)
+    """Which of `replay_critic` and `replay_model` mean nothing to it."""
+    acts_slowly: ClassVar[bool] = False
+    """Whether `act` takes so many passes that evaluation should run it on several threads."""
+    _shared: dict[str, Any] | None = None
 
     def __init__(self, config: Config, layout: Layout) -> None:
         self.config, self.layout = config, layout
-        sizes = torch.tensor([layout.size_of(task)[1] for task in range(layout.tasks)])
-        real = torch.arange(layout.action_size) < sizes[:, None]
-        self._real_actions = None if real.all() else real.float().to(layout.device)
+        self._real_actions = layout.real_columns("actions")
         with seeded(_CPU, layout.seed, "initial weights"):
             self.build()
 
@@ -96,9 +75,54 @@ class Learner(ABC, Generic[Config]):
     ) -> Tensor:
         """The policy's actions for normalised observations. One that samples uses `stream`."""
 
-    @abstractmethod
-    def d3rlpy_modules(self, modules: Any) -> list[tuple[Network, list[nn.Module]]]:
-        """Pair each network with its members' modules in the stock algorithm's `impl.modules`."""
+    def phases(self, steps: int) -> dict[str, range]:
+        """The named parts of a task's updates, if its groups are not all trained together."""
+        return {}
+
+    @property
+    def model_updates(self) -> int:
+        """Updates that train a model at the start of each task, on top of `--steps`."""
+        return 0
+
+    def extras(self, data: Batch, episodes: Tensor) -> dict[str, Tensor]:
+        """Further columns that the losses need, for a whole dataset in time order."""
+        return {}
+
+    def feed(self, data: Batch, steps: int, world: "World") -> Feed:
+        """The source of one task's batches."""
+        return Feed(data, self.config.batch_size)
+
+    def retained_groups(self) -> list[Group]:
+        """Those of `groups` on which a strategy acts."""
+        spared = ("coefficient",) if self.layout.replay_critic else ("coefficient", "critic")
+        return [group for group in self.groups() if group.role not in spared]
+
+    def restart_critics(self) -> None:
+        """Give the critics, and their targets, new random weights."""
+        critics = [group.network for group in self.groups() if group.role == "critic"]
+        for critic in critics:
+            critic.reinitialise()
+        for link in self.target_links():
+            if link.source in critics:
+                link.target.weights.copy_(link.source.weights)
+
+    def once(self, name: str, compute: Callable[[], T]) -> T:
+        """`compute()`, shared by the losses that the engine evaluates in one update."""
+        if self._shared is None:
+            return compute()
+        if name not in self._shared:
+            self._shared[name] = compute()
+        value: T = self._shared[name]
+        return value
+
+    @contextmanager
+    def sharing(self, values: dict[str, Any]) -> Iterator[None]:
+        """Let `once` keep its results in `values`."""
+        self._shared = values
+        try:
+            yield
+        finally:
+            del self._shared
 
     def masked(self, actions: Tensor, task: Tasks | Tensor) -> Tensor:
         """These actions, with zeros where a task with fewer of them is padded."""
@@ -106,18 +130,26 @@ class Learner(ABC, Generic[Config]):
             return actions
         return actions * self._real_actions[task.indices if isinstance(task, MixedTasks) else task]
 
+    def action_count(self, task: Tasks) -> Tensor | int:
+        """How many real actions each row's task has."""
+        if isinstance(task, MixedTasks) and self._real_actions is not None:
+            return self._real_actions[task.indices].sum(1)
+        return self.layout.size_of(0 if isinstance(task, MixedTasks) else task)[1]
+
+    def action_mean(self, values: Tensor, task: Tasks) -> Tensor:
+        """For each row, the mean of one value per action over its task's real actions."""
+        if self._real_actions is None:
+            return values.mean(1)
+        return self.masked(values, task).sum(1) / self.action_count(task)
+
     def action_error(self, actions: Tensor, batch: Batch) -> Tensor:
         """For each row, the mean of (action - the batch's)^2 over its task's real actions."""
-        errors = mse_loss(actions, batch.actions, reduction="none")
-        if self._real_actions is None:
-            return errors.mean(1)
-        real = self._real_actions[batch.task_indices]
-        return (errors * real).sum(1) / real.sum(1)
+        return self.action_mean(mse_loss(actions, batch.actions, reduction="none"), batch.task)
 
     @property
-    def networks(self) -> dict[str, Network]:
+    def networks(self) -> dict[str, Parameters]:
         """Every network by its attribute's name, targets included."""
-        return {name: value for name, value in vars(self).items() if isinstance(value, Network)}
+        return {name: value for name, value in vars(self).items() if isinstance(value, Parameters)}
 
     def snapshot(self) -> dict[str, Tensor]:
         """A copy of every network's weights, except the targets'."""
@@ -145,6 +177,28 @@ class Learner(ABC, Generic[Config]):
         """This learner as it was before its first update."""
         return type(self)(self.config, self.layout)
 
+    def d3rlpy_config(self, task: int) -> LearnableConfig:
+        """The config of the d3rlpy algorithm that acts as this learner does on a task."""
+        return self.config
+
+    def d3rlpy_modules(self, modules: Any) -> list[tuple[Network, list[nn.Module]]]:
+        """Pair each network with its members' modules in that algorithm's `impl.modules`."""
+        raise NotImplementedError
+
+    def d3rlpy_tensors(self, modules: Any, task: int) -> list[tuple[nn.Module, list[Tensor]]]:
+        """The values of each module's parameters, in its order. They may still be padded."""
+        observations, actions = self.layout.size_of(task)
+        first_action = self.layout.observation_size
+        real_inputs = [*range(observations), *range(first_action, first_action + actions)]
+        values = []
+        for network, members in self.d3rlpy_modules(modules):
+            for member, module in enumerate(members):
+                first, *rest = network.task_tensors(task, member)
+                values.append(
+                    (module, [first[:, [i for i in real_inputs if i < first.shape[1]]], *rest])
+                )
+        return values
+
     @torch.no_grad()
     def to_d3rlpy(
         self,
@@ -152,21 +206,16 @@ class Learner(ABC, Generic[Config]):
         scaler: ObservationScaler | None = None,
         action_scaler: ActionScaler | None = None,
     ) -> QLearningAlgoBase[Any, Any]:
-        """One task's networks as a stock d3rlpy algorithm, without any padding."""
-        config = replace(self.config, observation_scaler=scaler, action_scaler=action_scaler)
-        algo = config.create(str(self.layout.device))
+        """One task's networks as a d3rlpy algorithm, without any padding."""
+        scalers: dict[str, Any] = {"observation_scaler": scaler, "action_scaler": action_scaler}
+        algo = replace(self.d3rlpy_config(task), **scalers).create(str(self.layout.device))
         observations, actions = self.layout.size_of(task)
-        first_action = self.layout.observation_size
-        real_inputs = [*range(observations), *range(first_action, first_action + actions)]
         assert isinstance(algo, QLearningAlgoBase)
         # Its initial weights are overwritten, and must not use up the caller's random numbers.
         with seeded(self.layout.device, "discarded"):
             algo.create_impl((observations,), actions)
         assert algo.impl is not None
-        for network, members in self.d3rlpy_modules(algo.impl.modules):
-            for member, module in enumerate(members):
-                parameters, tensors = list(module.parameters()), network.task_tensors(task, member)
-                tensors[0] = tensors[0][:, real_inputs[: parameters[0].shape[1]]]
-                for parameter, tensor in zip(parameters, tensors, strict=True):
-                    parameter.copy_(tensor[: len(parameter)])  # A head may have padded outputs.
+        for module, tensors in self.d3rlpy_tensors(algo.impl.modules, task):
+            for parameter, tensor in zip(module.parameters(), tensors, strict=True):
+                parameter.copy_(tensor[tuple(map(slice, parameter.shape))])
         return algo

@@ -7,8 +7,9 @@ from d3rlpy.algos import TD3PlusBCConfig
 from torch import Tensor, nn
 
 from cl_orl.algos.batch import Batch
-from cl_orl.algos.critics import q_values, td_loss
-from cl_orl.algos.learner import Group, Learner, TargetLink
+from cl_orl.algos.critics import critic_group, new_critic, q_values, td_loss
+from cl_orl.algos.groups import Group, TargetLink
+from cl_orl.algos.learner import Learner
 from cl_orl.nets.layout import Tasks
 from cl_orl.nets.network import Network
 
@@ -27,9 +28,7 @@ class TD3PlusBC(Learner[TD3PlusBCConfig]):
         config, layout = self.config, self.layout
         observations, actions = layout.observation_size, layout.action_size
         self.actor = Network(config.actor_encoder_factory, observations, actions, layout)
-        self.critic = Network(
-            config.critic_encoder_factory, observations + actions, 1, layout, config.n_critics
-        )
+        self.critic = new_critic(config, layout)
         self.target_actor, self.target_critic = self.actor.copy(), self.critic.copy()
 
     def act(
@@ -58,14 +57,6 @@ class TD3PlusBC(Learner[TD3PlusBCConfig]):
 
     def groups(self) -> list[Group]:
         config = self.config
-        critic = Group(
-            "critic",
-            self.critic,
-            loss=self.critic_loss,
-            output=lambda rows: q_values(self.critic, rows.observations, rows.actions, rows.task).T,
-            learning_rate=config.critic_learning_rate,
-            optimiser=config.critic_optim_factory,
-        )
         actor = Group(
             "actor",
             self.actor,
@@ -75,7 +66,7 @@ class TD3PlusBC(Learner[TD3PlusBCConfig]):
             optimiser=config.actor_optim_factory,
             period=config.update_actor_interval,
         )
-        return [critic, actor]
+        return [critic_group(self.critic, self.critic_loss, config), actor]
 
     def target_links(self) -> list[TargetLink]:
         rate, period = self.config.tau, self.config.update_actor_interval

@@ -26,6 +26,8 @@ def list_names(
         print(title, *(f"  {name:{width}}  {text}" for name, text in summaries.items()), sep="\n")
         if title == "datasets":
             print("  and official ids, such as hopper-medium-v2 or mujoco/hopper/medium-v0")
+        if title == "algorithms":
+            print("  and d3rlpy's own, such as d3rlpy:ReBRAC or d3rlpy:AWAC")
 
 
 def _summaries(kind: str) -> dict[str, str]:

@@ -15,7 +15,9 @@ def run(
     dataset: Annotated[
         str, option("NAME|FILE", "A name, a D4RL or Minari id, or a sequence file.")
     ],
-    algo: Annotated[str, option("NAME", "The learner.")] = "td3_plus_bc",
+    algo: Annotated[
+        str, option("NAME", "The learner: a name, d3rlpy:Name or file.py:Class.")
+    ] = "td3_plus_bc",
     replay: Annotated[str, option("NAME", "The strategy: a name, or file.py:Class.")] = "none",
     select: Annotated[
         str | None,

@@ -5,8 +5,9 @@ state changed in place, and nothing read back. Views, allocations and autograd's
 settled at recording time; on small networks they are a quarter of an update.
 """
 
+import logging
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
+
+log = logging.getLogger(__name__)
 
 _aten = torch.ops.aten
 _FACTORY_OPTIONS = {"dtype", "layout", "device", "pin_memory"}
@@ -26,6 +29,30 @@ _BOUND_ALIKE = {
 
 Pool = defaultdict[int, list[Tensor]]
 """Free buffers by size. Steps that never run at once can share one, and so share the cache."""
+
+
+class Repeater:
+    """Runs steps of a few kinds over and over, and records each kind once it has settled."""
+
+    def __init__(self, *, records: bool) -> None:
+        self.records = records
+        self.replays: dict[Hashable, Callable[[], Tensor] | None] = {}
+        self._pool: Pool = defaultdict(list)
+
+    def run(self, kind: Hashable, step: Callable[[], Tensor]) -> Tensor:
+        if not self.records:
+            return step()
+        if kind not in self.replays:
+            # The first step of each kind may set things up, and must not be repeated.
+            self.replays[kind] = None
+            return step()
+        if (replay := self.replays[kind]) is not None:
+            return replay().clone()
+        result, self.replays[kind], obstacle = capture(step, self._pool)
+        if obstacle:
+            log.warning("Updates cannot be recorded, and so run slower: %s.", obstacle)
+            self.records = False
+        return result
 
 
 class Captured(NamedTuple):

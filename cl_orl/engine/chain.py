@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -11,14 +12,15 @@ from cl_orl.algos.learner import Learner
 from cl_orl.engine.checkpoint import readable
 from cl_orl.engine.evaluation import Evaluator
 from cl_orl.engine.interrupts import Stopped, deferred_signals
+from cl_orl.engine.model_cache import fit_or_load
+from cl_orl.engine.model_scores import ModelScores
 from cl_orl.engine.policies import save_policy
-from cl_orl.engine.stage import Stage
 from cl_orl.engine.training import Training
 
 
 class Observer(Protocol):
-    def advanced(self, task: int, updates: int) -> None:
-        """The run has made this many updates in all, and is learning this task."""
+    def advanced(self, task: int, updates: int, phase: str = "") -> None:
+        """The run has made this many updates in all, and is in this phase of this task."""
 
     def evaluated(self, point: dict[str, Any]) -> None:
         """This point was added to the curves."""
@@ -51,6 +53,8 @@ class Record:
     total_seconds: float = 0.0
     parameters: int = 0
     memory_bytes: int = 0
+    model_errors: list[list[list[float]]] = field(default_factory=list)
+    """After each task, the `HoldoutErrors` on every task so far."""
 
 
 class Chain:
@@ -70,13 +74,16 @@ class Chain:
         self._training, self._evaluator, self._observer = training, evaluator, observer
         self._checkpoint, self._policy_folder = checkpoint, policy_folder
         self._cadence, points = cadence, cadence.eval_points
-        self._steps = steps = training.allowance.steps
-        self._during = {steps * point // points for point in range(1, points)}
+        self._steps, steps = training.updates_per_task, training.allowance.steps
+        first = training.learner.model_updates
+        self._during = {first + steps * point // points for point in range(1, points)} - {first}
+        self._model_scores = ModelScores(training)
+        training.fit_model = partial(fit_or_load, pause=self._stop_if_asked)
         self._clock = self._saved_at = started
         self.record = Record()
-        self._moments: dict[str, Tensor] = {}
+        self._within_task: dict[str, Tensor] = {}
         if checkpoint.exists():
-            self._moments, content = training.checkpointer.load(checkpoint)
+            self._within_task, content = training.checkpointer.load(checkpoint)
             with readable(checkpoint):
                 self.record = Record(**content["record"])
 
@@ -98,13 +105,13 @@ class Chain:
 
     def _learn_task(self) -> None:
         record, training = self.record, self._training
-        task = training.task(record.task)
-        self._tick()
-        stage = Stage(training.learner, training.strategy, task, begun=record.step > 0)
+        stage = training.stage(record.task, begun=record.step > 0)
+        task = stage.task
         if record.step > 0:
             with readable(self._checkpoint):
-                for name, moment in _moments(stage).items():
-                    moment.copy_(self._moments[name])
+                stage.restore(self._within_task)
+            self._within_task.clear()
+        phases = training.learner.phases(task.steps)
 
         def after_update(count: int) -> None:
             if count in self._during:
@@ -116,18 +123,23 @@ class Chain:
                 )
 
         while record.step < self._steps:
+            phase = next((name for name, span in phases.items() if record.step in span), "")
+            self._observer.advanced(record.task, self.updates, phase)
             record.step = stage.train_block(record.step, after_update)
             record.train_seconds += self._tick()
-            self._observer.advanced(record.task, self.updates)
             due = self._signals or self._clock - self._saved_at >= self._cadence.checkpoint_seconds
             if due:
-                self._save(_moments(stage))
+                self._save(stage.state())
                 self._stop_if_asked()
         stage.end()
         record.train_seconds += self._tick()
         record.parameters = sum(group.network.weights.numel() for group in stage.updater.groups)
         record.memory_bytes = max(record.memory_bytes, training.audit_memory(task.index))
+        if (model := stage.feed.model) is not None:
+            earlier = record.model_errors[-1] if record.model_errors else []
+            record.model_errors.append(self._model_scores.after(task.index, model, earlier))
         record.task, record.step = task.index + 1, 0
+        self._observer.advanced(task.index, self.updates)
         self._score_row(trained=task.index)
         self._save()
 
@@ -150,10 +162,10 @@ class Chain:
         names = {p: save_policy(self._policy_folder, p, scaler) for p in dict.fromkeys(policies)}
         self.record.policies.append([names[policy] for policy in policies])
 
-    def _save(self, moments: dict[str, Tensor] | None = None) -> None:
+    def _save(self, within_task: dict[str, Tensor] | None = None) -> None:
         self._tick()
         content = {"record": asdict(self.record)}
-        self._training.checkpointer.save(self._checkpoint, moments or {}, content)
+        self._training.checkpointer.save(self._checkpoint, within_task or {}, content)
         self._tick()
         self._saved_at = self._clock
 
@@ -166,11 +178,3 @@ class Chain:
     def _stop_if_asked(self) -> None:
         if self._signals:
             raise Stopped(self._signals[0])
-
-
-def _moments(stage: Stage) -> dict[str, Tensor]:
-    return {
-        f"adam.{group}.{name}": tensor
-        for group, optimiser in stage.updater.optimisers.items()
-        for name, tensor in optimiser.state.items()
-    }

@@ -60,7 +60,12 @@ class Checkpointer:
         self._holders: dict[str, object] = {"strategy": strategy}
         if (selector := getattr(strategy, "selector", None)) is not None:
             self._holders["selector"] = selector
-        self._known = {"learner": learner, **self._holders, **self._weights}
+        self._known = {
+            "learner": learner,
+            "config": learner.config,
+            **self._holders,
+            **self._weights,
+        }
         self._known |= {f"network.{name}": net for name, net in learner.networks.items()}
         modules = []
         for role, holder in self._holders.items():

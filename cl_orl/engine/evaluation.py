@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -18,6 +19,7 @@ from cl_orl.errors import DivergedError
 from cl_orl.randomness import derive_seed, seeded
 
 _EPISODES_AT_ONCE = 25
+Turn = AbstractContextManager[Any]
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,8 @@ class Evaluator:
         """The mean return of `policies[j]` on task j, or None if that has no simulator."""
         envs = {task: env for task, env in enumerate(self.envs) if env is not None}
         # Threads overlap one's physics with another's policy. Policies take turns, since
-        # they would only fight over the GIL.
-        turn = threading.Lock()
+        # they would only fight over the GIL, unless their passes are long enough to release it.
+        turn: Turn = nullcontext() if policies[0].acts_slowly else threading.Lock()
         spans = batches(episodes, _EPISODES_AT_ONCE)
         jobs = [
             partial(self._returns, env, policies[task], task, numbers, turn)
@@ -58,7 +60,7 @@ class Evaluator:
         learner: Learner[Any],
         task: int,
         numbers: range,
-        turn: threading.Lock,
+        turn: Turn,
     ) -> Array:
         noise = torch.Generator(learner.layout.device)
         noise.manual_seed(derive_seed(self.seed, "evaluation noise", numbers.start))

@@ -1,6 +1,8 @@
 """From a task's raw rows to what the networks take: normalised, padded and on the device."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import torch
@@ -37,12 +39,43 @@ def to_inputs(observations: Array, scaler: Scaler, layout: Layout) -> Tensor:
     return _padded(scaled, layout.observation_size, layout.device)
 
 
-def to_batch(data: Transitions, task: int, scaler: Scaler, layout: Layout) -> Batch:
+def statistics(scaler: Scaler, layout: Layout) -> tuple[Tensor, Tensor]:
+    """The mean and the standard deviation that `to_inputs` takes out."""
+    if scaler is None:
+        zeros = torch.zeros(layout.observation_size, device=layout.device)
+        return zeros, zeros + 1
+    mean, std = (torch.as_tensor(x, device=layout.device) for x in (scaler.mean, scaler.std))
+    return mean, std
+
+
+@dataclass(frozen=True)
+class RewardScaling:
+    """The learner sees scale * reward + shift. Returns and scores are never scaled."""
+
+    scale: float | Literal["range"] = 1.0
+    """`range` is 1000 / (largest - smallest episode return), for each task's own data."""
+    shift: float = 0.0
+
+    def __call__(self, data: Transitions) -> Array:
+        scale = self.scale
+        if scale == "range":
+            spread = float(np.ptp(data.returns))
+            scale = 1000 / spread if spread > 0 else 1.0
+        return data.rewards * np.float32(scale) + np.float32(self.shift)
+
+
+def to_batch(
+    data: Transitions,
+    task: int,
+    scaler: Scaler,
+    layout: Layout,
+    rewards: RewardScaling = RewardScaling(),
+) -> Batch:
     """A whole dataset."""
     return Batch(
         to_inputs(data.observations, scaler, layout),
         _padded(data.actions, layout.action_size, layout.device),
-        torch.tensor(data.rewards, device=layout.device),
+        torch.tensor(rewards(data), device=layout.device),
         to_inputs(data.next_observations, scaler, layout),
         torch.tensor(data.terminals, dtype=torch.float32, device=layout.device),
         task,

@@ -1,12 +1,13 @@
 """Adam on one group's flat weights."""
 
+import math
 from typing import Any
 
 import torch
 from d3rlpy.optimizers import AdamFactory, AdamWFactory
 from torch import Tensor
 
-from cl_orl.algos.learner import Group
+from cl_orl.algos.groups import Group
 from cl_orl.errors import UsageError
 
 
@@ -17,17 +18,19 @@ class Optimiser:
     bookkeeping takes as long as the kernel, and its first use imports the compiler.
     """
 
-    def __init__(self, group: Group, *, one_task_only: bool) -> None:
-        """With `one_task_only`, the other tasks' heads never get a gradient."""
-        self._network, self._clip = group.network, group.optimiser.clip_grad_norm
+    def __init__(self, group: Group, *, one_task_only: bool, steps: int = 1) -> None:
+        """With `one_task_only`, the other tasks' heads never get a gradient.
+
+        A learning rate that decays does so over this many `steps`.
+        """
+        self._group, self._network, self._steps = group, group.network, steps
         self._weights = group.network.weights.detach()
-        self._heads = self._network.head_block(self._weights)
+        self._heads = self._network.head_blocks(self._weights)
         factory = group.optimiser
         if not isinstance(factory, AdamFactory | AdamWFactory) or factory.lr_scheduler_factory:
             raise UsageError(f"The group {group.name!r} must use Adam or AdamW, at a fixed rate.")
-        self._heads_can_drift = self._network.heads > 1 and (
-            factory.weight_decay > 0 or not one_task_only
-        )
+        decays = factory.weight_decay > 0 or group.weight_decay is not None
+        self._heads_can_drift = self._network.heads > 1 and (decays or not one_task_only)
         moments = ["mean", "square", "largest_square"] if factory.amsgrad else ["mean", "square"]
         self.state = {name: torch.zeros_like(self._weights) for name in moments}
         self.state["steps"] = torch.zeros((), device=self._weights.device)
@@ -45,16 +48,25 @@ class Optimiser:
         }
 
     def step(self, gradient: Tensor) -> None:
-        if self._clip:
-            gradient = gradient * (self._clip / (gradient.norm() + 1e-6)).clamp_max(1.0)
+        if clip := self._group.optimiser.clip_grad_norm:
+            gradient = gradient * (clip / (gradient.norm() + 1e-6)).clamp_max(1.0)
         if not self._heads_can_drift:
             self._adam(gradient)
             return
         # Momentum and weight decay move weights that have no gradient: put such heads back.
         reached = self._network.head_block(gradient).any((0, 2, 3), keepdim=True)
-        before = self._heads.clone()
+        before = [heads.clone() for heads in self._heads]
         self._adam(gradient)
-        torch.where(reached, self._heads, before, out=self._heads)
+        for heads, old in zip(self._heads, before, strict=True):
+            torch.where(reached, heads, old, out=heads)
+
+    def step_head(self, gradient: Tensor, head: int) -> None:
+        """Move only this head. The moments follow every weight, and so are ready for the rest."""
+        kept = self._weights.clone()
+        self._adam(gradient)
+        for old, new in zip(self._network.head_blocks(kept), self._heads, strict=True):
+            old[:, head] = new[:, head]
+        self._weights.copy_(kept)
 
     def drop_vanishing_moments(self) -> None:
         """Zero the moments of dead units before they decay into slow, subnormal floats."""
@@ -62,7 +74,10 @@ class Optimiser:
             self.state[name].masked_fill_(self.state[name].abs() < least, 0.0)
 
     def _adam(self, gradient: Tensor) -> None:
-        state = self.state
+        group, state = self._group, self.state
+        if group.weight_decay is not None:
+            gradient = torch.addcmul(gradient, group.weight_decay, self._weights)
+        before = self._weights.clone() if group.cosine_decay else None
         self._kernel(
             [self._weights],
             [gradient.contiguous()],
@@ -72,3 +87,8 @@ class Optimiser:
             [state["steps"].add_(1)],
             **self._settings,
         )
+        if before is not None:
+            # A recorded kernel keeps its rate. So a share of its step is taken back, which
+            # follows from the count on the device: 1 - (1 + cos x) / 2 = sin^2(x / 2).
+            angle = (state["steps"] - 1) * (math.pi / 2 / self._steps)
+            self._weights.lerp_(before, angle.sin().square())

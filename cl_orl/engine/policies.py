@@ -24,12 +24,11 @@ def save_policy(folder: Path, learner: Learner[Any], scaler: Scaler) -> str:
         digest.update(tensor.numpy().data)
     path = folder / f"{digest.hexdigest()[:16]}.safetensors"
     if not path.exists():
-        layout = {key: value for key, value in vars(learner.layout).items() if key != "device"}
         tensors = {f"weights.{name}": tensor for name, tensor in weights.items()}
         if scaler is not None:
             tensors |= {"mean": torch.as_tensor(scaler.mean), "std": torch.as_tensor(scaler.std)}
         folder.mkdir(exist_ok=True)
-        write_tensors(path, tensors, {"layout": layout})
+        write_tensors(path, tensors, {"layout": learner.layout.portable()})
     return path.name
 
 

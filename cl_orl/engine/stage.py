@@ -1,22 +1,20 @@
 """Learning one task: its hooks, its random streams and its updates."""
 
-import logging
-from collections import defaultdict
-from collections.abc import Callable, Hashable
-from functools import partial
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from cl_orl.algos.dynamics.world import World
 from cl_orl.algos.learner import Learner
-from cl_orl.engine.capture import Pool, capture
+from cl_orl.algos.stock.learner import Stock
+from cl_orl.engine.capture import Repeater
+from cl_orl.engine.stock_updater import StockUpdater
 from cl_orl.engine.updater import Updater
 from cl_orl.errors import DivergedError
 from cl_orl.randomness import derive_seed, seeded
 from cl_orl.strategies.base import Strategy, Task
-
-log = logging.getLogger(__name__)
 
 BLOCK = 100
 """The random streams are seeded anew every this many updates. A run that stops between two
@@ -27,18 +25,39 @@ class Stage:
     """The current task's rows and noise come from one stream, and the strategy's from another."""
 
     def __init__(
-        self, learner: Learner[Any], strategy: Strategy, task: Task, *, begun: bool = False
+        self,
+        learner: Learner[Any],
+        strategy: Strategy,
+        task: Task,
+        world: World,
+        *,
+        begun: bool = False,
     ) -> None:
         self.learner, self.strategy, self.task = learner, strategy, task
         self._device, self._seed = learner.layout.device, learner.layout.seed
         if not begun:
+            if task.index > 0 and not learner.layout.replay_critic:
+                with seeded(self._device, self._seed, "critics", task.index):
+                    learner.restart_critics()
             with self.stream("begin"):
                 strategy.begin_task(task, learner)
-        self.updater = Updater(learner, strategy, task)
+        if isinstance(learner, Stock):
+            self.updater: Updater = StockUpdater(learner, strategy, task)
+        else:
+            self.updater = Updater(learner, strategy, task)
+        self.feed = learner.feed(task.data, task.steps, world)
         self._rows = torch.Generator(self._device)
-        self._captures = self._device.type == "cpu" and all(map(_capturable, (learner, strategy)))
-        self._replays: dict[Hashable, Callable[[], Tensor] | None] = {}
-        self._pool: Pool = defaultdict(list)
+        promised = all(map(_capturable, (learner, strategy)))
+        self.repeater = Repeater(records=promised and self._device.type == "cpu")
+
+    def state(self) -> dict[str, Tensor]:
+        """What a run that stops within the task has to save, beside the weights."""
+        return self.updater.state() | {f"feed.{k}": v for k, v in self.feed.state.items()}
+
+    def restore(self, saved: Mapping[str, Tensor]) -> None:
+        self.updater.restore(saved)
+        for name, tensor in self.feed.state.items():
+            tensor.copy_(saved[f"feed.{name}"])
 
     def stream(self, *name: int | str) -> Any:
         """A context in which the global generators are the strategy's."""
@@ -70,7 +89,7 @@ class Stage:
         where = f"of task {self.task.index}"
         if not torch.cat([losses for _, losses in self._unchecked]).isfinite().all():
             for step, losses in self._unchecked:
-                for group, loss in zip(self.updater.due(step)[0], losses, strict=True):
+                for group, loss in zip(self.updater.due(step).groups, losses, strict=True):
                     if not loss.isfinite():
                         raise DivergedError(
                             f"The {group.name} loss was {float(loss)} at step {step + 1} {where}"
@@ -83,26 +102,11 @@ class Stage:
                 )
 
     def _update(self, step: int) -> Tensor:
-        if not self._captures:
-            return self._eager_update(step)
-        kind = self.updater.due(step)
-        if kind not in self._replays:
-            # The first update of each kind may set things up, and must not be repeated.
-            self._replays[kind] = None
-            return self._eager_update(step)
-        if (replay := self._replays[kind]) is not None:
-            return replay().clone()
-        losses, self._replays[kind], obstacle = capture(
-            partial(self._eager_update, step), self._pool
+        self.feed.prepare(step)
+        return self.repeater.run(
+            self.updater.due(step),
+            lambda: self.updater.update(step, self.feed.sample(step, self._rows)),
         )
-        if obstacle:
-            log.warning("Updates cannot be recorded, and so run slower: %s.", obstacle)
-            self._captures = False
-        return losses
-
-    def _eager_update(self, step: int) -> Tensor:
-        batch = self.task.data.sample(self.learner.config.batch_size, self._rows)
-        return self.updater.update(step, batch)
 
 
 def _capturable(plugin: object) -> bool:

@@ -212,7 +212,7 @@ class Decoder:
                 value.setstate(self.decode(node["state"]))
             case _:
                 value = self._objects[node["name"]] = object.__new__(self._class(node))
-                self.fill(value, node["attributes"])
+                self.fill(value, _added_fields(type(value)) | node["attributes"])
         return value
 
     def _tensor(self, node: dict[str, Any]) -> Tensor:
@@ -235,6 +235,12 @@ class Decoder:
         if cls is None:
             raise ValueError(f"it names the class {node['class']}, which is not allowed")
         return cls
+
+
+def _added_fields(cls: type) -> dict[str, Any]:
+    """Encoded defaults for the attributes that a class has gained since a release stored it."""
+    empty = {"name": "added", "kind": "dict", "ordered": False, "default": None, "items": []}
+    return {"extras": empty} if cls is Batch else {}
 
 
 def _find_class(name: Sequence[Any], own_modules: Sequence[str]) -> type | None:

@@ -1,14 +1,21 @@
 """A learner and a strategy on a sequence, and the limits within which the strategy works."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from torch import Tensor
 
+from cl_orl.algos.batch import Batch
+from cl_orl.algos.dynamics.ensemble import Ensemble, single_task
+from cl_orl.algos.dynamics.network import EnsembleConfig
+from cl_orl.algos.dynamics.world import World
 from cl_orl.algos.learner import Learner
 from cl_orl.engine.checkpoint import Checkpointer
-from cl_orl.engine.inputs import sequence_scaler, to_batch
+from cl_orl.engine.inputs import RewardScaling, sequence_scaler, statistics, to_batch
+from cl_orl.engine.model_cache import fit_or_load
+from cl_orl.engine.stage import Stage
 from cl_orl.errors import UsageError
 from cl_orl.randomness import seeded
 from cl_orl.strategies.base import Strategy, Task
@@ -23,6 +30,7 @@ class Allowance:
     steps: int
     memory: int
     replay_batch: int
+    begin_steps: int = 0
 
 
 class Training:
@@ -32,32 +40,61 @@ class Training:
         strategy: Strategy,
         sequence: Sequence[SequenceTask],
         allowance: Allowance,
+        rewards: RewardScaling,
     ) -> None:
         self.learner, self.strategy = learner, strategy
         self.sequence, self.allowance = sequence, allowance
+        self._rewards = rewards
+        self.fit_model: Callable[[Ensemble, Batch], None] = fit_or_load
         self.scaler = sequence_scaler(sequence)
         self.checkpointer = Checkpointer(learner, strategy)
         self._device = learner.layout.device
         self._earlier = Memory() if strategy.sees_earlier_tasks else None
 
+    @property
+    def updates_per_task(self) -> int:
+        return self.learner.model_updates + self.allowance.steps
+
     def task(self, index: int) -> Task:
         """All that the strategy is shown while it learns this task."""
         if self._earlier is not None:
             for old in range(len(self._earlier.sizes), index):
-                self._earlier.add(
-                    to_batch(self.sequence[old].load(), old, self.scaler, self.learner.layout)
-                )
-        data = self.sequence[index].load()
+                self._earlier.add(self.rows(old)[0])
+        data, episodes = self.rows(index)
         return Task(
             index=index,
             count=len(self.sequence),
-            data=to_batch(data, index, self.scaler, self.learner.layout),
-            episodes=torch.tensor(data.episode_ids, device=self._device),
-            steps=self.allowance.steps,
+            data=data,
+            episodes=episodes,
+            steps=self.updates_per_task,
             budget=self._budget(index),
             replay_batch=self.allowance.replay_batch,
             earlier=self._earlier,
+            begin_steps=self.allowance.begin_steps,
         )
+
+    def stage(self, index: int, *, steps: int | None = None, begun: bool = False) -> Stage:
+        """Start on this task, or with `begun` go on. `steps` replaces its number of updates."""
+        task = replace(self.task(index), steps=steps or self.updates_per_task)
+        return Stage(self.learner, self.strategy, task, self.world(index), begun=begun)
+
+    def rows(self, index: int) -> tuple[Batch, Tensor]:
+        """A task's dataset as the learner sees it, and each row's episode."""
+        data = self.sequence[index].load()
+        rows = to_batch(data, index, self.scaler, self.learner.layout, self._rewards)
+        episodes = torch.tensor(data.episode_ids, device=self._device)
+        return replace(rows, extras=self.learner.extras(rows, episodes)), episodes
+
+    def world(self, index: int) -> World:
+        source, layout = self.sequence[index], self.learner.layout
+        termination = source.env.termination if source.env else None
+
+        def fit(config: EnsembleConfig) -> Ensemble:
+            model = Ensemble(config, single_task(layout, index), termination)
+            self.fit_model(model, to_batch(source.load(), index, None, layout, self._rewards))
+            return model
+
+        return World(*statistics(self.scaler, layout), termination, fit)
 
     def policies(self) -> list[Learner[Any]]:
         """The learner that acts on each task."""

@@ -4,90 +4,109 @@ It is shaped for CUDA graphs: shapes are fixed within a task, state changes in p
 nothing is read back to the host.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from cl_orl.algos.batch import Batch
-from cl_orl.algos.learner import Group, Learner, TargetLink
+from cl_orl.algos.groups import Group, TargetLink
+from cl_orl.algos.learner import Learner
+from cl_orl.engine.hooks import Hooks
 from cl_orl.engine.optimiser import Optimiser
 from cl_orl.errors import UsageError
 from cl_orl.strategies.base import Strategy, Task, Update
+
+
+class Due(NamedTuple):
+    """What an update does. Two that agree in this run the same operations."""
+
+    groups: tuple[Group, ...]
+    warming: tuple[Group, ...]
+    """Those of `groups` in which only the new head moves."""
+    links: tuple[TargetLink, ...]
 
 
 class Updater:
     """Trains on one task. Its optimisers are new, since the last task's moments do not apply."""
 
     def __init__(self, learner: Learner[Any], strategy: Strategy, task: Task) -> None:
-        self.learner, self.strategy, self.task = learner, strategy, task
-        self.groups = learner.groups() + strategy.groups(learner)
-        hooks = ("groups", "extend_batch", "add_loss", "change_gradient")
-        plain = not any(_overrides(strategy, hook) for hook in hooks)
-        self.optimisers = {g.name: Optimiser(g, one_task_only=plain) for g in self.groups}
-        self._name = type(strategy).__name__
-        if len(self.optimisers) < len(self.groups):
+        self.learner, self.task = learner, task
+        own = strategy.groups(learner)
+        self.groups = learner.groups() + own
+        self.hooks = Hooks(strategy, learner.retained_groups() + own)
+        if len({group.name for group in self.groups}) < len(self.groups):
             names = [group.name for group in self.groups]
-            raise UsageError(f"{self._name}.groups must use new names, but the groups are {names}.")
+            raise UsageError(
+                f"{self.hooks.name}.groups must use new names, but the groups are {names}."
+            )
+        self._phases = learner.phases(task.steps)
+        changers = ("groups", "extend_batch", "add_loss", "change_gradient")
+        plain = not any(map(self.hooks.overrides, changers))
+        self.optimisers = {
+            group: Optimiser(group, one_task_only=plain, steps=len(self._turns(group)))
+            for group in self.groups
+            if self._optimises(group)
+        }
         self._links = learner.target_links()
-        self._sees_weights = _overrides(strategy, "change_weights")
 
-    def due(self, step: int) -> tuple[tuple[Group, ...], tuple[TargetLink, ...]]:
-        """What this update trains and which targets it moves."""
-        return (
-            tuple(group for group in self.groups if step % group.period == 0),
-            tuple(link for link in self._links if step % link.period == 0),
+    def due(self, step: int) -> Due:
+        groups = tuple(group for group in self.optimisers if step in self._turns(group))
+        warm_up = self.task.begin_steps if self.task.index > 0 else 0
+        return Due(
+            groups,
+            tuple(
+                g for g in groups if step < self._turns(g).start + warm_up and g.network.heads > 1
+            ),
+            tuple(link for link in self._links if step in self._turns(link)),
         )
 
     def update(self, step: int, batch: Batch) -> Tensor:
         """Make update number `step` on these rows of the task. Return each due group's loss."""
         update = Update(self.task, self.learner, step, batch)
-        extra = self.strategy.extend_batch(update)
-        if extra is not None:
-            self._check_extension(extra)
-            update = replace(update, batch=batch.extended(extra)) if len(extra) else update
-        groups, links = self.due(step)
-        losses = [self._train(update, group) for group in groups]
-        for link in links:
-            link.target.weights.lerp_(link.source.weights, link.rate)
-        return torch.stack(losses) if losses else batch.rewards.new_zeros(0)
+        return self._apply(update, self.hooks.rehearsed_rows(update))
 
-    def _train(self, update: Update, group: Group) -> Tensor:
+    def state(self) -> dict[str, Tensor]:
+        """What a run that stops within the task has to save."""
+        return {
+            f"adam.{group.name}.{name}": tensor
+            for group, optimiser in self.optimisers.items()
+            for name, tensor in optimiser.state.items()
+        }
+
+    def restore(self, saved: Mapping[str, Tensor]) -> None:
+        for name, tensor in Updater.state(self).items():
+            tensor.copy_(saved[name])
+
+    def _optimises(self, group: Group) -> bool:
+        return True
+
+    def _turns(self, part: Group | TargetLink) -> range:
+        span = range(self.task.steps) if part.phase is None else self._phases[part.phase]
+        return span[:: part.period]
+
+    def _apply(self, update: Update, rehearsed: Batch | None) -> Tensor:
+        if rehearsed is not None:
+            update = replace(update, batch=update.batch.extended(rehearsed))
+        due, shared = self.due(update.step), dict[str, Any]()
+        losses = [self._train(update, group, group in due.warming, shared) for group in due.groups]
+        for link in due.links:
+            link.target.weights.lerp_(link.source.weights, link.rate)
+        return torch.stack(losses) if losses else update.batch.rewards.new_zeros(0)
+
+    def _train(self, update: Update, group: Group, warming: bool, shared: dict[str, Any]) -> Tensor:
         with torch.enable_grad(), group.network.trainable() as weights:
-            loss = update.batch.average(group.loss(update.batch))
-            added = self.strategy.add_loss(update, group)
-            if added is not None:
-                if not isinstance(added, Tensor) or added.ndim != 0:
-                    raise UsageError(f"{self._name}.add_loss must return a scalar tensor or None.")
+            with self.learner.sharing(shared):
+                loss = update.batch.average(group.loss(update.batch))
+            if (added := self.hooks.added_loss(update, group)) is not None:
                 loss = loss + added
             (gradient,) = torch.autograd.grad(loss, weights)
-        self._in_place("change_gradient", update, group, gradient)
-        before = weights.clone() if self._sees_weights else None
-        self.optimisers[group.name].step(gradient)
-        if before is not None:
-            self._in_place("change_weights", update, group, before)
+        before = self.hooks.before_step(update, group, gradient)
+        if warming:
+            self.optimisers[group].step_head(gradient, self.task.index)
+        else:
+            self.optimisers[group].step(gradient)
+        self.hooks.after_step(update, group, before)
         return loss.detach()
-
-    def _in_place(self, hook: str, update: Update, group: Group, tensor: Tensor) -> None:
-        # A returned tensor would be dropped, and the strategy would silently be fine-tuning.
-        if getattr(self.strategy, hook)(update, group, tensor) is not None:
-            raise UsageError(
-                f"{self._name}.{hook} must change its tensor in place, with `copy_` for "
-                "example, and return nothing."
-            )
-
-    def _check_extension(self, extra: object) -> None:
-        if not isinstance(extra, Batch):
-            kind = type(extra).__name__
-            raise UsageError(f"{self._name}.extend_batch must return a Batch or None, not {kind}.")
-        if len(extra) > self.task.replay_batch and not self.strategy.sees_earlier_tasks:
-            raise UsageError(
-                f"{self._name}.extend_batch returned {len(extra)} rows, but a fair run allows "
-                f"{self.task.replay_batch}. Draw `update.task.replay_batch` rows, and raise that "
-                "with --set replay_batch=N."
-            )
-
-
-def _overrides(strategy: Strategy, hook: str) -> bool:
-    return getattr(getattr(strategy, hook), "__func__", None) is not getattr(Strategy, hook)

@@ -1,5 +1,7 @@
 """The ant on open ground: MACAW's `ant_dir`, and D4RL's `ant`."""
 
+from typing import Any
+
 import numpy as np
 
 from cl_orl.envs.base import Array
@@ -27,10 +29,9 @@ class AntDir(Robot):
         progress: Array = (velocity * self.heading).sum(1)
         return progress + 1.0 - 0.5 * effort(actions)
 
-    def fallen(self, states: Array) -> Array:
-        height = states[:, 3]
-        healthy: Array = (height >= 0.2) & (height <= 1.0) & np.isfinite(states).all(1)
-        return ~healthy
+    def healthy(self, observed: Any) -> Any:
+        height = observed[:, 0]
+        return (height >= 0.2) & (height <= 1.0) & (abs(observed) < np.inf).all(1)
 
     def behaviour_inputs(self, observations: Array) -> Array:
         return body_frame_inputs(observations, self.heading)

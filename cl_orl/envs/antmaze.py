@@ -1,12 +1,12 @@
 """D4RL's antmaze (Fu et al., 2020), with D4RL's own physics and frame."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import mujoco
 import numpy as np
 
-from cl_orl.envs.base import Array
+from cl_orl.envs.base import Array, Termination
 from cl_orl.envs.physics import Inertia, Simulator, load_model
 from cl_orl.envs.robot import Robot
 
@@ -109,6 +109,15 @@ class AntMaze(Robot):
         after, goals = self.simulator.step(states, actions), states[:, -2:]
         arrived = at_goal(after[:, 1:3], goals)
         return np.column_stack([after, goals]), arrived.astype(float), arrived
+
+    @property
+    def termination(self) -> Termination | None:
+        x, y = self.goal.tolist()
+
+        def arrived(seen: Any) -> Any:
+            return (seen[:, 0] - x) ** 2 + (seen[:, 1] - y) ** 2 <= GOAL_RADIUS**2
+
+        return arrived if self._pinned else None
 
 
 def at_goal(positions: Array, goals: Array) -> Array:

@@ -1,13 +1,15 @@
 """What every task's environment provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Termination = Callable[[Any], Any]
+"""Which of these raw observations end an episode. It takes arrays and tensors alike."""
 
 
 class Environment(ABC):
@@ -42,6 +44,11 @@ class Environment(ABC):
     def truncated(self, states: Array) -> Array:
         """Which of these ended episodes were only cut off, before the time limit."""
         return np.zeros(len(states), bool)
+
+    @property
+    def termination(self) -> Termination | None:
+        """The rule for states that a model imagines, if observations alone decide it."""
+        return None
 
     def restore(self, observations: Array) -> Array | None:
         """States that give these observations, if they can be found, for replaying data."""

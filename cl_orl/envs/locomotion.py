@@ -1,6 +1,6 @@
 """D4RL's planar robots (Fu et al., 2020), as in Gymnasium's v4 models, in either direction."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -68,21 +68,18 @@ class Hopper(Upright):
     observation_size, action_size = 11, 3
     asset, robot = "hopper.xml", "Hopper"
 
-    def fallen(self, states: Array) -> Array:
-        height, angle = states[:, 2], states[:, 3]
-        tame = (np.abs(states[:, 3:]) < 100).all(1)
-        healthy: Array = tame & (height > 0.7) & (np.abs(angle) < 0.2)
-        return ~healthy
+    def healthy(self, observed: Any) -> Any:
+        height, angle = observed[:, 0], observed[:, 1]
+        return (abs(observed[:, 1:]) < 100).all(1) & (height > 0.7) & (abs(angle) < 0.2)
 
 
 class Walker2d(Upright):
     observation_size, action_size = 17, 6
     asset, robot = "walker2d.xml", "Walker2d"
 
-    def fallen(self, states: Array) -> Array:
-        height, angle = states[:, 2], states[:, 3]
-        healthy: Array = (height > 0.8) & (height < 2.0) & (np.abs(angle) < 1.0)
-        return ~healthy
+    def healthy(self, observed: Any) -> Any:
+        height, angle = observed[:, 0], observed[:, 1]
+        return (height > 0.8) & (height < 2.0) & (abs(angle) < 1.0)
 
 
 class WalkerParams(Walker2d):

@@ -1,10 +1,11 @@
 """What the MuJoCo tasks share."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from cl_orl.envs.base import Array, Environment
+from cl_orl.envs.base import Array, Environment, Termination
 from cl_orl.envs.physics import Simulator
 
 
@@ -52,8 +53,23 @@ class Robot(Environment):
         states = self.restore(observations)
         return self.velocity(states, self.simulator.step(states, actions))
 
+    def healthy(self, observed: Any) -> Any:
+        """Whether an episode goes on. It uses only operators, so that it takes tensors too."""
+        return True
+
     def fallen(self, states: Array) -> Array:
-        return np.zeros(len(states), bool)
+        going_on = self.healthy(states[:, 1 + self.hidden_positions : self.simulator.width])
+        return ~np.broadcast_to(going_on, len(states))
+
+    @property
+    def termination(self) -> Termination | None:
+        joints = self.simulator.width - 1 - self.hidden_positions
+
+        def ended(observations: Any) -> Any:
+            # A model can diverge where no simulator would.
+            return ~((abs(observations[:, :joints]) < 100).all(1) & self.healthy(observations))
+
+        return ended
 
 
 def effort(actions: Array) -> Array:

@@ -17,7 +17,7 @@ from cl_orl.tasks.plan import Dataset, make_plan
 def run(
     dataset: Dataset,
     *,
-    algo: str = "td3_plus_bc",
+    algo: Any = "td3_plus_bc",
     replay: str | type = "none",
     select: str | type | None = None,
     memory: int | None = None,
@@ -36,8 +36,9 @@ def run(
     """Learn a sequence of tasks, or continue doing so, and return the finished run.
 
     The options are those of `cl-orl run`. `dataset` may also be a sequence file's content,
-    `replay` and `select` a class, and `set` is a mapping such as `{"algo.alpha": 1.0}`. A
-    mistake raises `UsageError` before training, and a non-finite loss `DivergedError`.
+    `algo` a d3rlpy config, `replay` and `select` a class, and `set` is a mapping such as
+    `{"algo.alpha": 1.0}`. A mistake raises `UsageError` before training, and a non-finite
+    loss `DivergedError`.
     """
     started = time.monotonic()
     options = Options.check(
@@ -54,7 +55,7 @@ def run(
         set=set or {},
     )
     plan = make_plan(dataset, task_numbers(tasks), source, Path(data_dir) if data_dir else None)
-    LEARNERS.target(algo)
+    check_name(LEARNERS, algo)
     check_name(STRATEGIES, replay)
     if select is not None:
         check_name(SELECTORS, select)
@@ -65,4 +66,4 @@ def run(
 
     display = Display(visible=progress)
     with display.notices():
-        return load_run(Execution(options, plan).finish(display, started))
+        return load_run(Execution(options, plan).finish(display, started), algo)

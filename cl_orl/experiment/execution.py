@@ -15,14 +15,15 @@ from cl_orl import __version__
 from cl_orl.engine.chain import Cadence, Chain, Record
 from cl_orl.engine.evaluation import Evaluator
 from cl_orl.engine.placement import choose_device, default_threads, full_precision, torch_threads
+from cl_orl.engine.training import Training
 from cl_orl.errors import DivergedError
 from cl_orl.experiment.folder import Identity, RunFolder
-from cl_orl.experiment.options import Options
+from cl_orl.experiment.options import SWITCHES, Extras, Options
 from cl_orl.experiment.progress import Display
 from cl_orl.experiment.settings import Settings, resolve
 from cl_orl.experiment.trial import try_plugins
 from cl_orl.reporting.metrics import metrics
-from cl_orl.reporting.result import Result
+from cl_orl.reporting.result import ModelErrors, Result
 from cl_orl.tasks.plan import Plan
 from cl_orl.tasks.sequence import SequenceTask, prepare
 
@@ -48,7 +49,8 @@ class Execution:
     @property
     def identity(self) -> Identity:
         """What makes two runs the same run. A preset is only a name for other settings."""
-        identity = {key: value for key, value in self.config.items() if key != "preset"}
+        usual = [key for key in SWITCHES if self.config[key] in (None, getattr(Extras(), key))]
+        identity = {k: v for k, v in self.config.items() if k not in ("preset", *usual)}
         facts = [task.provenance for task in self.sequence]
         identity["data_sha256"] = [fact["sha256"] for fact in facts]
         # Measured references follow from the environment, and may differ in their last digits.
@@ -72,14 +74,14 @@ class Execution:
         with torch_threads(self.threads), full_precision():
             if not folder.checkpoint.exists():
                 try_plugins(self.settings, self.sequence, self.device)
+            training = self.settings.start(self.sequence, self.device)
             with folder.claimed(identity):
                 if not folder.is_finished(identity):
-                    self._result(self._train(display, started)).write(folder.result)
+                    self._result(self._train(training, display, started)).write(folder.result)
         return folder.path
 
-    def _train(self, display: Display, started: float) -> Record:
+    def _train(self, training: Training, display: Display, started: float) -> Record:
         extras, folder = self.settings.extras, self.folder
-        training = self.settings.start(self.sequence, self.device)
         envs = [task.env for task in self.sequence]
         chain = Chain(
             training,
@@ -97,7 +99,7 @@ class Execution:
         verb = f"Resuming from update {chain.updates:,}" if chain.updates else "Training"
         log.info("%s on %s, in %s", verb, self.device, folder.path)
         try:
-            with display.bar(self.names, chain.updates, self.config["steps"] * len(envs)):
+            with display.bar(self.names, chain.updates, training.updates_per_task * len(envs)):
                 return chain.run()
         except DivergedError as error:
             name = self.names[min(chain.record.task, len(envs) - 1)]
@@ -136,11 +138,21 @@ class Execution:
             curves=record.curves,
             metrics=metrics(scores),
             cost={
-                "updates": self.config["steps"] * len(self.sequence),
+                "updates": record.curves[-1]["updates"],
                 "train_seconds": round(record.train_seconds, 3),
                 "total_seconds": round(record.total_seconds, 3),
                 "parameters": record.parameters,
                 "memory_bytes": record.memory_bytes,
             },
             policies=record.policies,
+            dynamics=_dynamics(record.model_errors),
         )
+
+
+def _dynamics(rows: list[list[list[float]]]) -> ModelErrors | None:
+    if not rows:
+        return None
+    return ModelErrors(
+        holdout_error=[[own for own, _ in row] + [None] * (len(rows) - len(row)) for row in rows],
+        no_change_error=[baseline for _, baseline in rows[-1]],
+    )

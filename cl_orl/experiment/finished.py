@@ -9,8 +9,7 @@ from pydantic import Field
 
 from cl_orl.errors import UsageError
 from cl_orl.experiment.folder import RunFolder
-from cl_orl.experiment.plugins import load_plugin
-from cl_orl.experiment.registry import LEARNERS
+from cl_orl.experiment.registry import LEARNERS, STOCK_PREFIX
 from cl_orl.reporting.result import Result
 from cl_orl.reporting.terminal import run_table
 
@@ -19,6 +18,8 @@ class Run(Result):
     """The fields of result.json. Printing it gives the table."""
 
     folder: Path = Field(exclude=True)
+    algo: Any = Field(None, exclude=True)
+    """The `algo` of the call that made or opened it, if it had one."""
 
     def __str__(self) -> str:
         return run_table(self, shutil.get_terminal_size((100, 0)).columns)
@@ -38,22 +39,31 @@ class Run(Result):
                 raise UsageError(
                     f"{name} cannot be {index}: this run's tasks are 0 to {count - 1}."
                 )
-        # Only a registered name is looked up: a result must never choose a file to import.
-        LEARNERS.target(self.config["algo"])
-        learner_class = load_plugin(LEARNERS, self.config["algo"]).cls
+        # Only a known name is looked up: a result must never choose a file to import.
+        name = self.config["algo"]
+        built_in = name in LEARNERS.entries or name.startswith(STOCK_PREFIX)
+        if self.algo is None and (not built_in or self._has_own_learner_code(name)):
+            raise UsageError(
+                f"This run's algorithm, {name}, needs code that is not in its folder. Give it "
+                "again: `load_run(folder, algo=...)`."
+            )
 
         from cl_orl.engine.placement import choose_device
         from cl_orl.engine.policies import action_scaler, load_policy
-        from cl_orl.experiment.learner_settings import learner_config
+        from cl_orl.experiment.learners import choose_learner
 
-        config, _ = learner_config(learner_class, self.config)
+        chosen = choose_learner(self.algo or name)
+        config, _ = chosen.configure(self.config)
         path = RunFolder(self.folder).policies / Path(self.policies[1:][after][task]).name
-        learner, scaler = load_policy(path, learner_class, config, choose_device(device))
+        learner, scaler = load_policy(path, chosen.cls, config, choose_device(device))
         bounds = self.provenance["datasets"][task]["action_bounds"]
         return learner.to_d3rlpy(task % count, scaler, action_scaler(bounds))
 
+    def _has_own_learner_code(self, name: str) -> bool:
+        return name.startswith(STOCK_PREFIX) and "algo" in self.provenance["plugins"]
 
-def load_run(folder: str | os.PathLike[str]) -> Run:
-    """Open the finished run in this folder."""
+
+def load_run(folder: str | os.PathLike[str], algo: Any = None) -> Run:
+    """Open the finished run in this folder. The policies of a learner of yours need `algo`."""
     path = Path(folder).expanduser().absolute()
-    return Run.read(RunFolder(path).result, folder=path)
+    return Run.read(RunFolder(path).result, folder=path, algo=algo)

@@ -32,7 +32,7 @@ def task_numbers(tasks: Any) -> list[int] | None:
 class Options(Strict):
     """How a sequence is learned. None leaves the choice to the preset or the machine."""
 
-    algo: str
+    algo: Any
     replay: Any
     select: Any
     memory: int | None = Field(ge=1)
@@ -55,12 +55,19 @@ class Extras(Strict):
     heads: Literal["per_task", "single", "one_hot"] = "per_task"
     replay_batch: int = Field(64, ge=1, le=65_536)
     replay_alpha: float | None = Field(None, ge=0)
+    replay_critic: bool = True
+    replay_model: bool = False
+    n_begin_steps: int = Field(0, ge=0)
+    reward_scale: Annotated[float, Field(gt=0)] | Literal["range"] = 1.0
+    reward_shift: float = 0.0
     eval_episodes: int = Field(50, ge=1, le=10_000)
     curve_episodes: int = Field(10, ge=1, le=10_000)
     eval_points: int = Field(4, ge=1, le=10_000)
     checkpoint_seconds: float = Field(30.0, ge=0)
 
 
+SWITCHES = ("replay_critic", "replay_model", "n_begin_steps", "reward_scale", "reward_shift")
+"""These are part of a run's identity only where they are not at their defaults."""
 DEFAULT_MEMORY = 1000
 PRESETS: dict[str, dict[str, Any]] = {
     "quick": {},

@@ -12,7 +12,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from cl_orl.errors import UsageError, unknown_name
-from cl_orl.experiment.registry import Registry
+from cl_orl.experiment.registry import LEARNERS, STOCK_PREFIX, Registry
 
 
 @dataclass(frozen=True)
@@ -20,12 +20,15 @@ class Plugin:
     name: str
     """As results show it. A file is named without its folder."""
     cls: Any
+    related: tuple[type, ...] = ()
+    """Further classes whose code is part of it."""
 
     @property
     def own_classes(self) -> list[type]:
-        """The class and those of its bases that are neither cl-orl's nor Python's."""
-        packages = {"cl_orl", "torch", *sys.stdlib_module_names}
-        return [cls for cls in self.cls.__mro__ if cls.__module__.split(".")[0] not in packages]
+        """Its classes and their bases, as far as they are the user's."""
+        packages = {"cl_orl", "d3rlpy", "torch", *sys.stdlib_module_names}
+        classes = dict.fromkeys(base for cls in (self.cls, *self.related) for base in cls.__mro__)
+        return [cls for cls in classes if cls.__module__.split(".")[0] not in packages]
 
     @property
     def files(self) -> list[Path]:
@@ -44,9 +47,9 @@ class Plugin:
         return hashlib.sha256("".join(parts).encode()).hexdigest()
 
 
-def check_name(registry: Registry, choice: str | type) -> None:
+def check_name(registry: Registry, choice: Any) -> None:
     """Refuse an unknown name or a missing file, without importing anything."""
-    if not isinstance(choice, str):
+    if not isinstance(choice, str) or (registry is LEARNERS and choice.startswith(STOCK_PREFIX)):
         return
     file, _, name = choice.rpartition(":")
     if choice.endswith((".py", ".py:")):
@@ -57,8 +60,7 @@ def check_name(registry: Registry, choice: str | type) -> None:
         raise UsageError(f"There is no file {file} to take {name} from. Check the path.")
 
 
-def load_plugin(registry: Registry, choice: str | type) -> Plugin:
-    base = pkgutil.resolve_name(registry.base)
+def find_plugin(registry: Registry, choice: str | type) -> Plugin:
     if not isinstance(choice, str):
         built_in = {entry.target: name for name, entry in registry.built_in.items()}
         target = f"{choice.__module__}:{choice.__name__}"
@@ -71,6 +73,12 @@ def load_plugin(registry: Registry, choice: str | type) -> Plugin:
             plugin = Plugin(choice, pkgutil.resolve_name(target))
         except Exception as error:
             raise broken(f"{choice} ({target})", [], error) from error
+    return plugin
+
+
+def load_plugin(registry: Registry, choice: str | type) -> Plugin:
+    """As `find_plugin`, for a class that must extend the registry's base."""
+    plugin, base = find_plugin(registry, choice), pkgutil.resolve_name(registry.base)
     if not (isinstance(plugin.cls, type) and issubclass(plugin.cls, base)):
         raise UsageError(
             f"{plugin.name} is not a {registry.noun}. Make it a subclass of cl_orl.{base.__name__}."

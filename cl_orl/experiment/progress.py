@@ -59,9 +59,10 @@ class Display(logging.Handler):
         with self._bar:
             yield
 
-    def advanced(self, task: int, updates: int) -> None:
+    def advanced(self, task: int, updates: int, phase: str = "") -> None:
         task = min(task, len(self._tasks) - 1)
         description = f"{self._tasks[task]} ({task + 1} of {len(self._tasks)})"
+        description += f", {phase}" if phase else ""
         self._bar.update(self._id, completed=updates, description=description)
 
     def evaluated(self, point: dict[str, Any]) -> None:

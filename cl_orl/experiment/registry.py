@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 from cl_orl.errors import unknown_name
 
+STOCK_PREFIX = "d3rlpy:"
+"""What precedes the name of one of d3rlpy's own algorithms in `--algo`."""
+
 
 class Entry(NamedTuple):
     target: str
@@ -43,6 +46,10 @@ LEARNERS = Registry(
     {
         "td3_plus_bc": Entry("cl_orl.algos.td3_plus_bc:TD3PlusBC", "TD3 held close to the data"),
         "bc": Entry("cl_orl.algos.bc:BC", "Behaviour cloning"),
+        "iql": Entry("cl_orl.algos.iql:IQL", "Implicit Q-learning"),
+        "cql": Entry("cl_orl.algos.cql:CQL", "Conservative Q-learning"),
+        "combo": Entry("cl_orl.algos.combo:COMBO", "Conservative Q-learning with model rollouts"),
+        "mopo": Entry("cl_orl.algos.mopo:MOPO", "SAC in a model that charges for uncertainty"),
     },
 )
 STRATEGIES = Registry(

@@ -11,15 +11,17 @@ import torch
 from d3rlpy.base import LearnableConfig
 
 from cl_orl.algos.learner import Learner
+from cl_orl.engine.inputs import RewardScaling
 from cl_orl.engine.training import Allowance, Training
 from cl_orl.errors import UsageError, unknown_name
-from cl_orl.experiment.learner_settings import learner_config
+from cl_orl.experiment.learners import choose_learner
 from cl_orl.experiment.options import DEFAULT_MEMORY, PRESETS, Extras, Options
 from cl_orl.experiment.plugins import Plugin, broken, load_plugin
-from cl_orl.experiment.registry import LEARNERS, SELECTORS, STRATEGIES
+from cl_orl.experiment.registry import SELECTORS, STRATEGIES
 from cl_orl.experiment.values import typed
 from cl_orl.nets.layout import Layout
 from cl_orl.randomness import seeded
+from cl_orl.strategies.base import Strategy
 from cl_orl.strategies.keeps_rows import KeepsRows
 from cl_orl.tasks.sequence import SequenceTask
 from cl_orl.validation import checked
@@ -33,6 +35,7 @@ _MUTABLE = (list, dict, set, deque, torch.Tensor)
 class Settings:
     plugins: dict[str, Plugin]
     """By option: `algo`, `replay` and, if a selector was named, `select`."""
+    learner: type[Learner[Any]]
     learner_config: LearnableConfig
     allowance: Allowance
     extras: Extras
@@ -43,15 +46,19 @@ class Settings:
         """A new learner and strategy."""
         seed, sizes = self.config["seed"], tuple(task.sizes for task in sequence)
         observations, actions = map(max, zip(*sizes, strict=True))
+        extras, config = self.extras, self.config
         layout = Layout(
-            observations, actions, len(sequence), self.extras.heads, device, seed, sizes
+            *(observations, actions, len(sequence), extras.heads, device, seed, sizes),
+            replay_critic=config["replay_critic"] is not False,
+            replay_model=config["replay_model"] is True,
         )
-        learner: Learner[Any] = self.plugins["algo"].cls(self.learner_config, layout)
+        learner = self.learner(self.learner_config, layout)
         with seeded(device, seed, "strategy"):
             strategy = self._make("replay", alpha=self.config["replay_alpha"])
             if "select" in self.plugins:
                 strategy.selector = self._make("select")
-        return Training(learner, strategy, sequence, self.allowance)
+        rewards = RewardScaling(extras.reward_scale, extras.reward_shift)
+        return Training(learner, strategy, sequence, self.allowance, rewards)
 
     def _make(self, option: str, **more: Any) -> Any:
         prefix, cls = f"{option}.", self.plugins[option].cls
@@ -66,18 +73,17 @@ class Settings:
 
 
 def resolve(options: Options) -> Settings:
-    plugins = {
-        "algo": load_plugin(LEARNERS, options.algo),
-        "replay": load_plugin(STRATEGIES, options.replay),
-    }
-    learner, strategy = plugins["algo"].cls, plugins["replay"].cls
+    chosen = choose_learner(options.algo)
+    plugins = {"algo": chosen.plugin, "replay": load_plugin(STRATEGIES, options.replay)}
+    learner, strategy = chosen.cls, plugins["replay"].cls
     if options.select is not None and issubclass(strategy, KeepsRows):
         plugins["select"] = load_plugin(SELECTORS, options.select)
 
     given = {**PRESETS[options.preset], **learner.presets[options.preset], **options.set}
     own = {key: value for key, value in given.items() if key in Extras.model_fields}
     extras = checked(Extras.model_validate, own, lambda key: f"--set {key}")
-    config, learner_settings = learner_config(learner, given)
+    steps = options.steps or learner.presets[options.preset]["steps"]
+    config, learner_settings = chosen.configure(given | {"steps": steps})
     settings = extras.model_dump() | learner_settings
     for option in plugins.keys() - {"algo"}:
         settings |= _plugin_settings(option, plugins[option], given)
@@ -87,9 +93,9 @@ def resolve(options: Options) -> Settings:
         if key not in settings:
             raise unknown_name("setting", key, settings)
 
-    allowance = Allowance(
-        options.steps or given["steps"], options.memory or DEFAULT_MEMORY, extras.replay_batch
-    )
+    _check_warm_up(extras, steps)
+    memory = options.memory or DEFAULT_MEMORY
+    allowance = Allowance(steps, memory, extras.replay_batch, extras.n_begin_steps)
     alpha = strategy.alpha if extras.replay_alpha is None else extras.replay_alpha
     shown = {
         "algo": plugins["algo"].name,
@@ -105,11 +111,32 @@ def resolve(options: Options) -> Settings:
     del shown["checkpoint_seconds"]
     asked = {"select": options.select, "memory": options.memory, **options.set}
     unused = [*vars(strategy).get("unused", ()), *([] if shown["select"] else ["select"])]
-    for key in unused:
+    ignored_by = dict.fromkeys(unused, f"strategy {shown['replay']}")
+    ignored_by |= dict.fromkeys(learner.unused, f"learner {shown['algo']}")
+    for key, owner in ignored_by.items():
         shown[key] = None
         if asked.get(key) is not None:
-            log.warning("The strategy %s does not use %s, which is ignored.", shown["replay"], key)
-    return Settings(plugins, config, allowance, extras, json.loads(json.dumps(shown)))
+            log.warning("The %s does not use %s, which is ignored.", owner, key)
+    if shown["replay_critic"] is False and strategy.extend_batch is not Strategy.extend_batch:
+        shown["replay_critic"] = True
+        log.warning(
+            "replay_critic stays on: %s trains the actor on old rows, which needs their critics.",
+            shown["replay"],
+        )
+    return Settings(plugins, learner, config, allowance, extras, json.loads(json.dumps(shown)))
+
+
+def _check_warm_up(extras: Extras, steps: int) -> None:
+    if extras.n_begin_steps and extras.heads != "per_task":
+        raise UsageError(
+            f"n_begin_steps warms up each new task's head, and with heads={extras.heads} a task "
+            "has none of its own. Leave it at 0."
+        )
+    if extras.n_begin_steps > steps:
+        raise UsageError(
+            f"n_begin_steps counts within a task's {steps:,} updates, so it cannot be "
+            f"{extras.n_begin_steps:,}. Lower it, or raise --steps."
+        )
 
 
 def _own_containers(plugin: Plugin) -> dict[str, Any]:

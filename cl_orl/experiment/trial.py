@@ -2,13 +2,12 @@
 
 import logging
 import tempfile
-from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 
 import torch
 
-from cl_orl.engine.stage import Stage
+from cl_orl.algos.stock.learner import Stock
 from cl_orl.errors import DivergedError, UsageError
 from cl_orl.experiment.plugins import Plugin, broken
 from cl_orl.experiment.settings import Settings
@@ -22,6 +21,8 @@ _UPDATES = 4
 def try_plugins(settings: Settings, sequence: list[SequenceTask], device: torch.device) -> None:
     """Take a fresh instance through two tasks, both on the first task's data, and a resume."""
     plugins = [plugin for plugin in settings.plugins.values() if plugin.own_classes]
+    if not plugins and settings.learner is Stock:
+        plugins = [settings.plugins["algo"]]  # It cannot serve every strategy.
     if not plugins:
         return
     for plugin in plugins:
@@ -31,10 +32,10 @@ def try_plugins(settings: Settings, sequence: list[SequenceTask], device: torch.
         with tempfile.TemporaryDirectory() as folder:
             checkpoint = Path(folder) / "checkpoint"
             training = settings.start(first_only, device)
+            training.fit_model = lambda model, data: None  # An unfitted one will do.
             training.policies()
             for index in range(min(2, len(sequence))):
-                task = replace(training.task(index), steps=_UPDATES)
-                stage = Stage(training.learner, training.strategy, task)
+                stage = training.stage(index, steps=_UPDATES)
                 stage.train_block(0, lambda count: None)
                 training.checkpointer.save(checkpoint, {}, {})
                 stage.end()
@@ -57,5 +58,5 @@ def _warn_of_misspelt_hooks(plugin: Plugin) -> None:
     }
     for name in sorted(own - inherited):
         hooks = get_close_matches(name, inherited - own, n=1, cutoff=0.85)
-        if hooks and callable(getattr(plugin.cls, name)) and not name.startswith("_"):
+        if hooks and callable(getattr(plugin.cls, name, None)) and not name.startswith("_"):
             log.warning("%s.%s is not a hook. Did you mean %s?", plugin.name, name, hooks[0])

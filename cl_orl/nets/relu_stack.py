@@ -51,7 +51,7 @@ class ReluStack(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weights: Tensor, stack: Stack) -> Tensor:
         *layer_inputs, output = activations(inputs, stack)
-        ctx.stack = stack
+        ctx.stack, ctx.shared_inputs = stack, inputs.ndim == 2
         ctx.save_for_backward(weights, *layer_inputs)
         return output
 
@@ -77,7 +77,9 @@ class ReluStack(torch.autograd.Function):
         if not inputs_need_gradient:
             return None, gradient, None
         by_member = torch.bmm(delta, layers[0].weight.mT)
-        return by_member[0] if len(by_member) == 1 else by_member.sum(0), gradient, None
+        if ctx.shared_inputs:
+            return by_member[0] if len(by_member) == 1 else by_member.sum(0), gradient, None
+        return by_member, gradient, None
 
 
 def _product(left: Tensor, right: Tensor, out: Tensor) -> None:

@@ -14,6 +14,13 @@ FORMAT = 1
 SomeResult = TypeVar("SomeResult", bound="Result")
 
 
+class ModelErrors(BaseModel):
+    """A dynamics model's mean squared errors, on the rows that each task held out."""
+
+    holdout_error: list[list[float | None]]
+    no_change_error: list[float]
+
+
 class Result(BaseModel):
     """A finished run. docs/formats.md describes each field."""
 
@@ -27,6 +34,7 @@ class Result(BaseModel):
     metrics: dict[str, float | None]
     cost: dict[str, int | float]
     policies: list[list[str]]
+    dynamics: ModelErrors | None = None
 
     def write(self, path: Path) -> None:
         write_json(path, self.model_dump())

@@ -36,11 +36,27 @@ def run_table(result: Result, width: int = 100) -> str:
         f"{config['dataset']} ({origins} data): {config['algo']} with replay {config['replay']}, "
         f"seed {config['seed']}\n" + _scale(result),
         *_blocks(_pad(labels, "<"), [_pad(column, ">") for column in columns], width),
+        *_model_errors(result, width),
         metrics,
         f"{cost['updates']:,} updates in {cost['total_seconds']:.0f} s on "
         f"{result.provenance['device']}; the strategy keeps {cost['memory_bytes']:,} bytes.",
     ]
     return "\n\n".join(paragraphs)
+
+
+def _model_errors(result: Result, width: int) -> Iterator[str]:
+    if result.dynamics is None:
+        return
+    rows: list[Sequence[float | None]] = [
+        *result.dynamics.holdout_error,
+        result.dynamics.no_change_error,
+    ]
+    labels = ["model's hold-out error on", *(f"after {name}" for name in result.tasks)]
+    columns = [
+        _pad([name, *("" if row[j] is None else f"{row[j]:.3g}" for row in rows)], ">")
+        for j, name in enumerate(result.tasks)
+    ]
+    yield from _blocks(_pad([*labels, "predicting no change"], "<"), columns, width)
 
 
 def _number(value: float | None) -> str:
@@ -76,7 +92,7 @@ def _pad(cells: Sequence[str], align: str) -> list[str]:
 
 
 def _lines(*columns: Sequence[str]) -> str:
-    return "\n".join(_GAP.join(row) for row in zip(*columns, strict=True))
+    return "\n".join(_GAP.join(row).rstrip() for row in zip(*columns, strict=True))
 
 
 def _blocks(labels: list[str], columns: list[list[str]], width: int) -> Iterator[str]:

@@ -30,6 +30,8 @@ class Task:
     """The most rehearsed rows that may join an update."""
     earlier: Memory | None = None
     """Every row of every earlier task, for a strategy with `sees_earlier_tasks`."""
+    begin_steps: int = 0
+    """The first updates of each phase of a new task, in which only its own heads move."""
 
     @property
     def is_last(self) -> bool:
@@ -66,7 +68,8 @@ class Strategy:
     """Promises that each update's hooks run the same tensor operations and nothing else, so
     that the engine may record them. Each subclass has to say so itself."""
     unused: ClassVar[tuple[str, ...]] = ()
-    """Which of `memory`, `replay_batch` and `replay_alpha` this very class ignores."""
+    """Which of `memory`, `replay_batch`, `replay_alpha` and `replay_critic` this very class
+    ignores."""
 
     def begin_task(self, task: Task, learner: Learner[Any]) -> None:
         """Called before the task's first update."""

@@ -12,15 +12,19 @@ from cl_orl.strategies.keeps_rows import KeepsRows
 
 
 class CloneOutputs(KeepsRows):
-    """L = L_current + (alpha / K) sum_k mean (output - its value at the end of task k)^2."""
+    """L = L_current + (alpha / K) sum_k mean drift since the end of task k, on its kept rows.
+
+    A network's drift is the squared change of its outputs, unless its group says otherwise.
+    """
 
     capturable = True
 
     def label(self, rows: Batch, learner: Learner[Any]) -> Batch:
-        return replace(rows, labels={group.name: group.output(rows) for group in learner.groups()})
+        groups = learner.retained_groups()
+        return replace(rows, labels={group.name: group.label(rows) for group in groups})
 
     def add_loss(self, update: Update, group: Group) -> Tensor | None:
         if not self.memory:
             return None
         rows = self.rehearsed(update)
-        return self.alpha * (group.output(rows) - rows.labels[group.name]).square().mean()
+        return self.alpha * group.drift(rows, rows.labels[group.name]).mean()

@@ -12,7 +12,7 @@ class Independent(Strategy):
     """Every task trains the initial networks afresh, and keeps a frozen copy of them."""
 
     capturable = True
-    unused = ("memory", "replay_batch", "replay_alpha")
+    unused = ("memory", "replay_batch", "replay_alpha", "replay_critic")
 
     def __init__(self) -> None:
         self.finished: list[dict[str, Tensor]] = []

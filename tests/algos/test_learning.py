@@ -40,3 +40,34 @@ def test_lambda_is_kept_apart_by_task():
     parts = [make_rows(8, task=0), make_rows(24, task=2)]
     apart = torch.cat([learner.actor_loss(part) for part in parts])
     torch.testing.assert_close(learner.actor_loss(Batch.concatenate(parts)), apart)
+
+
+@pytest.mark.parametrize("algo", ["iql", "cql"])
+def test_a_gaussian_actor_drifts_by_its_kl_divergence(algo):
+    learner, rows = make_learner(algo), make_rows(20, task=1)
+    actor = learner.groups()[-1]
+    before = actor.label(rows)
+    learner.actor.weights.add_(0.05 * torch.randn_like(learner.actor.weights))
+    old, new = (
+        torch.distributions.Normal(x[:, :2], x[:, 2:].exp()) for x in (before, actor.label(rows))
+    )
+    expected = torch.distributions.kl_divergence(new, old).mean(1)
+    torch.testing.assert_close(actor.drift(rows, before), expected)
+
+
+@pytest.mark.parametrize("algo", ["iql", "cql", "combo", "mopo"])
+def test_padded_actions_change_no_loss(algo, monkeypatch):
+    """Nor does it matter to a row which other tasks share its batch."""
+    monkeypatch.setattr(Batch, "noise", lambda rows, size: torch.full((len(rows), size), 0.5))
+    monkeypatch.setattr(Batch, "uniform", lambda rows, size: torch.full((len(rows), size), 0.9))
+    learner = make_learner(algo, layout={"sizes": ((5, 2), (5, 1), (5, 2))})
+    rows = make_rows(20, task=1)
+    rows.actions[:, 1] = 0
+    mixed = Batch.concatenate([rows, make_rows(5)])
+    before = [group.loss(rows) for group in learner.groups()]
+    learner.actor.head_block(learner.actor.weights)[:, 1, 1::2] += 1  # the padded outputs
+    for group, expected in zip(learner.groups(), before, strict=True):
+        torch.testing.assert_close(group.loss(mixed)[:20], expected)
+    seen = rows.observations.numpy()
+    stock = torch.as_tensor(learner.to_d3rlpy(1).predict(seen))
+    torch.testing.assert_close(stock, learner.act(rows.observations, 1)[:, :1])

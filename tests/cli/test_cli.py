@@ -28,7 +28,7 @@ def test_a_terminal_gets_a_bar_with_the_time_left(cli, tiny, monkeypatch):
 
 
 def test_list_names_what_run_accepts(cli):
-    assert json.loads(cli("list", "algorithms", "--json").out) == ["td3_plus_bc", "bc"]
+    assert json.loads(cli("list", "algorithms", "--json").out)[:3] == ["td3_plus_bc", "bc", "iql"]
     assert {"none", "orl", "bc", "independent", "joint"} <= set(
         json.loads(cli("list", "strategies", "--json").out)
     )

@@ -112,9 +112,9 @@ def test_3_every_strategy_gets_the_same_updates_on_the_same_rows(run, monkeypatc
     monkeypatch.setattr("cl_orl.engine.stage._capturable", lambda plugin: False)
     train, log = Updater._train, []
 
-    def spy(self, update, group):
+    def spy(self, update, group, *more):
         log.append((group.name, update.batch.rewards[:32].tolist(), len(update.batch) - 32))
-        return train(self, update, group)
+        return train(self, update, group, *more)
 
     monkeypatch.setattr(Updater, "_train", spy)
     current, extra = {}, {}

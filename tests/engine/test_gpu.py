@@ -32,9 +32,16 @@ def test_updates_on_the_gpu_equal_the_cpu_s():
 
 
 @needs_gpu
-@pytest.mark.parametrize("replay", ["none", "orl", "bc", "independent", "joint"])
-def test_a_whole_run_on_the_gpu(run, replay):
-    result = run(replay=replay, device="auto")
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"replay": replay} for replay in ("none", "orl", "bc", "independent", "joint")),
+        *({"algo": algo, "replay": "orl"} for algo in ("iql", "cql", "mopo", "d3rlpy:ReBRAC")),
+        {"algo": "combo", "replay": "bc", "set": {"replay_model": True}},
+    ],
+)
+def test_a_whole_run_on_the_gpu(run, options):
+    result = run(**options, device="auto")
     assert result.provenance["device"] == "cuda:0"
     seen = np.ones((1, 20), np.float32)
     on_cpu, on_gpu = (result.policy(0, device=device).predict(seen) for device in ("cpu", "cuda"))

@@ -17,13 +17,12 @@ from cl_orl.strategies.independent import Independent
 from cl_orl.strategies.joint import Joint
 from cl_orl.strategies.memory import Memory
 from cl_orl.strategies.none import FineTune
-from tests.helpers import learn, make_learner, make_rows, make_task
+from tests.helpers import LEARNERS, learn, make_learner, make_rows, make_task, make_world
 
 STRATEGIES = [FineTune, Replay, CloneOutputs, Independent, Joint]
-HEADS = ["per_task", "single", "one_hot"]
 
 
-def three_tasks(learner, strategy, steps=110):
+def three_tasks(learner, strategy, steps=30):
     earlier, device = Memory(), learner.layout.device
     for index in range(3):
         task = make_task(index, steps, device=device, earlier=earlier)
@@ -32,9 +31,11 @@ def three_tasks(learner, strategy, steps=110):
     return stage
 
 
-@pytest.mark.parametrize("heads", HEADS)
-@pytest.mark.parametrize("algo", ["td3_plus_bc", "bc"])
-@pytest.mark.parametrize("cls", STRATEGIES)
+@pytest.mark.parametrize("algo", LEARNERS)
+@pytest.mark.parametrize(
+    ("cls", "heads"),
+    [(FineTune, "per_task"), (Replay, "per_task"), (CloneOutputs, "one_hot"), (Joint, "single")],
+)
 def test_an_update_reads_nothing_back_and_changes_state_in_place(cls, algo, heads):
     """The meta device holds no values, so any read to the host raises."""
     learner, strategy, earlier = make_learner(algo, heads=heads, device="meta"), cls(), Memory()
@@ -44,15 +45,19 @@ def test_an_update_reads_nothing_back_and_changes_state_in_place(cls, algo, head
         if hasattr(strategy, "memory"):
             strategy.memory.add(strategy.label(rows, learner))
     task = make_task(2, device="meta", earlier=earlier)
-    updater = Updater(learner, strategy, task)
+    updater, feed = (
+        Updater(learner, strategy, task),
+        learner.feed(task.data, 10, make_world(task.data)),
+    )
 
     def state():
-        moments = [t for optimiser in updater.optimisers.values() for t in optimiser.state.values()]
-        return [*moments, *(network.weights for network in learner.networks.values())]
+        weights = (network.weights for network in learner.networks.values())
+        return [*updater.state().values(), *feed.state.values(), *weights]
 
     before = state()
-    for step in range(2):
-        assert updater.update(step, task.data.sample(32)).is_meta
+    for step in sorted({0, 1, *(span.start for span in learner.phases(10).values())}):
+        feed.prepare(step)
+        assert updater.update(step, feed.sample(step, torch.Generator())).is_meta
     assert all(a is b for a, b in zip(before, state(), strict=True))
 
 
@@ -60,6 +65,8 @@ def test_an_update_reads_nothing_back_and_changes_state_in_place(cls, algo, head
     ("cls", "options"),
     [
         *((cls, {"algo": algo}) for cls in STRATEGIES for algo in ("td3_plus_bc", "bc")),
+        *((cls, {"algo": algo}) for cls in (Replay, CloneOutputs) for algo in LEARNERS[2:]),
+        (Replay, {"algo": "combo", "layout": {"replay_model": True}}),
         (Replay, {"heads": "one_hot"}),
         (Replay, {"heads": "single", "critic_optim_factory": AdamFactory(clip_grad_norm=0.1)}),
         (CloneOutputs, {"encoder": VectorEncoderFactory([8, 8], "gelu", use_layer_norm=True)}),
@@ -67,7 +74,7 @@ def test_an_update_reads_nothing_back_and_changes_state_in_place(cls, algo, head
 )
 def test_recorded_updates_equal_eager_ones_bit_for_bit(cls, options, monkeypatch):
     recorded, eager = make_learner(**options), make_learner(**options)
-    assert all(three_tasks(recorded, cls())._replays.values())
+    assert all(three_tasks(recorded, cls()).repeater.replays.values())
     monkeypatch.setattr(stage_module, "_capturable", lambda plugin: False)
     three_tasks(eager, cls())
     for name, network in recorded.networks.items():
@@ -88,7 +95,7 @@ def test_a_subclass_s_hooks_run_in_every_update_unless_it_promises():
     counts = Counts()
     learn(make_learner(), counts, make_task(0, 30))
     assert counts.calls == 30
-    assert learn(make_learner(), OnlySelects(), make_task(0))._replays
+    assert learn(make_learner(), OnlySelects(), make_task(0)).repeater.replays
 
 
 def test_a_broken_promise_falls_back_to_eager_updates_and_says_so(caplog):

@@ -67,6 +67,41 @@ def test_a_run_stopped_after_every_checkpoint_ends_the_same(run, replay, tmp_pat
     assert numbers(resumed) == numbers(whole)
 
 
+SCHEDULED = {
+    "algo.actor_optim_factory.lr_scheduler_factory.type": "cosine_annealing",
+    "algo.actor_optim_factory.lr_scheduler_factory.T_max": 90,
+}
+
+
+@pytest.mark.parametrize(
+    ("algo", "replay", "settings"),
+    [
+        ("cql", "bc", {"replay_critic": False, "n_begin_steps": 105}),
+        ("combo", "orl", {}),
+        ("mopo", "bc", {"replay_model": True, "algo.carried_model_steps": 110}),
+        ("d3rlpy:ReBRAC", Stateful, SCHEDULED),
+    ],
+)
+def test_every_kind_of_learner_resumes_exactly(run, algo, replay, settings, tmp_path, monkeypatch):
+    options = {"algo": algo, "replay": replay, "steps": 111, "set": OFTEN | settings}
+    whole, save, resumed = run(**options), Chain._save, None
+
+    def save_and_stop(self, *arguments):
+        save(self, *arguments)
+        if self.record.step in (100, 200):
+            raise PowerCutError
+
+    monkeypatch.setattr(Chain, "_save", save_and_stop)
+    stops = 0
+    while resumed is None:
+        try:
+            resumed = run(**options, out=tmp_path / "cut")
+        except PowerCutError:
+            stops += 1
+    assert stops >= 2
+    assert (numbers(resumed), resumed.dynamics) == (numbers(whole), whole.dynamics)
+
+
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
 def test_a_process_ended_inside_its_second_task_resumes_exactly(run, tiny, tmp_path, number):
     out, steps = tmp_path / "killed", 1500

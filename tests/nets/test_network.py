@@ -71,6 +71,29 @@ def test_the_hand_written_backward_pass_equals_autograd(
     torch.testing.assert_close(*gradients)
 
 
+@pytest.mark.parametrize("activation", ["relu", "swish"])
+def test_each_member_can_have_its_own_inputs(activation):
+    network = Network(VectorEncoderFactory([8, 8], activation), 4, 2, Layout(4, 2, 2), members=3)
+    inputs = torch.randn(3, 5, 4, requires_grad=True)
+    apart = torch.stack([network(own, 1)[member] for member, own in enumerate(inputs)])
+    together = network(inputs, 1)
+    torch.testing.assert_close(together, apart)
+    torch.testing.assert_close(*(torch.autograd.grad(x.sum(), inputs) for x in (together, apart)))
+
+
+def test_the_gradient_on_many_rows_is_the_sum_over_their_parts():
+    network, inputs = (
+        Network(VectorEncoderFactory([8]), 4, 2, Layout(4, 2, 2)),
+        torch.randn(5000, 4),
+    )
+    with network.trainable() as weights:
+        whole, *parts = (
+            torch.autograd.grad(network(rows, 0).square().sum(), weights)[0]
+            for rows in (inputs, *inputs.split(500))
+        )
+    torch.testing.assert_close(whole, sum(parts), rtol=1e-4, atol=1e-2)
+
+
 def test_a_whole_dataset_gives_the_same_outputs_as_its_parts():
     network = Network(VectorEncoderFactory([8]), 4, 2, Layout(4, 2, 2))
     inputs, tasks = torch.randn(9000, 4), torch.randint(2, (9000,))

@@ -1,0 +1,66 @@
+"""COMBO: Yu et al., "Conservative Offline Model-Based Policy Optimization", 2021."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from cl_orl.algos.batch import Batch
+from cl_orl.algos.critics import td_error
+from cl_orl.algos.dynamics.model_based import QUICK, ModelBased, ModelBasedConfig
+from cl_orl.algos.dynamics.rollouts import IMAGINED
+from cl_orl.algos.hints import Count
+from cl_orl.errors import UsageError
+
+
+@dataclass
+class COMBOConfig(ModelBasedConfig):
+    conservative_weight: float = 0.5
+    n_action_samples: Count = 10
+    """From each of the three proposals."""
+    conservative_states: Literal["mixed", "imagined"] = "mixed"
+    """Where Q is pushed down: rho in the paper."""
+    rollout_policy: Literal["actor", "uniform"] = "actor"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.real_rows == 0:
+            raise UsageError("COMBO needs real rows in each batch. Raise algo.real_ratio.")
+
+
+class COMBO(ModelBased[COMBOConfig]):
+    config_class = COMBOConfig
+    presets = {
+        "quick": QUICK | {"steps": 6_000, "algo.n_action_samples": 3},
+        "paper": {
+            "steps": 1_000_000,
+            "algo.actor_encoder_factory.hidden_units": (256, 256, 256),
+            "algo.critic_encoder_factory.hidden_units": (256, 256, 256),
+        },
+    }
+    capturable = True
+
+    def rollout_actions(self, rows: Batch) -> Tensor:
+        if self.config.rollout_policy == "actor":
+            return super().rollout_actions(rows)
+        return self.masked(2 * rows.uniform(self.layout.action_size) - 1, rows.task)
+
+    def critic_loss(self, batch: Batch) -> Tensor:
+        """TD error + beta sum_i (mean_rho logsumexp_j Q_i(s, a_j) - mean_real Q_i(s, a))"""
+        config = self.config
+        next_values = self.sampled_backup(batch, entropy=False)
+        values, soft_maxima = self.conservative_values(batch, config.n_action_samples)
+        imagined = batch.extras.get(IMAGINED, torch.zeros_like(batch.rewards))
+        if config.conservative_states == "imagined":
+            soft_maxima = soft_maxima * _mean_over(imagined, batch)
+        gaps = (soft_maxima - values * _mean_over(1 - imagined, batch)).sum(0)
+        return (
+            td_error(values, batch, next_values, config.gamma) + config.conservative_weight * gaps
+        )
+
+
+def _mean_over(chosen: Tensor, batch: Batch) -> Tensor:
+    """Weights that turn a task's mean into one over its chosen rows, if it has any."""
+    share = batch.task_mean(chosen)
+    return torch.where(share > 0, chosen / share, 1.0)

@@ -1,0 +1,87 @@
+"""CQL: Kumar et al., "Conservative Q-Learning for Offline Reinforcement Learning", 2020."""
+
+import math
+from typing import Any
+
+import torch
+from d3rlpy.algos import CQLConfig
+from torch import Tensor, nn
+
+from cl_orl.algos.batch import Batch
+from cl_orl.algos.critics import q_values, td_error
+from cl_orl.algos.groups import Group
+from cl_orl.algos.soft_actor_critic import SoftActorCritic
+from cl_orl.errors import UsageError
+from cl_orl.nets.parameters import Constants
+
+_LARGEST_MULTIPLIER = 1e6
+
+
+class CQL(SoftActorCritic[CQLConfig]):
+    config_class = CQLConfig
+    presets = {
+        "quick": {"steps": 4_000, "algo.n_action_samples": 3, "algo.actor_learning_rate": 1e-3},
+        "paper": {
+            "steps": 1_000_000,
+            "algo.actor_encoder_factory.hidden_units": (256, 256, 256),
+            "algo.critic_encoder_factory.hidden_units": (256, 256, 256),
+        },
+    }
+    capturable = True
+
+    def build(self) -> None:
+        if self.config.soft_q_backup and self.config.max_q_backup:
+            raise UsageError("algo.soft_q_backup and algo.max_q_backup exclude each other.")
+        super().build()
+        self.multiplier = Constants(
+            torch.tensor([math.log(self.config.initial_alpha)]), self.layout
+        )
+
+    def backup(self, batch: Batch) -> Tensor:
+        """By default Qbar_min(s', a') at the policy's mean action."""
+        config = self.config
+        if config.soft_q_backup:
+            return self.sampled_backup(batch, entropy=True)
+        if config.max_q_backup:
+            return self.sampled_backup(batch, entropy=False, best_of=config.n_action_samples)
+        actions = self.masked(self.next_policy(batch)[0].tanh(), batch.task)
+        return q_values(self.target_critic, batch.next_observations, actions, batch.task).amin(0)
+
+    def _critic_terms(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The TD error, and weight * (gap - threshold) for each critic, where
+
+        gap = logsumexp_j [Q(s, a_j) - log q(a_j)] - Q(s, a).
+        """
+        config = self.config
+
+        def compute() -> tuple[Tensor, Tensor]:
+            next_values = self.backup(batch)
+            with self.critic.trainable():
+                values, soft_maxima = self.conservative_values(batch, config.n_action_samples)
+            excess = config.conservative_weight * (soft_maxima - values - config.alpha_threshold)
+            return td_error(values, batch, next_values, config.gamma), excess
+
+        return self.once("critic terms", compute)
+
+    def _multipliers(self, batch: Batch) -> Tensor:
+        return self.multiplier(batch.task).exp().clamp_max(_LARGEST_MULTIPLIER).squeeze(1)
+
+    def multiplier_loss(self, batch: Batch) -> Tensor:
+        """The Lagrange multiplier grows while the gap is above its threshold."""
+        return -self._multipliers(batch) * self._critic_terms(batch)[1].detach().mean(0)
+
+    def critic_loss(self, batch: Batch) -> Tensor:
+        """TD error + multiplier * weight * sum_i (gap_i - threshold)"""
+        errors, excess = self._critic_terms(batch)
+        return errors + self._multipliers(batch) * excess.sum(0)
+
+    def groups(self) -> list[Group]:
+        rate, optimiser = self.config.alpha_learning_rate, self.config.alpha_optim_factory
+        multiplier = self.coefficient_groups("multiplier", self.multiplier_loss, rate, optimiser)
+        return multiplier + super().groups()
+
+    def d3rlpy_tensors(self, modules: Any, task: int) -> list[tuple[nn.Module, list[Tensor]]]:
+        return [
+            *super().d3rlpy_tensors(modules, task),
+            (modules.log_alpha, [self.multiplier(task)]),
+        ]

@@ -1,0 +1,167 @@
+"""One task's fitted dynamics ensemble, in the units of its raw data."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from cl_orl.algos.batch import Batch
+from cl_orl.algos.dynamics.network import DynamicsNetwork, EnsembleConfig, Prediction
+from cl_orl.envs.base import Termination
+from cl_orl.errors import UsageError
+from cl_orl.nets.layout import Layout
+from cl_orl.randomness import derive_seed, seeded
+
+_MOST_HELD_OUT = 1000
+
+
+class Outcome(NamedTuple):
+    next_observations: Tensor
+    rewards: Tensor
+    terminals: Tensor
+    """True where the episode ends."""
+
+
+class HoldoutErrors(NamedTuple):
+    """Mean squared errors in (s' - s, r), on rows that were not trained on."""
+
+    model: float
+    """The mean over the elites."""
+    no_change: float
+    """Of predicting s' = s, and the mean reward."""
+
+
+class Ensemble:
+    """Its methods take arrays or tensors of raw observations and actions, and give tensors.
+
+    The members are sorted by hold-out error, so the first `config.elites` are the elites.
+    """
+
+    def __init__(
+        self, config: EnsembleConfig, layout: Layout, termination: Termination | None = None
+    ) -> None:
+        """Unfitted, for the one task of `layout`."""
+        self.config, self.termination = config, termination
+        with seeded(torch.device("cpu"), layout.seed, "initial dynamics"):
+            self.network = DynamicsNetwork(config, layout)
+        inputs = layout.observation_size + layout.action_size
+        self.centre = torch.zeros(inputs, device=layout.device)
+        self.scale = torch.ones(inputs, device=layout.device)
+        self.unit = torch.ones(self.network.size, device=layout.device)
+        """What one unit of the networks' outputs is in the data's."""
+        self._errors = torch.zeros(2, device=layout.device)
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        """All of its state."""
+        names = ("centre", "scale", "unit", "_errors")
+        own = {name.lstrip("_"): getattr(self, name) for name in names}
+        return {"weights": self.network.weights, **own}
+
+    def load(self, tensors: Mapping[str, Tensor]) -> None:
+        for name, tensor in self.tensors.items():
+            tensor.copy_(tensors[name])
+
+    @property
+    def holdout_errors(self) -> HoldoutErrors:
+        return HoldoutErrors(*self._errors.tolist())
+
+    def predict(self, observations: Any, actions: Any) -> tuple[Tensor, Tensor]:
+        """Each member's mean and standard deviation of (s' - s, r): [members, rows, size + 1]."""
+        return self._in_data_units(self.network.predict(self._inputs(observations, actions), 0))
+
+    def uncertainty(self, observations: Any, actions: Any) -> Tensor:
+        """How far the members' means lie from their average, as a root mean square. [rows]"""
+        return self.predict(observations, actions)[0].var(0, correction=0).sum(1).sqrt()
+
+    def largest_std(self, observations: Any, actions: Any) -> Tensor:
+        """MOPO's measure: the largest norm of a member's standard deviations. [rows]
+
+        It follows the noise in the data. Unlike `uncertainty`, it may fall far from the data.
+        """
+        return self.predict(observations, actions)[1].square().sum(2).amax(0).sqrt()
+
+    def step(
+        self, observations: Any, actions: Any, stream: torch.Generator | None = None
+    ) -> Outcome:
+        """Sample each row's outcome from a random elite."""
+        inputs, elites = self._inputs(observations, actions), self.config.elites
+        rows, device = len(inputs), inputs.device
+        # Dealing the rows out to the elites takes one member's pass, where all would take seven.
+        places = torch.randperm(rows + -rows % elites, generator=stream, device=device)
+        dealt = inputs[places.argsort() % rows].view(elites, -1, inputs.shape[1])
+        by_elite = self.network.predict(dealt, 0, elites)
+        prediction = Prediction(*(part.flatten(0, 1)[places[:rows]] for part in by_elite))
+        mean, std = self._in_data_units(prediction)
+        sample = torch.addcmul(mean, std, torch.randn(mean.shape, generator=stream, device=device))
+        successors = self._tensor(observations) + sample[:, :-1]
+        ended = self.termination(successors) if self.termination else prediction.terminal_logits > 0
+        return Outcome(successors, sample[:, -1], ended)
+
+    def member_errors(self, rows: Batch) -> Tensor:
+        """Each member's mean squared error on these raw rows: [members]."""
+        examples = self.network.examples(replace(rows, task=0))
+        errors = (self.predict(rows.observations, rows.actions)[0] - examples.outcomes).square()
+        return (errors * examples.known).sum((1, 2)) / examples.known.sum()
+
+    def member_losses(self, rows: Batch) -> Tensor:
+        """Each member's mean training loss on these raw rows: [members]."""
+        examples = self.network.examples(replace(rows, task=0))
+        inputs = self._inputs(rows.observations, rows.actions)
+        examples = examples._replace(inputs=inputs, outcomes=examples.outcomes / self.unit)
+        return self.network.losses(examples, 0).mean(1)
+
+    def choose_elites(self, held_out: Batch) -> None:
+        """Sort the members by their error on these raw rows, and note the elites' error."""
+        errors, order = self.member_errors(held_out).sort(stable=True)
+        *trunk, _, heads = self.network.blocks(self.network.weights)
+        for block in (*trunk, heads):
+            block.copy_(block[order])
+        _, outcomes, known, _ = self.network.examples(replace(held_out, task=0))
+        outcomes[:, -1] -= held_out.rewards.mean()
+        no_change = (outcomes.square() * known).sum() / known.sum()
+        self._errors.copy_(torch.stack([errors[: self.config.elites].mean(), no_change]))
+
+    def _tensor(self, values: Any) -> Tensor:
+        return torch.as_tensor(values, dtype=torch.float32, device=self.centre.device)
+
+    def _inputs(self, observations: Any, actions: Any) -> Tensor:
+        parts, layout = (self._tensor(observations), self._tensor(actions)), self.network.layout
+        rows = parts[0].shape[:1]
+        wanted = [(*rows, layout.observation_size), (*rows, layout.action_size)]
+        if [part.shape for part in parts] != wanted:
+            raise UsageError(
+                f"The model takes observations [rows, {layout.observation_size}] and actions "
+                f"[rows, {layout.action_size}], not {[*parts[0].shape]} and {[*parts[1].shape]}."
+            )
+        return (torch.cat(parts, dim=1) - self.centre) / self.scale
+
+    def _in_data_units(self, prediction: Prediction) -> tuple[Tensor, Tensor]:
+        unit = self.unit * self.network.real(0)
+        return prediction.mean * unit, (prediction.log_variance / 2).exp() * unit
+
+
+def single_task(layout: Layout, task: int) -> Layout:
+    """The layout of this task's own model. It is the same wherever the task is in a sequence."""
+    sizes = (tuple(layout.size_of(task)),)
+    return Layout(
+        layout.observation_size, layout.action_size, 1, "single", layout.device, layout.seed, sizes
+    )
+
+
+def holdout_split(rows: int, seed: int) -> tuple[Tensor, Tensor]:
+    """The rows to train on, and a fifth of them, or 1,000 at most, to hold out."""
+    if rows < 2:
+        raise UsageError("A dynamics model needs at least two transitions, to hold one out.")
+    stream = torch.Generator().manual_seed(derive_seed(seed, "hold-out"))
+    order, held = torch.randperm(rows, generator=stream), max(1, min(rows // 5, _MOST_HELD_OUT))
+    return order[held:], order[:held]
+
+
+def bootstrap(training_rows: Tensor, members: int, seed: int) -> Tensor:
+    """Each member's own resample of these rows: [members, rows]."""
+    stream = torch.Generator().manual_seed(derive_seed(seed, "bootstrap"))
+    count = len(training_rows)
+    return training_rows[torch.randint(count, (members, count), generator=stream)]

@@ -1,0 +1,158 @@
+"""SAC on real and imagined rows: the base of MOPO and COMBO."""
+
+from dataclasses import dataclass, field, fields
+from typing import Annotated, Any, TypeVar
+
+import torch
+from d3rlpy.algos import SACConfig
+from d3rlpy.base import LearnableConfig
+from pydantic import Field
+from torch import Tensor
+
+from cl_orl.algos.batch import Batch
+from cl_orl.algos.dynamics.ensemble import Ensemble, bootstrap, holdout_split, single_task
+from cl_orl.algos.dynamics.network import COPIES, DynamicsNetwork, EnsembleConfig
+from cl_orl.algos.dynamics.rollouts import RolloutFeed
+from cl_orl.algos.dynamics.world import World
+from cl_orl.algos.feed import Feed
+from cl_orl.algos.groups import Group
+from cl_orl.algos.hints import Count, Share
+from cl_orl.algos.soft_actor_critic import SoftActorCritic
+from cl_orl.errors import UsageError
+
+_MOST_SYNTHETIC_ROWS = 20_000_000
+QUICK: dict[str, Any] = {
+    "algo.actor_learning_rate": 1e-3,
+    "algo.critic_learning_rate": 1e-3,
+    "algo.rollout_batch_size": 10_000,
+    "algo.rollout_interval": 500,
+    "algo.dynamics.max_epochs": 20,
+    "algo.carried_model_steps": 4_000,
+}
+"""What the `quick` presets of the model-based learners share."""
+
+
+@dataclass
+class ModelBasedConfig(SACConfig):
+    actor_learning_rate: float = 1e-4
+    """It falls to zero over a task, along a cosine."""
+    temp_learning_rate: float = 1e-4
+    real_ratio: Share = 0.5
+    """The share of a batch that is real. At 1 there is no model."""
+    rollout_interval: int = 1000
+    rollout_batch_size: Annotated[int, Field(ge=1, le=1_000_000)] = 50_000
+    rollout_horizon: Count = 5
+    rollouts_kept: Count = 5
+    """The synthetic buffer holds as many rows as this many whole rollouts."""
+    dynamics: EnsembleConfig = field(default_factory=EnsembleConfig)
+    carried_model_steps: int = 50_000
+    """With `replay_model`, the model's updates at the start of each task."""
+
+    def __post_init__(self) -> None:
+        if self.rollout_size * self.rollouts_kept > _MOST_SYNTHETIC_ROWS:
+            raise UsageError(
+                f"The synthetic buffer would hold more than {_MOST_SYNTHETIC_ROWS:,} rows. Lower "
+                "algo.rollout_batch_size, algo.rollout_horizon or algo.rollouts_kept."
+            )
+
+    @property
+    def rollout_size(self) -> int:
+        return self.rollout_batch_size * self.rollout_horizon
+
+    @property
+    def real_rows(self) -> int:
+        return round(self.real_ratio * self.batch_size)
+
+
+Config = TypeVar("Config", bound=ModelBasedConfig)
+
+
+class ModelBased(SoftActorCritic[Config]):
+    """Each task has a model of its own, unless `replay_model` makes one a part of the learner."""
+
+    capturable = True
+    unused = ()
+    policy_phase = "policy"
+    decays_actor_rate = True
+
+    def build(self) -> None:
+        super().build()
+        if self.layout.replay_model:
+            if not self._imagines:
+                raise UsageError(
+                    "With algo.real_ratio=1 there is no model for replay_model to carry."
+                )
+            self.dynamics = DynamicsNetwork(self.config.dynamics, self.layout)
+
+    @property
+    def _imagines(self) -> bool:
+        return self.config.real_rows < self.config.batch_size
+
+    def rollout_actions(self, rows: Batch) -> Tensor:
+        """The actions that a rollout takes in these states: by default, the policy's samples."""
+        return self.sample(self.gaussian(rows.observations, rows.task), rows).actions.squeeze(1)
+
+    def imagined_rewards(
+        self, rewards: Tensor, model: Ensemble, observations: Tensor, actions: Tensor
+    ) -> Tensor:
+        """What is stored for these sampled rewards. The observations are raw."""
+        return rewards
+
+    @property
+    def model_updates(self) -> int:
+        return self.config.carried_model_steps if self.layout.replay_model else 0
+
+    def phases(self, steps: int) -> dict[str, range]:
+        # A trial run is shorter than the model's updates, and still has to reach the policy.
+        first = self.model_updates if steps > self.model_updates else steps // 2
+        return {"dynamics": range(first), "policy": range(first, steps)}
+
+    def extras(self, data: Batch, episodes: Tensor) -> dict[str, Tensor]:
+        """How often each member's resample has each row. A held-out row is in none."""
+        if not self.layout.replay_model:
+            return {}
+        training, _ = holdout_split(len(data), self.layout.seed)
+        resamples = bootstrap(training, self.dynamics.members, self.layout.seed)
+        copies = torch.stack([rows.bincount(minlength=len(data)) for rows in resamples], dim=1)
+        return {COPIES: copies.to(self.layout.device, torch.uint8)}
+
+    def groups(self) -> list[Group]:
+        if not self.layout.replay_model:
+            return super().groups()
+        return [self.dynamics.group("dynamics"), *super().groups()]
+
+    def feed(self, data: Batch, steps: int, world: World) -> Feed:
+        if not self._imagines:
+            return super().feed(data, steps, world)
+
+        def fitted() -> Ensemble:
+            if not self.layout.replay_model:
+                return world.fit(self.config.dynamics)
+            return self.carried_model(data[holdout_split(len(data), self.layout.seed)[1]], world)
+
+        return RolloutFeed(self, data, world, self.phases(steps)["policy"], fitted)
+
+    def carried_model(self, held_out: Batch, world: World) -> Ensemble:
+        """What the carried model now is for the task of these rows, which choose its elites."""
+        task, size = held_out.task, self.layout.observation_size
+        assert isinstance(task, int)
+        model = Ensemble(self.config.dynamics, single_task(self.layout, task), world.termination)
+        for member in range(self.dynamics.members):
+            own, carried = (
+                model.network.task_tensors(0, member),
+                self.dynamics.task_tensors(task, member),
+            )
+            for tensor, value in zip(own, carried, strict=True):
+                tensor.copy_(value)
+        model.network.constants(0).copy_(self.dynamics.constants(task))
+        # It learned from normalised rows, as every other network does.
+        model.centre[:size], model.scale[:size], model.unit[:size] = (
+            world.mean,
+            world.std,
+            world.std,
+        )
+        model.choose_elites(world.raw_rows(held_out))
+        return model
+
+    def d3rlpy_config(self, task: int) -> LearnableConfig:
+        return SACConfig(**{f.name: getattr(self.config, f.name) for f in fields(SACConfig)})

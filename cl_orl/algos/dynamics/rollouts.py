@@ -1,0 +1,110 @@
+"""Batches that mix a task's data with rows imagined in its dynamics model."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from cl_orl.algos.batch import Batch
+from cl_orl.algos.dynamics.ensemble import Ensemble, single_task
+from cl_orl.algos.dynamics.world import World
+from cl_orl.algos.feed import Feed
+from cl_orl.randomness import derive_seed
+
+if TYPE_CHECKING:
+    from cl_orl.algos.dynamics.model_based import ModelBased
+
+IMAGINED = "imagined"
+"""The extra column that is 1.0 in a synthetic row."""
+
+
+class SyntheticBuffer:
+    """The newest `capacity` rows. Its shapes are fixed, and the host never reads its count."""
+
+    def __init__(self, like: Batch, capacity: int) -> None:
+        self.capacity = capacity
+        # One more row, to which those that are not kept are written.
+        columns = {k: x.new_zeros(capacity + 1, *x.shape[1:]) for k, x in like.columns.items()}
+        self.rows = replace(like, **columns, extras={})  # type: ignore[arg-type]
+        self.written = torch.zeros((), dtype=torch.int64, device=like.rewards.device)
+
+    def add(self, rows: Batch, keep: torch.Tensor) -> None:
+        """Store the rows of the mask `keep`, in place of the oldest."""
+        places = (self.written + keep.cumsum(0) - 1) % self.capacity
+        places = torch.where(keep, places, self.capacity)
+        for name, column in self.rows.columns.items():
+            column.index_copy_(0, places, rows.columns[name])
+        self.written += keep.sum()
+
+    def sample(self, count: int, stream: torch.Generator) -> Batch:
+        draws = torch.randint(2**62, (count,), generator=stream, device=self.written.device)
+        rows = self.rows[draws % self.written.clamp(1, self.capacity)]
+        flags = {IMAGINED: torch.ones_like(rows.rewards)}
+        return replace(rows, streams=((count, stream),), extras=flags)
+
+
+class RolloutFeed(Feed):
+    """Every `rollout_interval` updates, it follows the policy in the model from dataset states."""
+
+    model: Ensemble
+
+    def __init__(
+        self,
+        learner: "ModelBased[Any]",
+        data: Batch,
+        world: World,
+        updates: range,
+        fitted: Callable[[], Ensemble],
+    ) -> None:
+        """`fitted` gives the model, and is asked at the first of the policy's `updates`."""
+        config = learner.config
+        super().__init__(data, config.batch_size)
+        assert isinstance(data.task, int)
+        self._learner, self._task, self._world = learner, data.task, world
+        self._updates, self._fitted = updates, fitted
+        self._rollouts_at = updates[:: config.rollout_interval]
+        kept = min(config.rollouts_kept, len(self._rollouts_at))
+        self.buffer = SyntheticBuffer(data, kept * config.rollout_size)
+        layout = single_task(learner.layout, data.task)
+        self.model = Ensemble(config.dynamics, layout, world.termination)
+        # The model is saved too: a run may resume on a machine that would fit another.
+        self.state = {f"model.{name}": tensor for name, tensor in self.model.tensors.items()}
+        self.state |= {"written": self.buffer.written, **self.buffer.rows.columns}
+
+    def prepare(self, step: int) -> None:
+        if step == self._updates.start:
+            self.model.load(self._fitted().tensors)
+        if step in self._rollouts_at:
+            layout = self._learner.layout
+            stream = torch.Generator("cpu" if layout.device.type == "meta" else layout.device)
+            self._roll_out(
+                stream.manual_seed(derive_seed(layout.seed, "rollout", self._task, step))
+            )
+
+    def sample(self, step: int, stream: torch.Generator) -> Batch:
+        if step not in self._updates:
+            return super().sample(step, stream)
+        real = self._learner.config.real_rows
+        parts = [self.data.sample(real, stream), self.buffer.sample(self.batch_size - real, stream)]
+        mixed = Batch.concatenate(parts)
+        return replace(mixed, task=self._task, streams=((self.batch_size, stream),))
+
+    def _roll_out(self, stream: torch.Generator) -> None:
+        learner, world = self._learner, self._world
+        rows = self.data.sample(learner.config.rollout_batch_size, stream)
+        running = torch.ones_like(rows.rewards, dtype=torch.bool)
+        for _ in range(learner.config.rollout_horizon):
+            actions, raw = learner.rollout_actions(rows), world.raw(rows.observations)
+            successors, rewards, ended = self.model.step(raw, actions, stream)
+            rows = replace(
+                rows,
+                actions=actions,
+                rewards=learner.imagined_rewards(rewards, self.model, raw, actions),
+                next_observations=world.normalised(successors),
+                terminals=ended.float(),
+            )
+            running &= rows.next_observations.isfinite().all(1) & rows.rewards.isfinite()
+            self.buffer.add(rows, running)
+            running &= ~ended
+            rows = replace(rows, observations=rows.next_observations)

@@ -1,0 +1,71 @@
+"""IQL: Kostrikov et al., "Offline Reinforcement Learning with Implicit Q-Learning", 2021."""
+
+from typing import Any
+
+import torch
+from d3rlpy.algos import IQLConfig
+from torch import Tensor, nn
+
+from cl_orl.algos.batch import Batch
+from cl_orl.algos.gaussian import kl_distillation, log_density
+from cl_orl.algos.groups import Group
+from cl_orl.algos.in_sample import InSample, exponential_weights
+from cl_orl.nets.layout import Tasks
+from cl_orl.nets.network import Network
+
+_LEAST_LOG_STD, _MOST_LOG_STD = -5.0, 2.0
+
+
+class IQL(InSample[IQLConfig]):
+    config_class = IQLConfig
+    presets = {"quick": {"steps": 6_000}, "paper": {"steps": 1_000_000, "reward_scale": "range"}}
+    capturable = True
+
+    def build(self) -> None:
+        super().build()
+        layout, actions = self.layout, self.layout.action_size
+        encoder, spread = self.config.actor_encoder_factory, torch.zeros(actions)
+        self.actor = Network(encoder, layout.observation_size, actions, layout, constants=spread)
+
+    def act(
+        self, observations: Tensor, task: Tasks | Tensor, stream: torch.Generator | None = None
+    ) -> Tensor:
+        return self.masked(self.actor(observations, task).squeeze(0).tanh(), task)
+
+    def gaussian(self, rows: Batch) -> tuple[Tensor, Tensor]:
+        """The policy's mean, and its log-std, which depends only on the task."""
+        share = self.actor.constants(rows.task).sigmoid()
+        log_std = _LEAST_LOG_STD + (_MOST_LOG_STD - _LEAST_LOG_STD) * share
+        return self.act(rows.observations, rows.task), log_std
+
+    def actor_loss(self, batch: Batch) -> Tensor:
+        """-min(exp(beta (Qbar_min(s, a) - V(s))), cap) log pi(a | s)"""
+        config = self.config
+        weights = exponential_weights(self.advantages(batch), config.weight_temp, config.max_weight)
+        mean, log_std = self.gaussian(batch)
+        densities = log_density((batch.actions - mean) * (-log_std).exp(), log_std)
+        return -weights * self.masked(densities, batch.task).sum(1)
+
+    def groups(self) -> list[Group]:
+        actor = Group(
+            "actor",
+            self.actor,
+            loss=self.actor_loss,
+            output=lambda rows: self.act(rows.observations, rows.task),
+            learning_rate=self.config.actor_learning_rate,
+            optimiser=self.config.actor_optim_factory,
+            distillation=kl_distillation(self.gaussian, self.action_mean),
+        )
+        return [*self.critic_groups(), actor]
+
+    def d3rlpy_modules(self, modules: Any) -> list[tuple[Network, list[nn.Module]]]:
+        return [
+            (self.actor, [modules.policy]),
+            (self.value, [modules.value_func]),
+            (self.critic, list(modules.q_funcs)),
+            (self.target_critic, list(modules.targ_q_funcs)),
+        ]
+
+    def d3rlpy_tensors(self, modules: Any, task: int) -> list[tuple[nn.Module, list[Tensor]]]:
+        (policy, tensors), *others = super().d3rlpy_tensors(modules, task)
+        return [(policy, [self.actor.constants(task), *tensors]), *others]

@@ -1,0 +1,39 @@
+"""MOPO: Yu et al., "Model-based Offline Policy Optimization", 2020."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from torch import Tensor
+
+from cl_orl.algos.batch import Batch
+from cl_orl.algos.critics import td_loss
+from cl_orl.algos.dynamics.ensemble import Ensemble
+from cl_orl.algos.dynamics.model_based import QUICK, ModelBased, ModelBasedConfig
+from cl_orl.algos.hints import Share
+
+
+@dataclass
+class MOPOConfig(ModelBasedConfig):
+    real_ratio: Share = 0.05
+    lam: float = 0.5
+    """The weight of the model's uncertainty in an imagined reward."""
+    penalty: Literal["largest_std", "uncertainty"] = "largest_std"
+    """Which of the `Ensemble`'s two measures that is."""
+
+
+class MOPO(ModelBased[MOPOConfig]):
+    config_class = MOPOConfig
+    presets = {"quick": QUICK | {"steps": 20_000}, "paper": {"steps": 3_000_000}}
+    capturable = True
+
+    def imagined_rewards(
+        self, rewards: Tensor, model: Ensemble, observations: Tensor, actions: Tensor
+    ) -> Tensor:
+        """r - lambda U(s, a)"""
+        measure = model.largest_std if self.config.penalty == "largest_std" else model.uncertainty
+        return rewards - self.config.lam * measure(observations, actions)
+
+    def critic_loss(self, batch: Batch) -> Tensor:
+        """SAC's TD error, whose target has the entropy bonus."""
+        next_values = self.sampled_backup(batch, entropy=True)
+        return td_loss(self.critic, batch, next_values, self.config.gamma)
