@@ -15,6 +15,12 @@ def derive_seed(*path: int | str) -> int:
     return int.from_bytes(digest, "little") >> 1
 
 
+def named_stream(device: torch.device, *path: int | str) -> torch.Generator:
+    """A generator of its own for the stream with this name."""
+    stream = torch.Generator("cpu" if device.type == "meta" else device)
+    return stream.manual_seed(derive_seed(*path))
+
+
 @contextmanager
 def seeded(device: torch.device, *path: int | str) -> Iterator[None]:
     """Put the global generators of PyTorch, NumPy and Python on a stream, for a while."""

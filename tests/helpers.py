@@ -24,6 +24,7 @@ from cl_orl.engine.model_cache import fit_or_load
 from cl_orl.engine.stage import BLOCK, Stage
 from cl_orl.experiment import registry
 from cl_orl.experiment.learners import choose_learner
+from cl_orl.nets.denoiser import DenoiserConfig
 from cl_orl.nets.layout import Layout
 
 ROOT = Path(__file__).parent.parent
@@ -41,6 +42,7 @@ SMALL_FLAGS = [f"--set={key}={value}" for key, value in SMALL.items()]
 
 
 LEARNERS = list(registry.LEARNERS.built_in)
+GENERATIVE = ["diffusion_bc", "diffusion_ql", "diffusion_dice", "qvpo", "gmpo", "fql"]
 SMALL_FIELDS = {
     "batch_size": 32,
     "n_action_samples": 3,
@@ -50,6 +52,14 @@ SMALL_FIELDS = {
     "rollouts_kept": 2,
     "dynamics": EnsembleConfig(3, 2, (16, 16), batch_size=32, max_epochs=2),
     "carried_model_steps": 6,
+    "behaviour_batch_size": 48,
+    "n_timesteps": 3,
+    "n_candidates": 4,
+    "n_noisy_copies": 2,
+    "n_selection_critics": 3,
+    "average_start": 2,
+    "denoiser": DenoiserConfig((32, 32), time_size=8),
+    "guidance": DenoiserConfig((32, 32), "swish", 8),
 }
 
 

@@ -1,11 +1,8 @@
-"""A task's policy behind d3rlpy's interface, for learners that d3rlpy has no class for.
-
-Importing this module lets `d3rlpy.load_learnable` open such a policy.
-"""
+"""A task's policy behind d3rlpy's interface, for learners that d3rlpy has no class for."""
 
 import json
 import pkgutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -14,12 +11,14 @@ from d3rlpy.base import DeviceArg, LearnableConfig, register_learnable
 from d3rlpy.constants import ActionSpace
 from d3rlpy.preprocessing import ActionScaler, ObservationScaler
 from d3rlpy.torch_utility import Modules
-from d3rlpy.types import Shape
+from d3rlpy.types import NDArray, Shape
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from cl_orl.algos.batch import Batch
 from cl_orl.algos.critics import q_values
 from cl_orl.algos.learner import Learner
+from cl_orl.errors import unknown_name
 from cl_orl.nets.layout import Layout
 from cl_orl.nets.network import Network
 
@@ -61,6 +60,9 @@ class _PolicyImpl(QLearningAlgoImplBase):
         )
         return pad(observations, (0, missing))
 
+    def _padded_actions(self, actions: Tensor) -> Tensor:
+        return pad(actions, (0, self._learner.layout.action_size - self.action_size))
+
     def inner_predict_best_action(self, x: Any) -> Tensor:
         return self._learner.act(self._padded(x), self._task)[:, : self.action_size]
 
@@ -71,8 +73,16 @@ class _PolicyImpl(QLearningAlgoImplBase):
         critic = self._learner.networks.get("critic")
         if not isinstance(critic, Network):
             raise NotImplementedError("This policy has no Q-function.")
-        actions = pad(action, (0, self._learner.layout.action_size - self.action_size))
-        return q_values(critic, self._padded(x), actions, self._task).mean(0)
+        return q_values(critic, self._padded(x), self._padded_actions(action), self._task).mean(0)
+
+    def log_likelihood(self, x: Tensor, action: Tensor, estimator: str, steps: int) -> Tensor:
+        learner: Any = self._learner
+        rows = Batch.of_states(self._padded(x), self._task, None)
+        rows = replace(rows, actions=self._padded_actions(action))
+        densities: Tensor = learner.in_pieces(
+            lambda piece: learner.log_likelihood(piece, estimator, steps), rows, 1
+        )
+        return densities
 
     def inner_update(self, batch: Any, grad_step: int) -> dict[str, float]:
         raise NotImplementedError("This policy only acts. Train it with `cl_orl.run`.")
@@ -85,6 +95,29 @@ class Policy(QLearningAlgoBase[_PolicyImpl, PolicyConfig]):
         layout = Layout(**json.loads(config.layout), device=torch.device(self._device))
         learner = pkgutil.resolve_name(config.learner_class)(settings, layout)
         self._impl = _PolicyImpl(learner, config.task)
+
+    def log_likelihood(
+        self, observations: Any, actions: Any, estimator: str = "exact", steps: int = 100
+    ) -> NDArray:
+        """log p(a | s) of raw rows under a generative policy's flow, integrated in `steps`.
+
+        The estimator is `exact`, or `hutchinson`, which is noisy and cheaper.
+        """
+        if estimator not in ("exact", "hutchinson"):
+            raise unknown_name("estimator", estimator, ("exact", "hutchinson"))
+        assert self._impl is not None
+        states, taken = (
+            torch.as_tensor(x, dtype=torch.float32, device=self._device)
+            for x in (observations, actions)
+        )
+        log_stretch = 0.0
+        if self.observation_scaler:
+            states = self.observation_scaler.transform(states)
+        if scaler := self.action_scaler:  # It is linear, so a density changes by a constant.
+            widths = scaler.reverse_transform(taken[:1] + 1) - scaler.reverse_transform(taken[:1])
+            taken, log_stretch = scaler.transform(taken), float(widths.log().sum())
+        densities = self._impl.log_likelihood(states, taken, estimator, steps) - log_stretch
+        return densities.cpu().numpy()
 
     def get_action_type(self) -> ActionSpace:
         return ActionSpace.CONTINUOUS

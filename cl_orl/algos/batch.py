@@ -1,6 +1,6 @@
 """Transitions on the device, as learners and strategies see them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -81,6 +81,24 @@ class Batch:
             extras={name: torch.cat([extra_of(p, name) for p in parts]) for name in examples},
         )
 
+    @staticmethod
+    def of_states(observations: Tensor, task: Tasks, stream: torch.Generator | None) -> "Batch":
+        """Rows with nothing but a state, a task and a source of noise."""
+        blank, streams = observations[:, 0], ((observations.shape[0], stream),)
+        return Batch(
+            observations, observations[:, :0], blank, observations, blank, task, streams=streams
+        )
+
+    def successors(self) -> "Batch":
+        """These rows, with their next states as their states."""
+        return replace(self, observations=self.next_observations)
+
+    def pieces(self, size: int) -> Iterator["Batch"]:
+        """Consecutive parts of at most this size, which all draw on the first row's stream."""
+        stream = self.streams[0][1] if self.streams else None
+        for rows in torch.arange(len(self), device=self.rewards.device).split(size):
+            yield replace(self[rows], streams=((len(rows), stream),))
+
     def extended(self, extra: "Batch") -> "Batch":
         """One batch whose `average` is this one's plus that of `extra`."""
         rows = len(self) + len(extra)
@@ -131,9 +149,14 @@ class Batch:
         """For each row, the mean of `values` over the rows of its own task."""
         if not isinstance(self.task, MixedTasks):
             return values.mean().expand_as(values)
-        indices = self.task.indices
-        members = indices == torch.arange(self.task.count, device=indices.device)[:, None]
-        return ((members * values).sum(1) / members.sum(1).clamp_min(1))[indices]
+        members = self.task.members()
+        return ((members * values).sum(1) / members.sum(1).clamp_min(1))[self.task.indices]
+
+    def task_max(self, values: Tensor) -> Tensor:
+        """As `task_mean`, for the largest."""
+        if not isinstance(self.task, MixedTasks):
+            return values.amax(0).expand_as(values)
+        return torch.where(self.task.members(), values, -torch.inf).amax(1)[self.task.indices]
 
     @property
     def columns(self) -> dict[str, Tensor]:

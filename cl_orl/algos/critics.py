@@ -13,10 +13,10 @@ from cl_orl.nets.layout import Layout, Tasks, repeated
 from cl_orl.nets.network import Network
 
 
-def new_critic(config: Any, layout: Layout) -> Network:
+def new_critic(config: Any, layout: Layout, members: int | None = None) -> Network:
     """The Q-functions of a config with d3rlpy's `critic_encoder_factory` and `n_critics`."""
     inputs = layout.observation_size + layout.action_size
-    return Network(config.critic_encoder_factory, inputs, 1, layout, config.n_critics)
+    return Network(config.critic_encoder_factory, inputs, 1, layout, members or config.n_critics)
 
 
 def critic_group(

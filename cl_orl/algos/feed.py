@@ -1,5 +1,6 @@
 """Where a learner's batches come from, while it learns one task."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import torch
@@ -17,8 +18,9 @@ class Feed:
     model: "Ensemble | None" = None
     """The dynamics model behind any such rows."""
 
-    def __init__(self, data: Batch, batch_size: int) -> None:
-        self.data, self.batch_size = data, batch_size
+    def __init__(self, data: Batch, batch_size: int, other_sizes: Mapping[range, int] = {}) -> None:
+        """`other_sizes` has the batch size of any phase that differs."""
+        self.data, self.batch_size, self._other_sizes = data, batch_size, other_sizes
         self.state: dict[str, Tensor] = {}
         """What `prepare` changes, in place. The engine checkpoints it."""
 
@@ -27,4 +29,5 @@ class Feed:
 
     def sample(self, step: int, stream: torch.Generator) -> Batch:
         """This update's rows. It may be recorded, so within a phase it must ignore `step`."""
-        return self.data.sample(self.batch_size, stream)
+        sizes = (size for phase, size in self._other_sizes.items() if step in phase)
+        return self.data.sample(next(sizes, self.batch_size), stream)

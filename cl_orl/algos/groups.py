@@ -71,3 +71,5 @@ class TargetLink:
     rate: float
     period: int = 1
     phase: str | None = None
+    start: int = 0
+    """It stays still for this many updates first."""

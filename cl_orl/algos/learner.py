@@ -48,8 +48,8 @@ class Learner(ABC, Generic[Config]):
     """As `Strategy.capturable`, for the losses."""
     unused: ClassVar[tuple[str, ...]] = ("replay_model",)
     """Which of `replay_critic` and `replay_model` mean nothing to it."""
-    acts_slowly: ClassVar[bool] = False
-    """Whether `act` takes so many passes that evaluation should run it on several threads."""
+    rehearsal_weight: ClassVar[float | None] = None
+    """The weight that suits its losses on rehearsed rows, if `orl`'s usual one does not."""
     _shared: dict[str, Any] | None = None
 
     def __init__(self, config: Config, layout: Layout) -> None:
@@ -78,6 +78,16 @@ class Learner(ABC, Generic[Config]):
     def phases(self, steps: int) -> dict[str, range]:
         """The named parts of a task's updates, if its groups are not all trained together."""
         return {}
+
+    @property
+    def stays_on_device(self) -> bool:
+        """False if, with these settings, an update needs the host and so cannot be recorded."""
+        return True
+
+    @property
+    def acts_slowly(self) -> bool:
+        """Whether `act` takes so many passes that evaluation should run it on several threads."""
+        return False
 
     @property
     def model_updates(self) -> int:
@@ -125,10 +135,14 @@ class Learner(ABC, Generic[Config]):
             del self._shared
 
     def masked(self, actions: Tensor, task: Tasks | Tensor) -> Tensor:
-        """These actions, with zeros where a task with fewer of them is padded."""
+        """These actions, with zeros where a task with fewer of them is padded.
+
+        They are [rows, size], or [rows, count, size] with several for each state.
+        """
         if self._real_actions is None:
             return actions
-        return actions * self._real_actions[task.indices if isinstance(task, MixedTasks) else task]
+        real = self._real_actions[task.indices if isinstance(task, MixedTasks) else task]
+        return actions * (real.unsqueeze(-2) if actions.ndim == 3 else real)
 
     def action_count(self, task: Tasks) -> Tensor | int:
         """How many real actions each row's task has."""
@@ -137,10 +151,12 @@ class Learner(ABC, Generic[Config]):
         return self.layout.size_of(0 if isinstance(task, MixedTasks) else task)[1]
 
     def action_mean(self, values: Tensor, task: Tasks) -> Tensor:
-        """For each row, the mean of one value per action over its task's real actions."""
+        """The mean of one value per action over the real actions of each row's task."""
         if self._real_actions is None:
-            return values.mean(1)
-        return self.masked(values, task).sum(1) / self.action_count(task)
+            return values.mean(-1)
+        return self.masked(values, task).sum(-1) / self.masked(torch.ones_like(values), task).sum(
+            -1
+        )
 
     def action_error(self, actions: Tensor, batch: Batch) -> Tensor:
         """For each row, the mean of (action - the batch's)^2 over its task's real actions."""

@@ -12,7 +12,7 @@ from cl_orl.algos.critics import critic_group, new_critic, q_values
 from cl_orl.algos.gaussian import kl_distillation, squashed_sample
 from cl_orl.algos.groups import Group, TargetLink
 from cl_orl.algos.learner import Learner
-from cl_orl.nets.layout import Tasks, repeated
+from cl_orl.nets.layout import Tasks
 from cl_orl.nets.network import Network
 from cl_orl.nets.parameters import Constants
 
@@ -62,10 +62,9 @@ class SoftActorCritic(Learner[Config]):
 
     def sample(self, policy: Gaussian, batch: Batch, count: int = 1) -> Sample:
         """Draw `count` actions for each row, with the batch's noise."""
-        size, task = self.layout.action_size, repeated(batch.task, count)
-        noise = batch.noise(count * size).view(-1, count, size)
+        noise = batch.noise(count * self.layout.action_size).view(len(batch), count, -1)
         drawn = squashed_sample(policy[0].unsqueeze(1), policy[1].unsqueeze(1), noise)
-        actions, densities = (self.masked(x.view(-1, size), task).view_as(x) for x in drawn)
+        actions, densities = (self.masked(x, batch.task) for x in drawn)
         return Sample(actions, densities.sum(2))
 
     def policy(self, batch: Batch) -> Gaussian:
@@ -97,8 +96,7 @@ class SoftActorCritic(Learner[Config]):
         mean, log_std = self.policy(batch)
         now = self.sample((mean.detach(), log_std.detach()), batch, count)
         later = self.sample(self.next_policy(batch), batch, count)
-        uniform = batch.uniform(count * size).view(-1, size) * 2 - 1
-        uniform = self.masked(uniform, repeated(task, count)).view(-1, count, size)
+        uniform = self.masked(batch.uniform(count * size).view(-1, count, size) * 2 - 1, task)
         flat = torch.zeros_like(batch.rewards) - math.log(2) * self.action_count(task)
         densities = [now.log_densities, later.log_densities, flat[:, None].expand(-1, count)]
         actions = torch.cat([batch.actions.unsqueeze(1), now.actions, later.actions, uniform], 1)

@@ -47,7 +47,7 @@ class Stage:
             self.updater = Updater(learner, strategy, task)
         self.feed = learner.feed(task.data, task.steps, world)
         self._rows = torch.Generator(self._device)
-        promised = all(map(_capturable, (learner, strategy)))
+        promised = learner.stays_on_device and all(map(_capturable, (learner, strategy)))
         self.repeater = Repeater(records=promised and self._device.type == "cpu")
 
     def state(self) -> dict[str, Tensor]:

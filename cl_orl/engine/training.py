@@ -44,6 +44,7 @@ class Training:
     ) -> None:
         self.learner, self.strategy = learner, strategy
         self.sequence, self.allowance = sequence, allowance
+        learner.phases(self.updates_per_task)  # A budget that cannot be shared out is refused now.
         self._rewards = rewards
         self.fit_model: Callable[[Ensemble, Batch], None] = fit_or_load
         self.scaler = sequence_scaler(sequence)

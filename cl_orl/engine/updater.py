@@ -60,7 +60,7 @@ class Updater:
             tuple(
                 g for g in groups if step < self._turns(g).start + warm_up and g.network.heads > 1
             ),
-            tuple(link for link in self._links if step in self._turns(link)),
+            tuple(link for link in self._links if step in self._turns(link, link.start)),
         )
 
     def update(self, step: int, batch: Batch) -> Tensor:
@@ -83,9 +83,9 @@ class Updater:
     def _optimises(self, group: Group) -> bool:
         return True
 
-    def _turns(self, part: Group | TargetLink) -> range:
+    def _turns(self, part: Group | TargetLink, start: int = 0) -> range:
         span = range(self.task.steps) if part.phase is None else self._phases[part.phase]
-        return span[:: part.period]
+        return span[start :: part.period]
 
     def _apply(self, update: Update, rehearsed: Batch | None) -> Tensor:
         if rehearsed is not None:

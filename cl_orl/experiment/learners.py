@@ -20,6 +20,10 @@ from cl_orl.experiment.registry import LEARNERS, STOCK_PREFIX
 # d3rlpy's defaults for these suit a million updates, and would use up a short task.
 _WARM_UPS = ("warmup_steps", "rl_start_step")
 _USUAL_BUDGET = 1_000_000
+_STOCK_QUICK = {
+    # At its default of 0.001, ReBRAC follows a critic that a few thousand updates leave random.
+    "d3rlpy:ReBRAC": {"algo.actor_beta": 0.2, "algo.batch_size": 256},
+}
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,12 @@ class ChosenLearner:
     cls: type[Learner[Any]]
     base: LearnableConfig
     """The config before any preset or `--set`."""
+    is_users: bool = False
+    """Whether the user made that config, whose values then go before a preset's."""
+
+    def preset(self, name: str) -> dict[str, Any]:
+        own = {} if self.is_users or name != "quick" else _STOCK_QUICK.get(self.plugin.name, {})
+        return {**self.cls.presets[name], **own}
 
     def configure(self, given: Mapping[str, Any]) -> tuple[LearnableConfig, dict[str, Any]]:
         """The config with these settings, `steps` among them, and each of its settings by key."""
@@ -59,7 +69,7 @@ def choose_learner(choice: Any) -> ChosenLearner:
     if isinstance(choice, d3rlpy.base.LearnableBase):
         raise UsageError(f"Give {type(choice).__name__}'s config as `algo`: its `.config`.")
     if isinstance(choice, LearnableConfig):
-        return _adapted(Plugin(type(choice).__name__, type(choice)), choice)
+        return replace(_adapted(Plugin(type(choice).__name__, type(choice)), choice), is_users=True)
     if isinstance(choice, str) and choice.startswith(STOCK_PREFIX):
         plugin = _stock_plugin(choice.removeprefix(STOCK_PREFIX))
     elif isinstance(choice, str | type):

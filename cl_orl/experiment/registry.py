@@ -50,6 +50,18 @@ LEARNERS = Registry(
         "cql": Entry("cl_orl.algos.cql:CQL", "Conservative Q-learning"),
         "combo": Entry("cl_orl.algos.combo:COMBO", "Conservative Q-learning with model rollouts"),
         "mopo": Entry("cl_orl.algos.mopo:MOPO", "SAC in a model that charges for uncertainty"),
+        "diffusion_bc": Entry(
+            "cl_orl.algos.diffusion_bc:DiffusionBC", "Cloning with a diffusion or a flow"
+        ),
+        "diffusion_ql": Entry(
+            "cl_orl.algos.diffusion_ql:DiffusionQL", "A diffusion policy that climbs Q"
+        ),
+        "diffusion_dice": Entry(
+            "cl_orl.algos.diffusion_dice:DiffusionDICE", "A behaviour model with in-sample guidance"
+        ),
+        "qvpo": Entry("cl_orl.algos.qvpo:QVPO", "Q-weighted diffusion, offline"),
+        "gmpo": Entry("cl_orl.algos.gmpo:GMPO", "Advantage-weighted diffusion or flow matching"),
+        "fql": Entry("cl_orl.algos.fql:FQL", "Flow Q-learning, which acts in one pass"),
     },
 )
 STRATEGIES = Registry(

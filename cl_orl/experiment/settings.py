@@ -79,10 +79,10 @@ def resolve(options: Options) -> Settings:
     if options.select is not None and issubclass(strategy, KeepsRows):
         plugins["select"] = load_plugin(SELECTORS, options.select)
 
-    given = {**PRESETS[options.preset], **learner.presets[options.preset], **options.set}
+    given = {**PRESETS[options.preset], **chosen.preset(options.preset), **options.set}
     own = {key: value for key, value in given.items() if key in Extras.model_fields}
     extras = checked(Extras.model_validate, own, lambda key: f"--set {key}")
-    steps = options.steps or learner.presets[options.preset]["steps"]
+    steps = options.steps or chosen.preset(options.preset)["steps"]
     config, learner_settings = chosen.configure(given | {"steps": steps})
     settings = extras.model_dump() | learner_settings
     for option in plugins.keys() - {"algo"}:
@@ -96,7 +96,8 @@ def resolve(options: Options) -> Settings:
     _check_warm_up(extras, steps)
     memory = options.memory or DEFAULT_MEMORY
     allowance = Allowance(steps, memory, extras.replay_batch, extras.n_begin_steps)
-    alpha = strategy.alpha if extras.replay_alpha is None else extras.replay_alpha
+    alpha = extras.replay_alpha
+    alpha = strategy.default_alpha(learner) if alpha is None else alpha
     shown = {
         "algo": plugins["algo"].name,
         "replay": plugins["replay"].name,

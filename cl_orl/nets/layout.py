@@ -63,6 +63,10 @@ class MixedTasks:
     count: int
     """Every index is below this."""
 
+    def members(self) -> Tensor:
+        """Whether each row is of each task: [count, rows]."""
+        return self.indices == torch.arange(self.count, device=self.indices.device)[:, None]
+
 
 Tasks = int | MixedTasks
 """The task of all rows, or of each."""

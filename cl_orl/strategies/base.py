@@ -71,6 +71,11 @@ class Strategy:
     """Which of `memory`, `replay_batch`, `replay_alpha` and `replay_critic` this very class
     ignores."""
 
+    @classmethod
+    def default_alpha(cls, learner: type[Learner[Any]]) -> float:
+        """`alpha`, unless `replay_alpha` is set."""
+        return cls.alpha
+
     def begin_task(self, task: Task, learner: Learner[Any]) -> None:
         """Called before the task's first update."""
 

@@ -1,6 +1,9 @@
 """Experience replay: `orl` in Gai et al., "OER: Offline Experience Replay", 2023."""
 
+from typing import Any
+
 from cl_orl.algos.batch import Batch
+from cl_orl.algos.learner import Learner
 from cl_orl.strategies.base import Update
 from cl_orl.strategies.keeps_rows import KeepsRows
 
@@ -11,6 +14,12 @@ class Replay(KeepsRows):
     # Each kept row is seen hundreds of times. At full weight the policy learns its noise.
     alpha = 0.03
     capturable = True
+
+    @classmethod
+    def default_alpha(cls, learner: type[Learner[Any]]) -> float:
+        """The learner's `rehearsal_weight`, unless a subclass has an `alpha` of its own."""
+        owner = next(base for base in cls.__mro__ if "alpha" in vars(base))
+        return (learner.rehearsal_weight if owner is Replay else None) or cls.alpha
 
     def extend_batch(self, update: Update) -> Batch | None:
         return self.rehearsed(update).weighted(self.alpha) if self.memory else None

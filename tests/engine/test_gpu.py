@@ -5,7 +5,7 @@ import torch
 from cl_orl import Replay
 from cl_orl.engine.placement import choose_device, full_precision
 from cl_orl.engine.updater import Updater
-from tests.helpers import make_learner, make_rows, make_task
+from tests.helpers import GENERATIVE, make_learner, make_rows, make_task
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
@@ -46,3 +46,12 @@ def test_a_whole_run_on_the_gpu(run, options):
     seen = np.ones((1, 20), np.float32)
     on_cpu, on_gpu = (result.policy(0, device=device).predict(seen) for device in ("cpu", "cuda"))
     np.testing.assert_allclose(on_cpu, on_gpu, atol=1e-2)
+
+
+@needs_gpu
+@pytest.mark.parametrize("algo", GENERATIVE)
+def test_a_generative_run_on_the_gpu(run, algo):
+    result = run(algo=algo, replay="orl", device="auto")
+    actions = result.policy(0, device="cuda").predict(np.ones((3, 20), np.float32))
+    assert result.provenance["device"] == "cuda:0"
+    assert (np.abs(actions) <= 1).all()

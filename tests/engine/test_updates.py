@@ -67,6 +67,8 @@ def test_an_update_reads_nothing_back_and_changes_state_in_place(cls, algo, head
         *((cls, {"algo": algo}) for cls in STRATEGIES for algo in ("td3_plus_bc", "bc")),
         *((cls, {"algo": algo}) for cls in (Replay, CloneOutputs) for algo in LEARNERS[2:]),
         (Replay, {"algo": "combo", "layout": {"replay_model": True}}),
+        (Replay, {"algo": "gmpo", "variant": "softmax_static", "path": "icfm"}),
+        (Replay, {"algo": "qvpo", "actions": "behaviour", "entropy_weight": 0.02}),
         (Replay, {"heads": "one_hot"}),
         (Replay, {"heads": "single", "critic_optim_factory": AdamFactory(clip_grad_norm=0.1)}),
         (CloneOutputs, {"encoder": VectorEncoderFactory([8, 8], "gelu", use_layer_norm=True)}),

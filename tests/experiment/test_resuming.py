@@ -80,6 +80,10 @@ SCHEDULED = {
         ("combo", "orl", {}),
         ("mopo", "bc", {"replay_model": True, "algo.carried_model_steps": 110}),
         ("d3rlpy:ReBRAC", Stateful, SCHEDULED),
+        ("diffusion_ql", "bc", {}),
+        ("diffusion_dice", "orl", {"algo.behaviour_share": 0.95}),
+        ("qvpo", "orl", {"algo.entropy_weight": 0.02}),
+        ("gmpo", "joint", {"algo.variant": "softmax_static", "algo.path": "otcfm"}),
     ],
 )
 def test_every_kind_of_learner_resumes_exactly(run, algo, replay, settings, tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ from cl_orl.algos.batch import Batch
 from cl_orl.algos.dynamics.ensemble import Ensemble, single_task
 from cl_orl.algos.dynamics.world import World
 from cl_orl.algos.feed import Feed
-from cl_orl.randomness import derive_seed
+from cl_orl.randomness import named_stream
 
 if TYPE_CHECKING:
     from cl_orl.algos.dynamics.model_based import ModelBased
@@ -77,10 +77,7 @@ class RolloutFeed(Feed):
             self.model.load(self._fitted().tensors)
         if step in self._rollouts_at:
             layout = self._learner.layout
-            stream = torch.Generator("cpu" if layout.device.type == "meta" else layout.device)
-            self._roll_out(
-                stream.manual_seed(derive_seed(layout.seed, "rollout", self._task, step))
-            )
+            self._roll_out(named_stream(layout.device, layout.seed, "rollout", self._task, step))
 
     def sample(self, step: int, stream: torch.Generator) -> Batch:
         if step not in self._updates:

@@ -4,7 +4,7 @@ import copy
 import json
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from d3rlpy import TorchMiniBatch
@@ -35,7 +35,7 @@ class Algorithm:
                 algo._nbsr = copy.deepcopy(algo._nbsr)  # All instances share one.
             algo.create_impl((inputs,), actions)
         self.algo: Any = algo
-        self.impl = self.algo.impl
+        self.impl = cast(Any, algo.impl)
         self.optimisers = {
             field.removesuffix("optim").rstrip("_") or "actor": wrapper
             for field, wrapper in vars(self.impl.modules).items()

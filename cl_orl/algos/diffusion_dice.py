@@ -1,0 +1,167 @@
+"""Diffusion-DICE: Mao et al., "In-Sample Diffusion Guidance for Offline RL", 2024."""
+
+from dataclasses import dataclass, field
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from cl_orl.algos.batch import Batch
+from cl_orl.algos.critics import critic_group, new_critic, q_values, td_loss
+from cl_orl.algos.dynamics.world import World
+from cl_orl.algos.feed import Feed
+from cl_orl.algos.generative.config import InSampleConfig
+from cl_orl.algos.generative.learner import Generative, share_out
+from cl_orl.algos.generative.presets import QUICK_IN_SAMPLE
+from cl_orl.algos.generative.sampler import Estimate, Level
+from cl_orl.algos.generative.selection import Selection, best_of
+from cl_orl.algos.groups import Group
+from cl_orl.algos.hints import Count, Positive, Share
+from cl_orl.algos.in_sample import InSample
+from cl_orl.errors import UsageError
+from cl_orl.nets.denoiser import Denoiser, DenoiserConfig
+
+
+@dataclass
+class DiffusionDICEConfig(InSampleConfig):
+    batch_size: int = 512
+    behaviour_batch_size: int = 4096
+    behaviour_share: Share = 0.375
+    actor_learning_rate: float = 1e-4
+    beta_max: Positive = 20.0
+    n_timesteps: Count = 15
+    discrete_time: bool = False
+    eta: Share = 0.0
+    clip_sample: bool = False
+    second_order: bool = True
+    alpha: Positive = 0.5
+    """The weight of the divergence from the data. Smaller is greedier."""
+    guidance: DenoiserConfig = field(default_factory=lambda: DenoiserConfig((256,) * 4, "swish"))
+    guidance_scale: float = 4.0
+    n_noisy_copies: Count = 16
+    n_candidates: Count = 32
+    selection: Selection = "argmax"
+    n_selection_critics: Annotated[int, Field(ge=0, le=100)] = 10
+    """Further critics, whose mean scores the candidates. With none, the usual ones do."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.process().path.keeps_signal:
+            raise UsageError("Diffusion-DICE guides a score model: its path is vp or cosine.")
+
+
+class DiffusionDICE(Generative[DiffusionDICEConfig], InSample[DiffusionDICEConfig]):
+    """Its `actor` imitates the data. `guidance` learns log E[w | x_t, s], and tilts it by w."""
+
+    config_class = DiffusionDICEConfig
+    presets = {
+        "quick": QUICK_IN_SAMPLE
+        | {
+            "steps": 16_000,
+            "algo.behaviour_share": 0.625,
+            "algo.behaviour_batch_size": 256,
+            "algo.guidance.hidden_units": (128, 128),
+            "algo.guidance_scale": 1.0,
+            "algo.n_noisy_copies": 2,
+            "algo.n_timesteps": 7,
+            "algo.n_candidates": 8,
+            "algo.n_selection_critics": 0,
+        },
+        "paper": {
+            "steps": 1_600_000,
+            "reward_scale": "range",
+            "algo.value_encoder_factory.use_layer_norm": True,
+            "algo.critic_optim_factory.type": "adam_w",
+            "algo.critic_optim_factory.weight_decay": 1e-4,
+        },
+    }
+    capturable = True
+    fixed = ("path_noise", "pairing_state_cost")
+    critic_phase = "guidance"
+
+    def build(self) -> None:
+        Generative.build(self)
+        InSample.build(self)
+        self.guidance = Denoiser(self.config.guidance, self.layout, outputs=1)
+        if self._has_judges:
+            self.judges = new_critic(self.config, self.layout, self.config.n_selection_critics)
+
+    @property
+    def _has_judges(self) -> bool:
+        return self.config.n_selection_critics > 0 and self.config.n_candidates > 1
+
+    def phases(self, steps: int) -> dict[str, range]:
+        return share_out(steps, {"behaviour": self.config.behaviour_share}, "guidance")
+
+    def feed(self, data: Batch, steps: int, world: World) -> Feed:
+        other_sizes = {self.phases(steps)["behaviour"]: self.config.behaviour_batch_size}
+        return Feed(data, self.config.batch_size, other_sizes)
+
+    def guided(self, rows: Batch) -> Estimate:
+        """The behaviour's estimate, with the slope of g, scaled, added to its score."""
+        unguided, given = (
+            self.estimate(self.actor, rows),
+            self.guidance.given(rows.observations, rows.task),
+        )
+        time_terms = given.time_terms(self.sampler.times(self.layout.device)).unbind()
+
+        def implied_action(x: Tensor, level: Level) -> Tensor:
+            # The action moves by S^2 / A times the slope in x, and g takes A x.
+            slope = self.masked(given.slope(level.signal * x, time_terms[level.number]), rows.task)
+            return unguided(x, level).add(slope, alpha=self.config.guidance_scale * level.noise**2)
+
+        return implied_action
+
+    def decide(self, rows: Batch) -> Tensor:
+        """Guide, then select."""
+        candidates = self.generate(self.guided(rows), rows, self.config.n_candidates)
+        critic = self.judges if self._has_judges else self.critic
+        scores = q_values(critic, rows.observations, candidates, rows.task).mean(0)
+        return best_of(candidates, scores, self.config.selection, rows)
+
+    def value_loss(self, batch: Batch) -> Tensor:
+        """V(s) / alpha + f*(y), with y = (Qbar_min(s, a) - V(s)) / alpha."""
+        values = self.state_values(batch.observations, batch.task)
+        y = (self.target_values(batch) - values) / self.config.alpha
+        # The unused branch must not overflow: its gradient would be 0 * inf.
+        conjugate = torch.where(y >= 0, y * y / 4 + y, y.clamp_max(0).expm1())
+        return values / self.config.alpha + conjugate
+
+    def ratios(self, batch: Batch) -> Tensor:
+        """w = f*'(y): how much more often the best policy takes each action than the data does."""
+        y = self.advantages(batch) / self.config.alpha
+        return torch.where(y >= 0, y / 2 + 1, y.clamp_max(0).exp()).clamp(1e-40, 100)
+
+    def guidance_inputs(self, rows: Batch, uniform: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
+        """A x_t, and t. So the slope in x_t fades with the signal, as the true one does."""
+        x, times = self.noisy_actions(rows, uniform, z)
+        return self.process.path.scales(times)[0].unsqueeze(2) * x, times
+
+    def guidance_loss(self, batch: Batch) -> Tensor:
+        """w exp(-g) + g, times a constant that keeps the exponential from overflowing."""
+        z = self.noise(batch, self.config.n_noisy_copies)
+        inputs = self.guidance_inputs(batch, batch.uniform(1), z)
+        g = self.guidance(*inputs, batch.observations, batch.task).squeeze(2)
+        exponents = (g.detach() + 80).clamp_max(0) - g
+        shift = batch.task_max(exponents.detach().amax(1)).clamp_min(-1).unsqueeze(1)
+        losses = self.ratios(batch).unsqueeze(1) * (exponents - shift).exp() + (-shift).exp() * g
+        return losses.mean(1)
+
+    def judges_loss(self, batch: Batch) -> Tensor:
+        return td_loss(self.judges, batch, self.next_values(batch), self.config.gamma)
+
+    def groups(self) -> list[Group]:
+        config, phase = self.config, self.critic_phase
+        groups = [self.denoiser_group("actor", phase="behaviour"), *reversed(self.critic_groups())]
+        if self._has_judges:
+            groups.append(critic_group(self.judges, self.judges_loss, config, phase, "judges"))
+        guidance = self.denoiser_group(
+            "guidance",
+            self.guidance_loss,
+            self.guidance_inputs,
+            phase=phase,
+            learning_rate=config.critic_learning_rate,
+            optimiser=config.critic_optim_factory,
+        )
+        return [*groups, guidance]

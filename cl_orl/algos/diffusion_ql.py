@@ -1,0 +1,95 @@
+"""Diffusion-QL: Wang et al., "Diffusion Policies as an Expressive Policy Class...", 2023."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
+from torch import Tensor
+
+from cl_orl.algos.batch import Batch
+from cl_orl.algos.critics import critic_group, new_critic, q_values, td_loss
+from cl_orl.algos.generative.config import CriticConfig
+from cl_orl.algos.generative.learner import Generative
+from cl_orl.algos.generative.presets import QUICK_CRITIC
+from cl_orl.algos.generative.selection import Selection, best_of
+from cl_orl.algos.groups import Group, TargetLink
+from cl_orl.algos.hints import Count, Share
+
+
+@dataclass
+class DiffusionQLConfig(CriticConfig):
+    cosine_decay: bool = True
+    q_weight: float = 1.0
+    n_candidates: Count = 50
+    selection: Selection = "softmax"
+    n_backup_actions: Count = 1
+    """With more, each target critic takes its best: the paper's max backup, with 10."""
+    average_rate: Share = 0.005
+    average_interval: int = 5
+    average_start: Annotated[int, Field(ge=0)] = 1000
+    """When and how the averaged actor, which gives the next actions, follows the actor."""
+
+
+class DiffusionQL(Generative[DiffusionQLConfig]):
+    config_class = DiffusionQLConfig
+    presets = {
+        "quick": QUICK_CRITIC
+        | {
+            "steps": 6_000,
+            "algo.n_candidates": 10,
+            "algo.average_rate": 0.05,
+            "algo.average_start": 0,
+        },
+        "paper": {
+            "steps": 2_000_000,
+            "algo.denoiser.time_size": 16,
+            "algo.critic_encoder_factory.hidden_units": (256, 256, 256),
+            "algo.critic_encoder_factory.activation": "swish",
+            "algo.actor_optim_factory.clip_grad_norm": 9.0,
+            "algo.critic_optim_factory.clip_grad_norm": 9.0,
+        },
+    }
+    capturable = True
+
+    def build(self) -> None:
+        super().build()
+        self.critic = new_critic(self.config, self.layout)
+        self.target_actor, self.target_critic = self.actor.copy(), self.critic.copy()
+
+    def decide(self, rows: Batch) -> Tensor:
+        candidates = self.generate(self.actor, rows, self.config.n_candidates)
+        scores = q_values(self.critic, rows.observations, candidates, rows.task).amin(0)
+        return best_of(candidates, scores, self.config.selection, rows)
+
+    def critic_loss(self, batch: Batch) -> Tensor:
+        """The TD error against min_i max_j Qbar_i(s', a'_j), with the averaged actor's samples."""
+        actions = self.generate(self.target_actor, batch.successors(), self.config.n_backup_actions)
+        values = q_values(self.target_critic, batch.next_observations, actions, batch.task)
+        return td_loss(self.critic, batch, values.amax(2).amin(0), self.config.gamma)
+
+    def actor_loss(self, batch: Batch) -> Tensor:
+        """l(s, a) - q_weight Q_i(s, a_new) / mean |Q_j(s, a_new)|, for a random critic i.
+
+        The gradient reaches the actor through every step that sampled a_new.
+        """
+        sampled = self.generate(self.actor, batch).squeeze(1)
+        values, members = (
+            q_values(self.critic, batch.observations, sampled, batch.task),
+            self.critic.members,
+        )
+        first = (batch.uniform(1)[0] * members).long()
+        own, other = (values.index_select(0, i)[0] for i in (first, (first + 1) % members))
+        gain = own / batch.task_mean(other.detach().abs())
+        return self.denoising_loss(self.actor, batch) - self.config.q_weight * gain
+
+    def groups(self) -> list[Group]:
+        critic = critic_group(self.critic, self.critic_loss, self.config)
+        return [critic, self.denoiser_group("actor", self.actor_loss)]
+
+    def target_links(self) -> list[TargetLink]:
+        config = self.config
+        rate, period, start = config.average_rate, config.average_interval, config.average_start
+        return [
+            TargetLink(self.target_critic, self.critic, config.tau),
+            TargetLink(self.target_actor, self.actor, rate, period, start=start),
+        ]

@@ -1,0 +1,93 @@
+"""FQL: Park, Li and Levine, "Flow Q-Learning", 2025."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from cl_orl.algos.batch import Batch
+from cl_orl.algos.critics import critic_group, new_critic, q_values, td_loss
+from cl_orl.algos.generative.config import CriticConfig, PathName
+from cl_orl.algos.generative.learner import Generative
+from cl_orl.algos.generative.presets import QUICK_CRITIC
+from cl_orl.algos.groups import Group, TargetLink
+from cl_orl.algos.hints import Count, Share
+from cl_orl.nets.denoiser import Denoiser
+
+
+@dataclass
+class FQLConfig(CriticConfig):
+    path: PathName = "linear"
+    n_timesteps: Count = 10
+    discrete_time: bool = False
+    eta: Share = 0.0
+    clip_sample: bool = False
+    alpha: float = 10.0
+    """The weight of imitating the flow, against Q."""
+    normalise_q: bool = False
+    """Whether Q is divided by its mean size, which frees `alpha` from the rewards' scale."""
+    backup: Literal["mean", "min"] = "mean"
+
+
+class FQL(Generative[FQLConfig]):
+    """Its `actor` is a flow that imitates the data. `one_step` follows that flow, and acts."""
+
+    config_class = FQLConfig
+    presets = {
+        "quick": QUICK_CRITIC | {"steps": 8_000, "algo.normalise_q": True, "algo.alpha": 1.0},
+        "paper": {
+            "steps": 500_000,
+            "algo.denoiser.hidden_units": (512, 512, 512, 512),
+            "algo.denoiser.activation": "gelu",
+            "algo.critic_encoder_factory.hidden_units": (512, 512, 512, 512),
+            "algo.critic_encoder_factory.activation": "gelu",
+            "algo.critic_encoder_factory.use_layer_norm": True,
+        },
+    }
+    capturable = True
+    fixed = ("eta",)  # The teacher's action has to follow from its noise.
+
+    def build(self) -> None:
+        super().build()
+        self.one_step = Denoiser(self.config.denoiser, self.layout)
+        self.critic = new_critic(self.config, self.layout)
+        self.target_critic = self.critic.copy()
+
+    def shortcut(self, rows: Batch, z: Tensor) -> Tensor:
+        """P(s, z), before it is clipped: [rows, size]."""
+        outputs = self.one_step(z, z.new_ones(1, 1), rows.observations, rows.task)
+        return self.masked(outputs.squeeze(1), rows.task)
+
+    def decide(self, rows: Batch) -> Tensor:
+        return self.shortcut(rows, self.noise(rows)).clamp(-1.0, 1.0)
+
+    def critic_loss(self, batch: Batch) -> Tensor:
+        actions = self.decide(batch.successors())
+        values = q_values(self.target_critic, batch.next_observations, actions, batch.task)
+        next_values = values.mean(0) if self.config.backup == "mean" else values.amin(0)
+        return td_loss(self.critic, batch, next_values, self.config.gamma)
+
+    def one_step_loss(self, batch: Batch) -> Tensor:
+        """alpha mean (P(s, z) - the flow's action from the same z)^2 - Qavg(s, clip P(s, z))"""
+        z = self.noise(batch)
+        actions, taught = self.shortcut(batch, z), self.generate(self.actor, batch, start=z)
+        clipped = actions.clamp(-1.0, 1.0)
+        values = q_values(self.critic, batch.observations, clipped, batch.task).mean(0)
+        if self.config.normalise_q:
+            values = values / batch.task_mean(values.detach().abs())
+        errors = self.action_mean((actions - taught.squeeze(1)).square(), batch.task)
+        return self.config.alpha * errors - values
+
+    def groups(self) -> list[Group]:
+        def pure_noise(rows: Batch, uniform: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
+            return z, torch.ones_like(uniform)
+
+        return [
+            critic_group(self.critic, self.critic_loss, self.config),
+            self.denoiser_group("actor"),
+            self.denoiser_group("one_step", self.one_step_loss, pure_noise),
+        ]
+
+    def target_links(self) -> list[TargetLink]:
+        return [TargetLink(self.target_critic, self.critic, self.config.tau)]

@@ -1,0 +1,178 @@
+"""The base of the learners whose policy is a diffusion or a flow."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import torch
+from d3rlpy.algos import QLearningAlgoBase
+from d3rlpy.preprocessing import ActionScaler, ObservationScaler
+from torch import Tensor
+
+from cl_orl.algos.as_d3rlpy import wrapped
+from cl_orl.algos.batch import Batch
+from cl_orl.algos.generative import likelihood
+from cl_orl.algos.generative.config import GenerativeConfig
+from cl_orl.algos.generative.distillation import Probes, probe_distillation, probe_outputs
+from cl_orl.algos.generative.sampler import Estimate, Level
+from cl_orl.algos.generative.transport import transported
+from cl_orl.algos.groups import Group
+from cl_orl.algos.learner import Learner
+from cl_orl.errors import UsageError
+from cl_orl.nets.denoiser import Denoiser
+from cl_orl.nets.layout import Tasks
+
+Config = TypeVar("Config", bound=GenerativeConfig)
+
+# Samples that are denoised together: few enough for a CPU's cache, or to bound a GPU's memory.
+_CPU_SAMPLES, _GPU_SAMPLES = 1024, 65_536
+
+
+class Generative(Learner[Config]):
+    """Its `actor` is a denoiser. Several actions for each state are [rows, count, size]."""
+
+    capturable = True
+
+    def build(self) -> None:
+        self.process, self.sampler = self.config.process(), self.config.sampler()
+        self.actor = Denoiser(self.config.denoiser, self.layout)
+
+    @property
+    def stays_on_device(self) -> bool:
+        return not self.config.transports
+
+    @property
+    def n_candidates(self) -> int:
+        """How many actions `decide` draws for each state."""
+        return getattr(self.config, "n_candidates", 1)
+
+    @property
+    def acts_slowly(self) -> bool:
+        return self.n_candidates > 1
+
+    def decide(self, rows: Batch) -> Tensor:
+        """The policy's actions in the states of these rows: by default, one sample each."""
+        return self.generate(self.actor, rows).squeeze(1)
+
+    def act(
+        self, observations: Tensor, task: Tasks | Tensor, stream: torch.Generator | None = None
+    ) -> Tensor:
+        rows = Batch.of_states(observations, self.layout.tasks_of(task, len(observations)), stream)
+        return self.in_pieces(self.decide, rows, self.n_candidates)
+
+    def in_pieces(self, function: Callable[[Batch], Tensor], rows: Batch, count: int) -> Tensor:
+        """`function(rows)`, for any number of rows, if it draws `count` actions for each."""
+        at_once = max(1, (_CPU_SAMPLES if rows.rewards.is_cpu else _GPU_SAMPLES) // count)
+        if len(rows) <= at_once:
+            return function(rows)
+        return torch.cat([function(piece) for piece in rows.pieces(at_once)])
+
+    def noise(self, rows: Batch, count: int = 1) -> Tensor:
+        """z for `count` actions in each state."""
+        size = self.layout.action_size
+        return self.masked(rows.noise(count * size).view(-1, count, size), rows.task)
+
+    def estimate(self, network: Denoiser, rows: Batch) -> Estimate:
+        """The states' and the times' parts of the network are computed here, for all steps."""
+        given = network.given(rows.observations, rows.task)
+        time_terms = given.time_terms(self.sampler.times(self.layout.device)).unbind()
+
+        def implied_action(x: Tensor, level: Level) -> Tensor:
+            output = self.masked(given(x, time_terms[level.number]), rows.task)
+            return torch.add(x * level.from_x, output, alpha=level.from_output)
+
+        return implied_action
+
+    def generate(
+        self, model: Denoiser | Estimate, rows: Batch, count: int = 1, start: Tensor | None = None
+    ) -> Tensor:
+        """Sample `count` actions for each state, from the noise `start` or from new noise."""
+        estimate = self.estimate(model, rows) if isinstance(model, Denoiser) else model
+        start = self.noise(rows, count) if start is None else start
+        return self.sampler(estimate, start, lambda: self.noise(rows, count)).clamp(-1.0, 1.0)
+
+    def denoising_loss(
+        self,
+        network: Denoiser,
+        rows: Batch,
+        actions: Tensor | None = None,
+        weights: Tensor | None = None,
+    ) -> Tensor:
+        """sum_k w_k mean (F(x_t, t, s) - target)^2, over each row's `actions`: [rows].
+
+        By default a row has its own action, with weight 1. `weights` is [rows, count].
+        """
+        actions = rows.actions.unsqueeze(1) if actions is None else actions
+        count, config = actions.shape[1], self.config
+        times, z = self.process.times(rows.uniform(count)), self.noise(rows, count)
+        if config.transports:
+            z, weights = transported(rows, actions, z, weights, config.pairing_state_cost)
+        t = times.unsqueeze(2)
+        blur = None if self.process.path.blur(t) is None else self.noise(rows, count)
+        x, target = self.process.noised(actions, t, z, blur)
+        predicted = self.process.prediction(network(x, times, rows.observations, rows.task), x, t)
+        losses = self.action_mean((predicted - target).square(), rows.task)
+        return (losses if weights is None else losses * weights).sum(1)
+
+    def noisy_actions(self, rows: Batch, uniform: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
+        """The rows' actions with the noise `z`, at the times that `uniform` picks, and those."""
+        times = self.process.times(uniform)
+        return self.process.noised(rows.actions.unsqueeze(1), times.unsqueeze(2), z).x, times
+
+    def denoiser_group(
+        self,
+        name: str,
+        loss: Callable[[Batch], Tensor] | None = None,
+        probes: Probes | None = None,
+        **settings: Any,
+    ) -> Group:
+        """The group of this attribute. By default it imitates the data, and sees noisy actions."""
+        network, config, probes = getattr(self, name), self.config, probes or self.noisy_actions
+        usual: dict[str, Any] = {
+            "learning_rate": config.actor_learning_rate,
+            "optimiser": config.actor_optim_factory,
+        }
+        return Group(
+            name,
+            network,
+            loss or (lambda rows: self.denoising_loss(network, rows)),
+            output=lambda rows: probe_outputs(self, network, probes, rows),
+            cosine_decay=config.cosine_decay,
+            distillation=probe_distillation(self, network, probes),
+            **usual | settings,
+        )
+
+    def log_likelihood(
+        self, rows: Batch, estimator: likelihood.Estimator = "exact", steps: int = 100
+    ) -> Tensor:
+        """log p(a | s) under the actor's flow, before any guidance, selection or clipping."""
+        given = self.actor.given(rows.observations, rows.task)
+
+        def velocity(x: Tensor, t: Tensor) -> Tensor:
+            return self.process.velocity(
+                given(x.unsqueeze(1), given.time_terms(t)).squeeze(1), x, t
+            )
+
+        real = self.masked(torch.ones_like(rows.actions), rows.task)
+        return likelihood.log_likelihood(velocity, rows.actions, real, estimator, steps)
+
+    def to_d3rlpy(
+        self,
+        task: int,
+        scaler: ObservationScaler | None = None,
+        action_scaler: ActionScaler | None = None,
+    ) -> QLearningAlgoBase[Any, Any]:
+        return wrapped(self, task, scaler, action_scaler)
+
+
+def share_out(steps: int, shares: Mapping[str, float], last: str) -> dict[str, range]:
+    """Phases with these shares of the updates, in order. The `last` one gets the rest."""
+    if sum(shares.values()) >= 1:
+        keys = " and ".join(f"algo.{name}_share" for name in shares)
+        raise UsageError(f"No updates are left for the {last}. Lower {keys}.")
+    if steps <= len(shares):
+        raise UsageError(f"This learner has {len(shares) + 1} phases. Raise --steps to as many.")
+    phases, start = {}, 0
+    for later, (name, share) in zip(range(len(shares), 0, -1), shares.items(), strict=True):
+        phases[name] = range(start, min(start + max(1, round(share * steps)), steps - later))
+        start = phases[name].stop
+    return phases | {last: range(start, steps)}

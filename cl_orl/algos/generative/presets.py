@@ -1,0 +1,17 @@
+"""What the `quick` presets of the generative learners share: small networks, trained hard."""
+
+from typing import Any
+
+QUICK: dict[str, Any] = {
+    "algo.denoiser.hidden_units": (128, 128, 128),
+    "algo.denoiser.activation": "swish",  # On a CPU, Mish takes as long as the layer before it.
+    "algo.actor_learning_rate": 2e-3,
+    "algo.cosine_decay": True,
+    "algo.batch_size": 256,
+}
+QUICK_CRITIC = QUICK | {
+    "algo.critic_encoder_factory.hidden_units": (128, 128),
+    "algo.critic_encoder_factory.activation": "relu",
+    "algo.critic_learning_rate": 1e-3,
+}
+QUICK_IN_SAMPLE = QUICK_CRITIC | {"algo.value_encoder_factory.hidden_units": (128, 128)}

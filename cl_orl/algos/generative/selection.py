@@ -1,0 +1,17 @@
+"""Choosing one of several candidate actions for each state."""
+
+from typing import Literal
+
+from torch import Tensor
+
+from cl_orl.algos.batch import Batch
+
+Selection = Literal["argmax", "softmax"]
+
+
+def best_of(candidates: Tensor, scores: Tensor, how: Selection, rows: Batch) -> Tensor:
+    """[rows, size] from `candidates` [rows, count, size]. A softmax draws the rows' noise."""
+    if how == "softmax":  # Adding Gumbel noise makes the argmax a draw from the softmax.
+        scores = scores - (-rows.uniform(scores.shape[1]).log()).log()
+    chosen = scores.argmax(1).view(-1, 1, 1).expand(-1, 1, candidates.shape[2])
+    return candidates.gather(1, chosen).squeeze(1)

@@ -1,0 +1,71 @@
+"""Weighted regression on a frozen IQL critic: the base of QVPO and GMPO."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import TypeVar
+
+from torch import Tensor
+
+from cl_orl.algos.batch import Batch
+from cl_orl.algos.critics import q_values
+from cl_orl.algos.generative.config import InSampleConfig
+from cl_orl.algos.generative.learner import Generative, share_out
+from cl_orl.algos.groups import Group
+from cl_orl.algos.hints import Count, Share
+from cl_orl.algos.in_sample import InSample
+from cl_orl.nets.denoiser import Denoiser
+
+
+@dataclass
+class WeightedConfig(InSampleConfig):
+    actor_learning_rate: float = 1e-4
+    expectile: float = 0.7
+    critic_share: Share = 0.3
+    """The share of a task's updates that trains the critics."""
+    n_action_samples: Count = 16
+    """The candidates that the behaviour model offers for each state."""
+
+
+Config = TypeVar("Config", bound=WeightedConfig)
+
+
+class Weighted(Generative[Config], InSample[Config]):
+    """Its phases are the behaviour model, if it needs one, then the critics, then the policy."""
+
+    capturable = True
+    critic_phase = "critic"
+
+    @property
+    @abstractmethod
+    def samples_actions(self) -> bool:
+        """Whether the policy learns from the behaviour model's actions, and not the data's."""
+
+    @abstractmethod
+    def actor_loss(self, batch: Batch) -> Tensor:
+        """One loss per row."""
+
+    def build(self) -> None:
+        Generative.build(self)
+        InSample.build(self)
+        if self.samples_actions:
+            self.behaviour = Denoiser(self.config.denoiser, self.layout)
+
+    def phases(self, steps: int) -> dict[str, range]:
+        first = {"behaviour": self.config.behaviour_share} if self.samples_actions else {}
+        return share_out(steps, first | {"critic": self.config.critic_share}, "policy")
+
+    def scores(self, rows: Batch, actions: Tensor) -> Tensor:
+        """Qmin(s, a), for one action or several in each state."""
+        return q_values(self.critic, rows.observations, actions, rows.task).amin(0)
+
+    def candidates(self, rows: Batch) -> tuple[Tensor, Tensor]:
+        """The behaviour model's actions, and their `scores`."""
+        actions = self.generate(self.behaviour, rows, self.config.n_action_samples)
+        return actions, self.scores(rows, actions)
+
+    def groups(self) -> list[Group]:
+        first = (
+            [self.denoiser_group("behaviour", phase="behaviour")] if self.samples_actions else []
+        )
+        actor = self.denoiser_group("actor", self.actor_loss, phase="policy")
+        return [*first, *self.critic_groups(), actor]

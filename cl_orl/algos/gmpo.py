@@ -1,0 +1,94 @@
+"""GMPO: Zhang et al., "Revisiting Generative Policies", 2024."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from cl_orl.algos.batch import Batch
+from cl_orl.algos.dynamics.world import World
+from cl_orl.algos.feed import Feed
+from cl_orl.algos.generative.config import PathName
+from cl_orl.algos.generative.presets import QUICK_IN_SAMPLE
+from cl_orl.algos.generative.weighted import Weighted, WeightedConfig
+from cl_orl.algos.hints import Count, Positive, Share
+from cl_orl.algos.in_sample import exponential_weights
+from cl_orl.randomness import named_stream
+
+_STORED = "stored candidates"
+
+
+@dataclass
+class GMPOConfig(WeightedConfig):
+    batch_size: int = 4096
+    path: PathName = "gvp"
+    beta_max: Positive = 20.0
+    n_timesteps: Count = 31
+    discrete_time: bool = False
+    eta: Share = 0.0
+    clip_sample: bool = False
+    variant: Literal["awr", "softmax_static", "softmax_sample"] = "awr"
+    beta: float = 8.0
+    max_weight: Positive = 100.0
+    """Of `awr`."""
+
+
+class GMPO(Weighted[GMPOConfig]):
+    config_class = GMPOConfig
+    presets = {
+        "quick": QUICK_IN_SAMPLE
+        | {"steps": 16_000, "algo.n_timesteps": 10, "algo.n_action_samples": 8, "algo.beta": 3.0},
+        # 2,000 and 10,000 epochs of a million rows.
+        "paper": {"steps": 3_000_000, "algo.critic_share": 1 / 6, "reward_scale": "range"},
+    }
+    capturable = True
+
+    @property
+    def samples_actions(self) -> bool:
+        return self.config.variant != "awr"
+
+    def feed(self, data: Batch, steps: int, world: World) -> Feed:
+        if self.config.variant != "softmax_static":
+            return super().feed(data, steps, world)
+        return _StaticCandidates(self, data, self.phases(steps)["policy"])
+
+    def scored_candidates(self, rows: Batch) -> Tensor:
+        """Each candidate with its score after it: [rows, count, size + 1]."""
+        actions, scores = self.candidates(rows)
+        return torch.cat([actions, scores.unsqueeze(2)], dim=2)
+
+    def actor_loss(self, batch: Batch) -> Tensor:
+        """min(exp(beta (Qmin - V)), cap) l(s, a), or sum_k softmax_k(beta Qmin) l(s, a_k)."""
+        config = self.config
+        if config.variant == "awr":
+            values = self.state_values(batch.observations, batch.task)
+            advantages = self.scores(batch, batch.actions) - values
+            weights = exponential_weights(advantages, config.beta, config.max_weight)
+            return self.denoising_loss(self.actor, batch, weights=weights.unsqueeze(1))
+        if _STORED not in batch.extras:
+            scored = self.scored_candidates(batch)
+        elif len(batch) > config.batch_size:  # Rehearsed rows have none stored, and draw anew.
+            drawn = self.scored_candidates(batch[config.batch_size :])
+            scored = torch.cat([batch.extras[_STORED][: config.batch_size], drawn])
+        else:
+            scored = batch.extras[_STORED]
+        weights = (config.beta * scored[..., -1]).softmax(1)
+        return self.denoising_loss(self.actor, batch, scored[..., :-1], weights)
+
+
+class _StaticCandidates(Feed):
+    """Draws and scores every state's candidates once, when the policy's phase begins."""
+
+    def __init__(self, learner: GMPO, data: Batch, phase: range) -> None:
+        config, layout = learner.config, learner.layout
+        stored = data.rewards.new_zeros(len(data), config.n_action_samples, layout.action_size + 1)
+        super().__init__(replace(data, extras={_STORED: stored}), config.batch_size)
+        self._learner, self._first, self.state = learner, phase.start, {"candidates": stored}
+
+    def prepare(self, step: int) -> None:
+        if step == self._first:
+            learner, data, stored = self._learner, self.data, self.state["candidates"]
+            stream = named_stream(stored.device, learner.layout.seed, "candidates", str(data.task))
+            rows = Batch.of_states(data.observations, data.task, stream)
+            stored.copy_(learner.in_pieces(learner.scored_candidates, rows, stored.shape[1]))

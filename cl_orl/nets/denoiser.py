@@ -1,0 +1,109 @@
+"""F(x, t, s): the one network of the generative policies."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Annotated, Literal
+
+import torch
+from d3rlpy.serializable_config import DynamicConfig
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional
+
+from cl_orl.nets.heads import head_layer, heads_in_use, new_heads, own_outputs, with_one_hot
+from cl_orl.nets.layout import Layout, MixedTasks, Tasks, repeated
+from cl_orl.nets.parameters import Parameters
+
+_aten = torch.ops.aten
+# Each with its backward pass, as a function of the gradient and the input.
+_ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Tensor], Callable[[Tensor, Tensor], Tensor]]] = {
+    "mish": (functional.mish, _aten.mish_backward),
+    "swish": (functional.silu, _aten.silu_backward),
+    "gelu": (functional.gelu, _aten.gelu_backward),
+    "relu": (functional.relu, lambda gradient, x: _aten.threshold_backward(gradient, x, 0)),
+}
+
+
+@dataclass
+class DenoiserConfig(DynamicConfig):
+    hidden_units: Sequence[int] = (256, 256, 256)
+    activation: Annotated[Literal["mish", "swish", "gelu", "relu"], Field()] = "mish"
+    time_size: Annotated[int, Field(ge=4, le=1024, multiple_of=2)] = 32
+
+
+class Denoiser(Parameters):
+    """A perceptron on x, an embedding of t, and s, under one linear head per task.
+
+    Its blocks are laid out as those of a `Network` with one member. The first two layers embed t.
+    """
+
+    def __init__(self, config: DenoiserConfig, layout: Layout, outputs: int | None = None) -> None:
+        """By default it has as many outputs as x has entries."""
+        self.config, self.outputs = config, outputs or layout.action_size
+        time = config.time_size
+        self.input_sizes = (layout.action_size, time, layout.observation_size + layout.one_hot_size)
+        widths = (sum(self.input_sizes), *config.hidden_units)
+        shapes = [(time, 2 * time), (2 * time, time), *pairwise(widths)]
+        layers = [nn.Linear(*shape) for shape in shapes]
+        blocks = [tensor[None] for layer in layers for tensor in (layer.weight.T, layer.bias)]
+        super().__init__([*blocks, new_heads(widths[-1], self.outputs, layout, 1)], layout)
+
+    def given(self, observations: Tensor, task: Tasks) -> "Conditioned":
+        return Conditioned(self, observations, task)
+
+    def __call__(self, x: Tensor, times: Tensor, observations: Tensor, task: Tasks) -> Tensor:
+        """One pass. `x` is [rows, copies, size], and `times` [rows or 1, copies or 1]."""
+        conditioned = self.given(observations, task)
+        return conditioned(x, conditioned.time_terms(times))
+
+
+class Conditioned:
+    """The network for fixed states. What they add to the first layer is computed once."""
+
+    def __init__(self, network: Denoiser, observations: Tensor, task: Tasks) -> None:
+        self._network, self._task = network, task
+        self._activate, self._backward = _ACTIVATIONS[network.config.activation]
+        *trunk, heads = network.blocks(network.weights)
+        trunk = [block.squeeze(0) for block in trunk]
+        layers = list(zip(trunk[::2], trunk[1::2], strict=True))
+        self._embedding, (first, bias), self._hidden = layers[:2], layers[2], layers[3:]
+        by_input: tuple[Tensor, ...] = first.split(list(network.input_sizes))
+        self._from_x, self._from_time, from_state = by_input
+        states = with_one_hot(observations, task, network.layout)
+        self._state_terms = torch.addmm(bias, states, from_state).unsqueeze(1)
+        self._head = head_layer(heads, *heads_in_use(task, network.heads))
+
+    def time_terms(self, times: Tensor) -> Tensor:
+        """What each of these times adds to the first layer: [..., width]."""
+        half = self._network.config.time_size // 2
+        frequencies = torch.logspace(3, -1, half, device=times.device)  # 1000 * 10000^(-j/(n-1))
+        angles = times.reshape(-1, 1) * frequencies
+        (inner, inner_bias), (outer, outer_bias) = self._embedding
+        hidden = torch.addmm(inner_bias, torch.cat([angles.sin(), angles.cos()], dim=1), inner)
+        embedded = torch.addmm(outer_bias, self._activate(hidden), outer)
+        return (embedded @ self._from_time).view(*times.shape, -1)
+
+    def __call__(self, x: Tensor, time_term: Tensor) -> Tensor:
+        """[rows, copies, outputs], for `x` [rows, copies, size]."""
+        features = self._activate(self._before_activations(x, time_term)[-1])
+        every = torch.addmm(self._head.bias[0], features, self._head.weight[0]).unsqueeze(0)
+        outputs, copies = self._network.outputs, x.shape[1]
+        return own_outputs(every, repeated(self._task, copies), outputs).view(-1, copies, outputs)
+
+    def slope(self, x: Tensor, time_term: Tensor) -> Tensor:
+        """The gradient of a single output in `x`. Unlike autograd's, it can be exported."""
+        *earlier, last = self._before_activations(x, time_term)
+        delta, task = self._head.weight[0].T, repeated(self._task, x.shape[1])
+        if isinstance(task, MixedTasks) and len(delta) > 1:
+            delta = delta[task.indices]
+        delta = self._backward(delta.expand_as(last), last)
+        for (matrix, _), seen in zip(self._hidden[::-1], earlier[::-1], strict=True):
+            delta = self._backward(delta @ matrix.T, seen)
+        return (delta @ self._from_x.T).view_as(x)
+
+    def _before_activations(self, x: Tensor, time_term: Tensor) -> list[Tensor]:
+        values = [(x @ self._from_x + (self._state_terms + time_term)).flatten(0, 1)]
+        for matrix, bias in self._hidden:
+            values.append(torch.addmm(bias, self._activate(values[-1]), matrix))
+        return values
