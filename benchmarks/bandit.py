@@ -26,6 +26,20 @@ BETTER, WORSE = torch.tensor([0.5, 0.4]), torch.tensor([-0.5, -0.4])
 SPREAD, RADIUS = 0.08, 0.35
 """Each mode's standard deviation, and how near a sample has to be to count for it."""
 
+SMALL = {  # by how a key ends
+    "hidden_units": "64,64",
+    "denoiser.hidden_units": "64,64,64",
+    "denoiser.activation": "swish",
+    "batch_size": 64,
+    "actor_learning_rate": 1e-2,
+    "critic_learning_rate": 3e-3,
+    "cosine_decay": True,
+    ".tau": 0.05,
+    "n_action_samples": 8,
+    "n_noisy_copies": 2,
+    "n_selection_critics": 2,
+}
+
 Case = tuple[str, dict[str, Any]]
 PATHS: dict[str, dict[str, Any]] = {
     "score": {"path": "vp"},
@@ -36,7 +50,7 @@ PATHS: dict[str, dict[str, Any]] = {
 }
 _ODE = {"discrete_time": False, "eta": 0, "clip_sample": False, "n_timesteps": 10, "beta_max": 20}
 CLONING: dict[str, Case] = {
-    "diffusion_bc": ("diffusion_bc", {}),
+    "diffusion_bc": ("diffusion_bc", {"n_timesteps": 15}),
     "cosine": ("diffusion_bc", {"path": "cosine", "n_timesteps": 10}),
     "linear": ("diffusion_bc", _ODE | {"path": "linear"}),
     "vp velocity": ("diffusion_bc", _ODE | {"prediction": "velocity"}),
@@ -44,14 +58,14 @@ CLONING: dict[str, Case] = {
 }
 GUIDED: dict[str, Case] = {
     **{algo: (algo, {}) for algo in ("diffusion_ql", "diffusion_dice", "fql", "qvpo")},
-    "qvpo behaviour": ("qvpo", {"actions": "behaviour"}),
+    "qvpo behaviour": ("qvpo", {"actions": "behaviour", "n_timesteps": 10}),
     # Without the choice among candidates, which could hide a policy that learned nothing.
     **{
         f"{algo}, one sample": (algo, {"n_candidates": 1})
         for algo in ("diffusion_ql", "diffusion_dice", "qvpo")
     },
     **{
-        f"gmpo {variant} {name}": ("gmpo", path | {"variant": variant})
+        f"gmpo {variant} {name}": ("gmpo", path | {"variant": variant, "n_timesteps": 10})
         for variant in ("awr", "softmax_static", "softmax_sample")
         for name, path in PATHS.items()
     },
@@ -69,13 +83,10 @@ def bandit_data(rows: int = 2000) -> Batch:
 
 
 def samples(algo: str, settings: dict[str, Any], seed: int = 0, steps: int = 3000) -> Tensor:
-    """The actions of this learner's `quick` preset, with smaller networks, after training."""
+    """The actions after training, with the learner's defaults except for `SMALL`."""
     chosen, data = choose_learner(algo), bandit_data()
     _, keys = chosen.configure({})
-    given = chosen.preset("quick") | {key: "64,64" for key in keys if key.endswith("hidden_units")}
-    given |= {key: 64 for key in keys if key.endswith("batch_size")}
-    given |= {"algo.tau": 0.05, "algo.actor_learning_rate": 1e-2, "algo.critic_learning_rate": 3e-3}
-    given |= {key: "64,64,64" for key in keys if key.startswith("algo.denoiser.hidden")}
+    given = {key: value for end, value in SMALL.items() for key in keys if key.endswith(end)}
     config, _ = chosen.configure(given | {f"algo.{key}": value for key, value in settings.items()})
     learner = chosen.cls(config, Layout(1, 2, 1, seed=seed))
     task = Task(0, 1, data, torch.arange(len(data)), steps, budget=1, replay_batch=1)

@@ -13,7 +13,7 @@ import subprocess
 import sys
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -62,13 +62,24 @@ def race(ours: Work, theirs: Work, rounds: int) -> dict[str, float]:
     }
 
 
-def start(algo: str, replay: str, sequence: list[SequenceTask], device: torch.device) -> Training:
+def quieten() -> None:
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR))
+    warnings.simplefilter("ignore", DeprecationWarning)
+
+
+def start(
+    algo: str,
+    replay: str,
+    sequence: list[SequenceTask],
+    device: torch.device,
+    settings: Mapping[str, Any] = {},
+) -> Training:
     named = {"algo": algo, "replay": replay, "preset": "quick", "seed": 0}
-    options = dict.fromkeys(Options.model_fields) | named | {"device": str(device), "set": {}}
+    options = dict.fromkeys(Options.model_fields) | named | {"device": str(device), "set": settings}
     return resolve(Options(**options)).start(sequence, device)
 
 
-def our_updates(training: Training, recorded: bool = True) -> Work:
+def our_updates(training: Training, recorded: bool = True, updates: int = 5 * BLOCK) -> Work:
     """Updates on the second task, after the strategy has kept its part of the first."""
     training.stage(0).end()
     stage = training.stage(1, steps=10**9)
@@ -77,14 +88,15 @@ def our_updates(training: Training, recorded: bool = True) -> Work:
 
     def work() -> int:
         nonlocal done
-        for _ in range(5):
+        before = done
+        while done < before + updates:
             done = stage.train_block(done, lambda count: None)
-        return 5 * BLOCK
+        return done - before
 
     return work
 
 
-def their_updates(training: Training) -> Work:
+def their_updates(training: Training, updates: int = 3 * BLOCK) -> Work:
     data = training.sequence[1].load()
     buffer = d3rlpy.dataset.MDPDataset(
         data.observations, data.actions, data.rewards, data.terminals, data.timeouts
@@ -93,8 +105,8 @@ def their_updates(training: Training) -> Work:
     silent = {"logger_adapter": d3rlpy.logging.NoopAdapterFactory(), "show_progress": False}
 
     def work() -> int:
-        algo.fit(buffer, n_steps=3 * BLOCK, n_steps_per_epoch=3 * BLOCK, **silent)
-        return 3 * BLOCK
+        algo.fit(buffer, n_steps=updates, n_steps_per_epoch=updates, **silent)
+        return updates
 
     return work
 
@@ -137,8 +149,7 @@ def main(
     rounds: int = 15,
     json_file: Path | None = typer.Option(None, "--json"),  # noqa: B008
 ) -> None:
-    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR))
-    warnings.simplefilter("ignore", DeprecationWarning)
+    quieten()
     place = choose_device(device)
     sequence = prepare(make_plan("cheetah_dir_medium"))
     races: dict[str, dict[str, float]] = {}

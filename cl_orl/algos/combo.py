@@ -8,9 +8,10 @@ from torch import Tensor
 
 from cl_orl.algos.batch import Batch
 from cl_orl.algos.critics import td_error
-from cl_orl.algos.dynamics.model_based import QUICK, ModelBased, ModelBasedConfig
+from cl_orl.algos.dynamics.model_based import QUICK_ROLLOUTS, ModelBased, ModelBasedConfig
 from cl_orl.algos.dynamics.rollouts import IMAGINED
 from cl_orl.algos.hints import Count
+from cl_orl.algos.soft_actor_critic import PAPER_CONSERVATIVE, QUICK_CONSERVATIVE
 from cl_orl.errors import UsageError
 
 
@@ -32,12 +33,8 @@ class COMBOConfig(ModelBasedConfig):
 class COMBO(ModelBased[COMBOConfig]):
     config_class = COMBOConfig
     presets = {
-        "quick": QUICK | {"steps": 6_000, "algo.n_action_samples": 3},
-        "paper": {
-            "steps": 1_000_000,
-            "algo.actor_encoder_factory.hidden_units": (256, 256, 256),
-            "algo.critic_encoder_factory.hidden_units": (256, 256, 256),
-        },
+        "quick": QUICK_ROLLOUTS | QUICK_CONSERVATIVE | {"steps": 6_000},
+        "paper": PAPER_CONSERVATIVE,
     }
     capturable = True
 

@@ -10,7 +10,12 @@ from torch import Tensor, nn
 from cl_orl.algos.batch import Batch
 from cl_orl.algos.critics import q_values, td_error
 from cl_orl.algos.groups import Group
-from cl_orl.algos.soft_actor_critic import SoftActorCritic
+from cl_orl.algos.soft_actor_critic import (
+    PAPER_CONSERVATIVE,
+    QUICK,
+    QUICK_CONSERVATIVE,
+    SoftActorCritic,
+)
 from cl_orl.errors import UsageError
 from cl_orl.nets.parameters import Constants
 
@@ -20,12 +25,8 @@ _LARGEST_MULTIPLIER = 1e6
 class CQL(SoftActorCritic[CQLConfig]):
     config_class = CQLConfig
     presets = {
-        "quick": {"steps": 4_000, "algo.n_action_samples": 3, "algo.actor_learning_rate": 1e-3},
-        "paper": {
-            "steps": 1_000_000,
-            "algo.actor_encoder_factory.hidden_units": (256, 256, 256),
-            "algo.critic_encoder_factory.hidden_units": (256, 256, 256),
-        },
+        "quick": QUICK | QUICK_CONSERVATIVE | {"steps": 6_000, "algo.alpha_learning_rate": 0.0},
+        "paper": PAPER_CONSERVATIVE,
     }
     capturable = True
 

@@ -35,6 +35,7 @@ def critic_group(
         optimiser=config.critic_optim_factory,
         role="critic",
         phase=phase,
+        cosine_decay=getattr(config, "cosine_decay", False),
     )
 
 

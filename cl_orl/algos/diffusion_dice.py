@@ -65,7 +65,8 @@ class DiffusionDICE(Generative[DiffusionDICEConfig], InSample[DiffusionDICEConfi
             "algo.guidance_scale": 1.0,
             "algo.n_noisy_copies": 2,
             "algo.n_timesteps": 7,
-            "algo.n_candidates": 8,
+            "algo.n_candidates": 4,
+            "algo.alpha": 10.0,
             "algo.n_selection_critics": 0,
         },
         "paper": {

@@ -37,6 +37,7 @@ class DiffusionQL(Generative[DiffusionQLConfig]):
         | {
             "steps": 6_000,
             "algo.n_candidates": 10,
+            "algo.q_weight": 0.3,
             "algo.average_rate": 0.05,
             "algo.average_start": 0,
         },

@@ -38,7 +38,13 @@ class GMPO(Weighted[GMPOConfig]):
     config_class = GMPOConfig
     presets = {
         "quick": QUICK_IN_SAMPLE
-        | {"steps": 16_000, "algo.n_timesteps": 10, "algo.n_action_samples": 8, "algo.beta": 3.0},
+        | {
+            "steps": 16_000,
+            "algo.n_timesteps": 10,
+            "algo.n_action_samples": 8,
+            "algo.beta": 1.0,
+            "algo.expectile": 0.5,
+        },
         # 2,000 and 10,000 epochs of a million rows.
         "paper": {"steps": 3_000_000, "algo.critic_share": 1 / 6, "reward_scale": "range"},
     }

@@ -1,5 +1,6 @@
 """Critics that are trained on the dataset's actions alone, through a value network."""
 
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from torch import Tensor
@@ -57,17 +58,15 @@ class InSample(Learner[Config]):
 
     def critic_groups(self) -> list[Group]:
         """The Q-functions, then V."""
-        value = Group(
-            "value",
-            self.value,
+        critic = critic_group(self.critic, self.critic_loss, self.config, self.critic_phase)
+        value = replace(
+            critic,
+            name="value",
+            network=self.value,
             loss=self.value_loss,
             output=lambda rows: self.value(rows.observations, rows.task)[0],
-            learning_rate=self.config.critic_learning_rate,
-            optimiser=self.config.critic_optim_factory,
-            role="critic",
-            phase=self.critic_phase,
         )
-        return [critic_group(self.critic, self.critic_loss, self.config, self.critic_phase), value]
+        return [critic, value]
 
     def target_links(self) -> list[TargetLink]:
         rate = self.config.tau

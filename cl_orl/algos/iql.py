@@ -18,7 +18,11 @@ _LEAST_LOG_STD, _MOST_LOG_STD = -5.0, 2.0
 
 class IQL(InSample[IQLConfig]):
     config_class = IQLConfig
-    presets = {"quick": {"steps": 6_000}, "paper": {"steps": 1_000_000, "reward_scale": "range"}}
+    presets = {
+        # At 3, the weights follow the errors of so rough a critic.
+        "quick": {"steps": 6_000, "algo.weight_temp": 0.3},
+        "paper": {"steps": 1_000_000, "reward_scale": "range"},
+    }
     capturable = True
 
     def build(self) -> None:

@@ -8,7 +8,7 @@ from torch import Tensor
 from cl_orl.algos.batch import Batch
 from cl_orl.algos.critics import td_loss
 from cl_orl.algos.dynamics.ensemble import Ensemble
-from cl_orl.algos.dynamics.model_based import QUICK, ModelBased, ModelBasedConfig
+from cl_orl.algos.dynamics.model_based import QUICK_ROLLOUTS, ModelBased, ModelBasedConfig
 from cl_orl.algos.hints import Share
 
 
@@ -23,7 +23,10 @@ class MOPOConfig(ModelBasedConfig):
 
 class MOPO(ModelBased[MOPOConfig]):
     config_class = MOPOConfig
-    presets = {"quick": QUICK | {"steps": 20_000}, "paper": {"steps": 3_000_000}}
+    presets = {
+        "quick": QUICK_ROLLOUTS | {"steps": 20_000, "algo.lam": 0.1},
+        "paper": {"steps": 3_000_000},
+    }
     capturable = True
 
     def imagined_rewards(

@@ -45,7 +45,9 @@ class QVPO(Weighted[QVPOConfig]):
         | {
             "steps": 16_000,
             "algo.n_timesteps": 5,
-            "algo.n_candidates": 8,
+            "algo.n_candidates": 2,
+            "algo.expectile": 0.5,
+            "algo.weight_floor": 1.0,
             "algo.n_action_samples": 8,
         },
         "paper": {

@@ -20,6 +20,20 @@ Config = TypeVar("Config", bound=Any)
 Gaussian = tuple[Tensor, Tensor]
 """A mean and a log-std, before the tanh."""
 
+QUICK: dict[str, Any] = {
+    "algo.actor_encoder_factory.hidden_units": (128, 128),
+    "algo.critic_encoder_factory.hidden_units": (128, 128),
+    "algo.actor_learning_rate": 1e-3,
+    "algo.critic_learning_rate": 1e-3,
+}
+# A rough critic needs a firm hold on the data.
+QUICK_CONSERVATIVE = {"algo.conservative_weight": 15.0, "algo.n_action_samples": 3}
+PAPER_CONSERVATIVE = {
+    "steps": 1_000_000,
+    "algo.actor_encoder_factory.hidden_units": (256, 256, 256),
+    "algo.critic_encoder_factory.hidden_units": (256, 256, 256),
+}
+
 _LEAST_LOG_STD, _MOST_LOG_STD = -20.0, 2.0
 
 
@@ -35,6 +49,7 @@ class SoftActorCritic(Learner[Config]):
 
     capturable = True
     fixed = ("q_func_factory",)
+    rehearsal_weight = 0.5  # Its actor follows the critic alone, which has to stay accurate.
     policy_phase: str | None = None
     decays_actor_rate = False
 

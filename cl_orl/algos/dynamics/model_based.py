@@ -1,7 +1,7 @@
 """SAC on real and imagined rows: the base of MOPO and COMBO."""
 
 from dataclasses import dataclass, field, fields
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 
 import torch
 from d3rlpy.algos import SACConfig
@@ -17,14 +17,12 @@ from cl_orl.algos.dynamics.world import World
 from cl_orl.algos.feed import Feed
 from cl_orl.algos.groups import Group
 from cl_orl.algos.hints import Count, Share
-from cl_orl.algos.soft_actor_critic import SoftActorCritic
+from cl_orl.algos.soft_actor_critic import QUICK, SoftActorCritic
 from cl_orl.errors import UsageError
 
 _MOST_SYNTHETIC_ROWS = 20_000_000
-QUICK: dict[str, Any] = {
-    "algo.actor_learning_rate": 1e-3,
-    "algo.critic_learning_rate": 1e-3,
-    "algo.rollout_batch_size": 10_000,
+QUICK_ROLLOUTS = QUICK | {
+    "algo.rollout_batch_size": 5_000,
     "algo.rollout_interval": 500,
     "algo.dynamics.max_epochs": 20,
     "algo.carried_model_steps": 4_000,

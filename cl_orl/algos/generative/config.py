@@ -23,7 +23,7 @@ class GenerativeConfig(LearnableConfig):
     actor_learning_rate: float = 3e-4
     actor_optim_factory: OptimizerFactory = make_optimizer_field()
     cosine_decay: bool = False
-    """Whether each denoiser's learning rate falls to zero over its phase."""
+    """Whether each network's learning rate falls to zero over its phase."""
     path: PathName = "vp"
     prediction: Literal["auto", "noise", "velocity"] = "auto"
     """`auto` is the noise on `vp` and `cosine`, and the velocity elsewhere."""

@@ -1,4 +1,7 @@
-"""What the `quick` presets of the generative learners share: small networks, trained hard."""
+"""What the `quick` presets of the generative learners share: small networks, trained hard.
+
+Their critics stay rough, so each learner also follows its critic less greedily than its paper.
+"""
 
 from typing import Any
 
@@ -13,5 +16,6 @@ QUICK_CRITIC = QUICK | {
     "algo.critic_encoder_factory.hidden_units": (128, 128),
     "algo.critic_encoder_factory.activation": "relu",
     "algo.critic_learning_rate": 1e-3,
+    "algo.tau": 0.03,  # At 0.005, values look only 30 steps ahead after 6,000 updates.
 }
 QUICK_IN_SAMPLE = QUICK_CRITIC | {"algo.value_encoder_factory.hidden_units": (128, 128)}

@@ -1,0 +1,136 @@
+"""The other learners' speed: beside d3rlpy where it has them, and alone where it does not.
+
+    python benchmarks/learner_speed.py [--parts races,memory] [--device cuda] [--json FILE]
+
+The exit status is 1 if a target is missed. Run it on an idle machine.
+"""
+
+import json
+import os
+import statistics
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+import typer
+from speed import Work, our_updates, quieten, race, rate, start, their_updates
+
+from cl_orl.engine.evaluation import Evaluator
+from cl_orl.engine.placement import choose_device, default_threads, full_precision, torch_threads
+from cl_orl.engine.stage import BLOCK
+from cl_orl.engine.training import Training
+from cl_orl.tasks.plan import make_plan
+from cl_orl.tasks.sequence import SequenceTask, prepare
+
+RACES = {"iql": (2.5, 300), "cql": (1.8, 40)}
+"""Each target, and the updates in a round."""
+D3RLPY_SIZES = {
+    "algo.actor_encoder_factory.hidden_units": "256,256",
+    "algo.critic_encoder_factory.hidden_units": "256,256",
+}
+GENERATIVE = ["diffusion_bc", "diffusion_ql", "diffusion_dice", "qvpo", "gmpo", "fql"]
+LEAST_BATCHING_GAIN, EPISODES, HORIZON = 5.0, 50, 200
+MOST_MEMORY_GROWTH = 1.02
+
+
+def races(sequence: list[SequenceTask], device: torch.device, rounds: int) -> dict[str, Any]:
+    """At d3rlpy's default sizes, with CQL's 30 actions."""
+    found = {}
+    for algo, (target, updates) in RACES.items():
+        settings = D3RLPY_SIZES | ({"algo.n_action_samples": 10} if algo == "cql" else {})
+        training = start(algo, "none", sequence, device, settings)
+        ours, theirs = our_updates(training, updates=2 * updates), their_updates(training, updates)
+        row = found[algo] = race(ours, theirs, rounds) | {"target": target}
+        print(
+            f"{algo}: {row['cl_orl']:.1f} updates/s, d3rlpy {row['d3rlpy']:.1f}: "
+            f"{row['ratio']:.2f}x ({row['lowest']:.2f}-{row['highest']:.2f}), target {target}x"
+        )
+    return found
+
+
+def phase_rates(training: Training) -> dict[str, float]:
+    stage, rates = training.stage(0), {}
+    for name, span in (training.learner.phases(stage.task.steps) or {"all": range(10**9)}).items():
+
+        def work(first: int = span.start) -> int:
+            return stage.train_block(first, lambda count: None) - first
+
+        work()
+        rates[name] = statistics.median(rate(work) for _ in range(3))
+    return rates
+
+
+def one_state_at_a_time(training: Training) -> Work:
+    """One episode, through the same simulator and policy."""
+    evaluator = Evaluator([training.sequence[0].env], training.scaler, 0, threads=1)
+    return lambda: len(evaluator.mean_returns([training.learner], 1)) * HORIZON
+
+
+def generative(sequence: list[SequenceTask], device: torch.device, threads: int) -> dict[str, Any]:
+    """At the `quick` preset. An evaluation is 50 episodes of each of the two tasks."""
+    found = {}
+    for algo in GENERATIVE:
+        training = start(algo, "none", sequence, device)
+        rates, steps = phase_rates(training), len(sequence) * EPISODES * HORIZON
+        evaluator = Evaluator([task.env for task in sequence], training.scaler, 0, threads)
+
+        def batched(evaluator: Evaluator = evaluator, training: Training = training) -> int:
+            return len(evaluator.mean_returns(training.policies(), EPISODES)) * EPISODES * HORIZON
+
+        row = race(batched, one_state_at_a_time(training), rounds=3)
+        seconds, gain = steps / row["cl_orl"], row["ratio"]
+        found[algo] = {"updates": rates, "evaluation_seconds": seconds, "batching_gain": gain}
+        shown = ", ".join(f"{name} {value:.0f}" for name, value in rates.items())
+        print(f"{algo}: updates/s {shown}; evaluation {seconds:.1f} s, {gain:.1f}x one at a time")
+    return found
+
+
+def resident_megabytes() -> float:
+    pages = int(Path("/proc/self/statm").read_text().split()[1])
+    return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+
+def memory(sequence: list[SequenceTask], device: torch.device) -> dict[str, Any]:
+    """`combo` with a rollout every 20 updates, which fills its buffer 40 times over."""
+    settings = {"algo.rollout_interval": 20, "algo.rollout_batch_size": 2000}
+    training = start("combo", "none", sequence, device, settings)
+    stage, sizes = training.stage(0, steps=40 * BLOCK), []
+    for first in range(0, stage.task.steps, BLOCK):
+        stage.train_block(first, lambda count: None)
+        on_gpu = device.type == "cuda"
+        sizes.append(torch.cuda.memory_allocated(device) / 1e6 if on_gpu else resident_megabytes())
+    early, late = max(sizes[:10]), max(sizes[10:])
+    print(f"combo: at most {early:.0f} MB in the first quarter, and {late:.0f} MB after it")
+    return {"first_quarter_mb": early, "later_mb": late}
+
+
+def main(
+    parts: str = "races,generative,memory",
+    device: str = "cpu",
+    threads: int = default_threads(),
+    rounds: int = 9,
+    json_file: Path | None = typer.Option(None, "--json"),  # noqa: B008
+) -> None:
+    quieten()
+    place, sequence = choose_device(device), prepare(make_plan("cheetah_dir_medium"))
+    found: dict[str, Any] = {"device": device, "threads": threads, "rounds": rounds}
+    missed = []
+    with torch_threads(threads), full_precision():
+        if "races" in parts:
+            rows = found["races"] = races(sequence, place, rounds)
+            missed += [algo for algo, row in rows.items() if row["ratio"] < row["target"]]
+        if "generative" in parts:
+            rows = found["generative"] = generative(sequence, place, threads)
+            missed += [k for k, row in rows.items() if row["batching_gain"] < LEAST_BATCHING_GAIN]
+        if "memory" in parts:
+            row = found["memory"] = memory(sequence, place)
+            missed += ["memory"] * (row["later_mb"] > MOST_MEMORY_GROWTH * row["first_quarter_mb"])
+    if json_file:
+        json_file.write_text(json.dumps(found, indent=1) + "\n", encoding="utf-8")
+    if missed:
+        sys.exit(f"Missed: {', '.join(missed)}")
+
+
+if __name__ == "__main__":
+    typer.run(main)
