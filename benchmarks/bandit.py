@@ -29,15 +29,9 @@ SPREAD, RADIUS = 0.08, 0.35
 SMALL = {  # by how a key ends
     "hidden_units": "64,64",
     "denoiser.hidden_units": "64,64,64",
-    "denoiser.activation": "swish",
     "batch_size": 64,
     "actor_learning_rate": 1e-2,
     "critic_learning_rate": 3e-3,
-    "cosine_decay": True,
-    ".tau": 0.05,
-    "n_action_samples": 8,
-    "n_noisy_copies": 2,
-    "n_selection_critics": 2,
 }
 
 Case = tuple[str, dict[str, Any]]
@@ -50,7 +44,7 @@ PATHS: dict[str, dict[str, Any]] = {
 }
 _ODE = {"discrete_time": False, "eta": 0, "clip_sample": False, "n_timesteps": 10, "beta_max": 20}
 CLONING: dict[str, Case] = {
-    "diffusion_bc": ("diffusion_bc", {"n_timesteps": 15}),
+    "diffusion_bc": ("diffusion_bc", {}),
     "cosine": ("diffusion_bc", {"path": "cosine", "n_timesteps": 10}),
     "linear": ("diffusion_bc", _ODE | {"path": "linear"}),
     "vp velocity": ("diffusion_bc", _ODE | {"prediction": "velocity"}),
@@ -58,14 +52,14 @@ CLONING: dict[str, Case] = {
 }
 GUIDED: dict[str, Case] = {
     **{algo: (algo, {}) for algo in ("diffusion_ql", "diffusion_dice", "fql", "qvpo")},
-    "qvpo behaviour": ("qvpo", {"actions": "behaviour", "n_timesteps": 10}),
-    # Without the choice among candidates, which could hide a policy that learned nothing.
+    "qvpo behaviour": ("qvpo", {"actions": "behaviour"}),
+    # Without the choice among candidates, which could hide a policy that learned nothing. These
+    # have more of their papers' greed than `quick` does.
+    "diffusion_ql, one sample": ("diffusion_ql", {"n_candidates": 1, "q_weight": 1}),
+    "diffusion_dice, one sample": ("diffusion_dice", {"n_candidates": 1, "guidance_scale": 2}),
+    "qvpo, one sample": ("qvpo", {"n_candidates": 1, "weight_floor": 0.05}),
     **{
-        f"{algo}, one sample": (algo, {"n_candidates": 1})
-        for algo in ("diffusion_ql", "diffusion_dice", "qvpo")
-    },
-    **{
-        f"gmpo {variant} {name}": ("gmpo", path | {"variant": variant, "n_timesteps": 10})
+        f"gmpo {variant} {name}": ("gmpo", path | {"variant": variant})
         for variant in ("awr", "softmax_static", "softmax_sample")
         for name, path in PATHS.items()
     },
@@ -83,10 +77,11 @@ def bandit_data(rows: int = 2000) -> Batch:
 
 
 def samples(algo: str, settings: dict[str, Any], seed: int = 0, steps: int = 3000) -> Tensor:
-    """The actions after training, with the learner's defaults except for `SMALL`."""
+    """The actions after training, at the `quick` preset except for `SMALL`."""
     chosen, data = choose_learner(algo), bandit_data()
     _, keys = chosen.configure({})
-    given = {key: value for end, value in SMALL.items() for key in keys if key.endswith(end)}
+    given = chosen.preset("quick")
+    given |= {key: value for end, value in SMALL.items() for key in keys if key.endswith(end)}
     config, _ = chosen.configure(given | {f"algo.{key}": value for key, value in settings.items()})
     learner = chosen.cls(config, Layout(1, 2, 1, seed=seed))
     task = Task(0, 1, data, torch.arange(len(data)), steps, budget=1, replay_batch=1)

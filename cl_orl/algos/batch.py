@@ -152,6 +152,10 @@ class Batch:
         members = self.task.members()
         return ((members * values).sum(1) / members.sum(1).clamp_min(1))[self.task.indices]
 
+    def task_size(self, values: Tensor) -> Tensor:
+        """The `task_mean` of |values|, as a constant to divide by."""
+        return self.task_mean(values.detach().abs()).clamp_min(1e-8)
+
     def task_max(self, values: Tensor) -> Tensor:
         """As `task_mean`, for the largest."""
         if not isinstance(self.task, MixedTasks):

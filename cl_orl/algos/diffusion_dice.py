@@ -37,6 +37,8 @@ class DiffusionDICEConfig(InSampleConfig):
     second_order: bool = True
     alpha: Positive = 0.5
     """The weight of the divergence from the data. Smaller is greedier."""
+    normalise_q: bool = False
+    """Whether Q counts in units of its mean size, which frees `alpha` from the rewards' scale."""
     guidance: DenoiserConfig = field(default_factory=lambda: DenoiserConfig((256,) * 4, "swish"))
     guidance_scale: float = 4.0
     n_noisy_copies: Count = 16
@@ -66,7 +68,8 @@ class DiffusionDICE(Generative[DiffusionDICEConfig], InSample[DiffusionDICEConfi
             "algo.n_noisy_copies": 2,
             "algo.n_timesteps": 7,
             "algo.n_candidates": 4,
-            "algo.alpha": 10.0,
+            "algo.alpha": 0.05,
+            "algo.normalise_q": True,
             "algo.n_selection_critics": 0,
         },
         "paper": {
@@ -121,17 +124,23 @@ class DiffusionDICE(Generative[DiffusionDICEConfig], InSample[DiffusionDICEConfi
         scores = q_values(critic, rows.observations, candidates, rows.task).mean(0)
         return best_of(candidates, scores, self.config.selection, rows)
 
+    def alpha(self, batch: Batch) -> Tensor | float:
+        size = batch.task_size(self.target_values(batch)) if self.config.normalise_q else 1.0
+        return self.config.alpha * size
+
     def value_loss(self, batch: Batch) -> Tensor:
         """V(s) / alpha + f*(y), with y = (Qbar_min(s, a) - V(s)) / alpha."""
         values = self.state_values(batch.observations, batch.task)
-        y = (self.target_values(batch) - values) / self.config.alpha
+        alpha = self.alpha(batch)
+        y = (self.target_values(batch) - values) / alpha
         # The unused branch must not overflow: its gradient would be 0 * inf.
         conjugate = torch.where(y >= 0, y * y / 4 + y, y.clamp_max(0).expm1())
-        return values / self.config.alpha + conjugate
+        # Times alpha^2, which moves no optimum and keeps a changing alpha from unsettling Adam.
+        return alpha * (values + alpha * conjugate)
 
     def ratios(self, batch: Batch) -> Tensor:
         """w = f*'(y): how much more often the best policy takes each action than the data does."""
-        y = self.advantages(batch) / self.config.alpha
+        y = self.advantages(batch) / self.alpha(batch)
         return torch.where(y >= 0, y / 2 + 1, y.clamp_max(0).exp()).clamp(1e-40, 100)
 
     def guidance_inputs(self, rows: Batch, uniform: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:

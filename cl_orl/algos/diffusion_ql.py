@@ -80,7 +80,7 @@ class DiffusionQL(Generative[DiffusionQLConfig]):
         )
         first = (batch.uniform(1)[0] * members).long()
         own, other = (values.index_select(0, i)[0] for i in (first, (first + 1) % members))
-        gain = own / batch.task_mean(other.detach().abs())
+        gain = own / batch.task_size(other)
         return self.denoising_loss(self.actor, batch) - self.config.q_weight * gain
 
     def groups(self) -> list[Group]:

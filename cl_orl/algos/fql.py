@@ -35,7 +35,14 @@ class FQL(Generative[FQLConfig]):
 
     config_class = FQLConfig
     presets = {
-        "quick": QUICK_CRITIC | {"steps": 8_000, "algo.normalise_q": True, "algo.alpha": 1.0},
+        "quick": QUICK_CRITIC
+        | {
+            "steps": 8_000,
+            "algo.normalise_q": True,
+            "algo.alpha": 1.0,
+            "algo.n_timesteps": 5,
+            "algo.backup": "min",
+        },
         "paper": {
             "steps": 500_000,
             "algo.denoiser.hidden_units": (512, 512, 512, 512),
@@ -75,7 +82,7 @@ class FQL(Generative[FQLConfig]):
         clipped = actions.clamp(-1.0, 1.0)
         values = q_values(self.critic, batch.observations, clipped, batch.task).mean(0)
         if self.config.normalise_q:
-            values = values / batch.task_mean(values.detach().abs())
+            values = values / batch.task_size(values)
         errors = self.action_mean((actions - taught.squeeze(1)).square(), batch.task)
         return self.config.alpha * errors - values
 

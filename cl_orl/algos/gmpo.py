@@ -30,6 +30,8 @@ class GMPOConfig(WeightedConfig):
     clip_sample: bool = False
     variant: Literal["awr", "softmax_static", "softmax_sample"] = "awr"
     beta: float = 8.0
+    normalise_q: bool = False
+    """Whether Q counts in units of its mean size, which frees `beta` from the rewards' scale."""
     max_weight: Positive = 100.0
     """Of `awr`."""
 
@@ -39,10 +41,12 @@ class GMPO(Weighted[GMPOConfig]):
     presets = {
         "quick": QUICK_IN_SAMPLE
         | {
-            "steps": 16_000,
+            "steps": 20_000,
+            "algo.critic_share": 0.25,
             "algo.n_timesteps": 10,
             "algo.n_action_samples": 8,
-            "algo.beta": 1.0,
+            "algo.beta": 25.0,
+            "algo.normalise_q": True,
             "algo.expectile": 0.5,
         },
         # 2,000 and 10,000 epochs of a million rows.
@@ -64,13 +68,16 @@ class GMPO(Weighted[GMPOConfig]):
         actions, scores = self.candidates(rows)
         return torch.cat([actions, scores.unsqueeze(2)], dim=2)
 
+    def beta(self, batch: Batch, scores: Tensor) -> Tensor | float:
+        return self.config.beta / (batch.task_size(scores) if self.config.normalise_q else 1.0)
+
     def actor_loss(self, batch: Batch) -> Tensor:
         """min(exp(beta (Qmin - V)), cap) l(s, a), or sum_k softmax_k(beta Qmin) l(s, a_k)."""
         config = self.config
         if config.variant == "awr":
-            values = self.state_values(batch.observations, batch.task)
-            advantages = self.scores(batch, batch.actions) - values
-            weights = exponential_weights(advantages, config.beta, config.max_weight)
+            scores = self.scores(batch, batch.actions)
+            advantages = scores - self.state_values(batch.observations, batch.task)
+            weights = exponential_weights(advantages, self.beta(batch, scores), config.max_weight)
             return self.denoising_loss(self.actor, batch, weights=weights.unsqueeze(1))
         if _STORED not in batch.extras:
             scored = self.scored_candidates(batch)
@@ -79,7 +86,8 @@ class GMPO(Weighted[GMPOConfig]):
             scored = torch.cat([batch.extras[_STORED][: config.batch_size], drawn])
         else:
             scored = batch.extras[_STORED]
-        weights = (config.beta * scored[..., -1]).softmax(1)
+        scores = scored[..., -1].T
+        weights = (self.beta(batch, scores.abs().mean(0)) * scores).softmax(0).T
         return self.denoising_loss(self.actor, batch, scored[..., :-1], weights)
 
 

@@ -73,6 +73,6 @@ class InSample(Learner[Config]):
         return [TargetLink(self.target_critic, self.critic, rate, phase=self.critic_phase)]
 
 
-def exponential_weights(advantages: Tensor, temperature: float, cap: float) -> Tensor:
+def exponential_weights(advantages: Tensor, temperature: Tensor | float, cap: float) -> Tensor:
     """min(exp(temperature * advantage), cap)"""
     return (temperature * advantages).exp().clamp_max(cap)

@@ -136,7 +136,11 @@ def test_each_phase_trains_its_own_networks_and_shows_in_the_progress(run, monke
                 trained.setdefault(group.name, []).append(update.step)
 
     result = run(
-        algo="gmpo", replay=Notes, tasks=[0], steps=301, set={"algo.variant": "softmax_sample"}
+        algo="gmpo",
+        replay=Notes,
+        tasks=[0],
+        steps=301,
+        set={"algo.variant": "softmax_sample", "algo.critic_share": 0.3},
     )
     spans = {name: (steps[0], steps[-1]) for name, steps in trained.items()}
     assert spans == {
