@@ -20,26 +20,23 @@ from cl_orl.engine.evaluation import Evaluator
 from cl_orl.engine.placement import choose_device, default_threads, full_precision, torch_threads
 from cl_orl.engine.stage import BLOCK
 from cl_orl.engine.training import Training
+from cl_orl.experiment.learners import choose_learner
 from cl_orl.tasks.plan import make_plan
 from cl_orl.tasks.sequence import SequenceTask, prepare
 
-RACES = {"iql": (2.5, 300), "cql": (1.8, 40)}
+RACES = {"iql": (2.5, 300), "cql": (1.8, 50)}
 """Each target, and the updates in a round."""
-D3RLPY_SIZES = {
-    "algo.actor_encoder_factory.hidden_units": "256,256",
-    "algo.critic_encoder_factory.hidden_units": "256,256",
-}
 GENERATIVE = ["diffusion_bc", "diffusion_ql", "diffusion_dice", "qvpo", "gmpo", "fql"]
 LEAST_BATCHING_GAIN, EPISODES, HORIZON = 5.0, 50, 200
 MOST_MEMORY_GROWTH = 1.02
 
 
 def races(sequence: list[SequenceTask], device: torch.device, rounds: int) -> dict[str, Any]:
-    """At d3rlpy's default sizes, with CQL's 30 actions."""
+    """At d3rlpy's default settings."""
     found = {}
     for algo, (target, updates) in RACES.items():
-        settings = D3RLPY_SIZES | ({"algo.n_action_samples": 10} if algo == "cql" else {})
-        training = start(algo, "none", sequence, device, settings)
+        _, defaults = choose_learner(algo).configure({})
+        training = start(algo, "none", sequence, device, defaults)
         ours, theirs = our_updates(training, updates=2 * updates), their_updates(training, updates)
         row = found[algo] = race(ours, theirs, rounds) | {"target": target}
         print(

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import platformdirs
 
+from cl_orl.errors import UsageError
+
 _PACKAGE = Path(__file__).parent
 # A wheel carries tasks/ and task_config/ inside the package; a checkout, beside it.
 _BUNDLED = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent
@@ -16,9 +18,16 @@ SEQUENCE_FOLDER = _BUNDLED / "task_config"
 
 
 def cache_folder() -> Path:
-    """The folder of generated datasets."""
+    """The folder of generated datasets and fitted models."""
     chosen = os.environ.get("CL_ORL_CACHE")
     return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("cl-orl")
+
+
+def unwritable_cache(folder: Path, error: OSError) -> UsageError:
+    return UsageError(
+        f"Cannot write to the data cache {folder}: {error.strerror or error}. "
+        "Set CL_ORL_CACHE to a writable folder."
+    )
 
 
 @contextmanager

@@ -60,13 +60,12 @@ class DiffusionDICE(Generative[DiffusionDICEConfig], InSample[DiffusionDICEConfi
     presets = {
         "quick": QUICK_IN_SAMPLE
         | {
-            "steps": 16_000,
-            "algo.behaviour_share": 0.625,
+            "steps": 20_000,
+            "algo.behaviour_share": 0.7,
             "algo.behaviour_batch_size": 256,
             "algo.guidance.hidden_units": (128, 128),
             "algo.guidance_scale": 1.0,
             "algo.n_noisy_copies": 2,
-            "algo.n_timesteps": 7,
             "algo.n_candidates": 4,
             "algo.alpha": 0.05,
             "algo.normalise_q": True,

@@ -92,17 +92,21 @@ class GMPO(Weighted[GMPOConfig]):
 
 
 class _StaticCandidates(Feed):
-    """Draws and scores every state's candidates once, when the policy's phase begins."""
+    """Draws and scores every state's candidates once, when the policy's phase begins.
+
+    The networks behind them are frozen by then, so a resumed run draws the same ones again.
+    """
 
     def __init__(self, learner: GMPO, data: Batch, phase: range) -> None:
-        config, layout = learner.config, learner.layout
-        stored = data.rewards.new_zeros(len(data), config.n_action_samples, layout.action_size + 1)
-        super().__init__(replace(data, extras={_STORED: stored}), config.batch_size)
-        self._learner, self._first, self.state = learner, phase.start, {"candidates": stored}
+        super().__init__(data, learner.config.batch_size)
+        self._learner, self._phase = learner, phase
 
     def prepare(self, step: int) -> None:
-        if step == self._first:
-            learner, data, stored = self._learner, self.data, self.state["candidates"]
-            stream = named_stream(stored.device, learner.layout.seed, "candidates", str(data.task))
+        if step in self._phase and _STORED not in self.data.extras:
+            learner, data, layout = self._learner, self.data, self._learner.layout
+            stream = named_stream(layout.device, layout.seed, "candidates", str(data.task))
             rows = Batch.of_states(data.observations, data.task, stream)
-            stored.copy_(learner.in_pieces(learner.scored_candidates, rows, stored.shape[1]))
+            stored = learner.in_pieces(
+                learner.scored_candidates, rows, learner.config.n_action_samples
+            )
+            self.data = replace(data, extras={_STORED: stored})

@@ -19,8 +19,7 @@ from cl_orl.envs.base import Environment
 from cl_orl.envs.behaviour import Behaviour, behaviours
 from cl_orl.envs.families import FamilyTask
 from cl_orl.envs.rollouts import Step, batches, in_threads, play, start_streams, usable_cores
-from cl_orl.errors import UsageError
-from cl_orl.files import cache_folder, remove_leftovers
+from cl_orl.files import cache_folder, remove_leftovers, unwritable_cache
 
 log = logging.getLogger(__name__)
 
@@ -99,10 +98,7 @@ def cached(task: FamilyTask, quality: str, transitions: int) -> Transitions:
             data = generate(task, quality, transitions)
             own_files.write(path, data, {"task": str(task), "quality": quality})
     except OSError as error:
-        raise UsageError(
-            f"Cannot write to the data cache {path.parent}: {error.strerror or error}. "
-            "Set CL_ORL_CACHE to a writable folder."
-        ) from error
+        raise unwritable_cache(path.parent, error) from error
     return data
 
 

@@ -18,7 +18,7 @@ from cl_orl.algos.dynamics.ensemble import Ensemble
 from cl_orl.engine.checkpoint import read_tensors, write_tensors
 from cl_orl.engine.model_fitting import Fit
 from cl_orl.errors import UsageError
-from cl_orl.files import cache_folder, remove_leftovers
+from cl_orl.files import cache_folder, remove_leftovers, unwritable_cache
 
 log = logging.getLogger(__name__)
 
@@ -33,15 +33,17 @@ def fit_or_load(model: Ensemble, data: Batch, pause: Callable[[], None] = lambda
     if _load(path, model.tensors):
         log.info("The dynamics model is in the cache.")
         return
-    path.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path.with_suffix(".lock"))
-    while not lock.is_locked:  # Another process may be fitting the same model.
-        pause()
-        with contextlib.suppress(Timeout):
-            lock.acquire(timeout=1)
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        while not lock.is_locked:  # Another process may be fitting the same model.
+            pause()
+            with contextlib.suppress(Timeout):
+                lock.acquire(timeout=1)
         if not _load(path, model.tensors):
             _fit(model, data, path, pause)
+    except OSError as error:
+        raise unwritable_cache(path.parent, error) from error
     finally:
         lock.release()
 

@@ -45,6 +45,8 @@ class StockUpdater(Updater):
         extra = learner.gradients(rehearsed, update.step) if rehearsed else {}
         stream = update.batch.streams[0][1] if update.batch.streams else None
 
+        where = f"step {update.step + 1} of task {self.task.index}"
+
         def step(name: str, gradient: Tensor) -> None:
             group = self._stock_groups[name]
             if name in extra:
@@ -56,12 +58,14 @@ class StockUpdater(Updater):
                 before = self.hooks.before_step(update, group, gradient)
                 algorithm.step(name, gradient)
                 self.hooks.after_step(update, group, before)
+            # At once, before PyTorch's distributions refuse them with a traceback.
+            if not group.network.weights.sum().isfinite():
+                raise DivergedError(f"The {name} weights are not finite at {where}")
 
         with as_global(stream):
             losses = algorithm.update(learner.minibatch(update.batch), update.step, step)
         for name, loss in losses.items():
             if not math.isfinite(loss):
-                where = f"step {update.step + 1} of task {self.task.index}"
                 raise DivergedError(f"The {name.replace('_', ' ')} was {loss} at {where}")
         with torch.no_grad():
             return super()._apply(update, rehearsed if self.optimisers else None)

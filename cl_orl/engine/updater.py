@@ -5,6 +5,7 @@ nothing is read back to the host.
 """
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -35,7 +36,8 @@ class Updater:
     def __init__(self, learner: Learner[Any], strategy: Strategy, task: Task) -> None:
         self.learner, self.task = learner, task
         own = strategy.groups(learner)
-        self.groups = learner.groups() + own
+        self._learners_own = learner.groups()
+        self.groups = self._learners_own + own
         self.hooks = Hooks(strategy, learner.retained_groups() + own)
         if len({group.name for group in self.groups}) < len(self.groups):
             names = [group.name for group in self.groups]
@@ -98,7 +100,8 @@ class Updater:
 
     def _train(self, update: Update, group: Group, warming: bool, shared: dict[str, Any]) -> Tensor:
         with torch.enable_grad(), group.network.trainable() as weights:
-            with self.learner.sharing(shared):
+            # A strategy's loss may ask the learner about other rows.
+            with self.learner.sharing(shared) if group in self._learners_own else nullcontext():
                 loss = update.batch.average(group.loss(update.batch))
             if (added := self.hooks.added_loss(update, group)) is not None:
                 loss = loss + added

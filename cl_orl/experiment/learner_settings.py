@@ -10,7 +10,7 @@ from d3rlpy.optimizers.lr_schedulers import LRSchedulerFactory
 from pydantic import Field as Range
 from pydantic import PydanticUserError
 
-from cl_orl.errors import UsageError
+from cl_orl.errors import UsageError, unknown_name
 from cl_orl.experiment.values import typed
 
 Config = TypeVar("Config")
@@ -119,10 +119,9 @@ def learner_config(
             usual = type(default).__name__
             classes = classes | {usual: cls}
         kind = given.get(f"{key}.type", usual)
-        names: Any = Literal[tuple(classes)]
-        resolved[f"{key}.type"] = (
-            kind if kind == "none" in classes else typed(f"{key}.type", kind, names)
-        )
+        if kind not in list(classes):
+            raise unknown_name(f"{key}.type", str(kind), classes)
+        resolved[f"{key}.type"] = kind
         return classes[kind] and build(classes[kind], default if kind == usual else None, key)
 
     return build(type(base), base, name), resolved

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import cl_orl
 
@@ -39,3 +40,16 @@ def test_a_newer_format_asks_for_an_upgrade(stored):
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 99}))
     with pytest.raises(cl_orl.UsageError, match="Upgrade cl-orl"):
         cl_orl.load_run(path.parent)
+
+
+@pytest.mark.parametrize("name", ["teacher", "iql", "combo", "rebrac", "diffusion_dice"])
+def test_each_kind_of_learner_and_state_goes_on_from_its_checkpoint(name):
+    """Each was stopped ten updates before the end. Task 0's policy is read from its file."""
+    here = Path(__file__).parent
+    shutil.copytree(here / "format1_learners", ".", dirs_exist_ok=True)
+    expected = json.loads(Path(name, "expected.json").read_text())
+    run = cl_orl.run(here / "format1" / "sequence.json", out=name, **expected["options"])
+    for task, actions in enumerate(expected["actions"]):
+        policy = run.policy(task, after=task)
+        torch.manual_seed(0)
+        np.testing.assert_allclose(policy.predict(np.ones((1, 3), "f"))[0], actions, atol=1e-3)

@@ -18,7 +18,9 @@ def fold_task(learner: "Stock", task: int, plain: Any) -> bool:
     For a fixed task the one-hot is a constant, which the bias of a layer that reads it absorbs.
     """
     layout, modules = learner.layout, learner.algorithm.impl.modules.get_torch_modules()
-    own, width = layout.size_of(task)[0], layout.observation_size
+    (own, actions), width = layout.size_of(task), layout.observation_size
+    if actions != layout.action_size:
+        return False  # Its networks have learned to read and write the padding.
     for name, module in plain.modules.get_torch_modules().items():
         state, wanted = modules[name].state_dict(), module.state_dict()
         for key, matrix in list(state.items()):
@@ -33,8 +35,8 @@ def fold_task(learner: "Stock", task: int, plain: Any) -> bool:
             return False
         module.load_state_dict(state)
     probes = torch.randn(8, own, device=layout.device)
-    actions: list[Tensor] = []
+    acted: list[Tensor] = []
     for act in (plain.predict_best_action, lambda x: learner.act(pad(x, (0, width - own)), task)):
         with torch.no_grad(), seeded(layout.device, "the same noise"):
-            actions.append(act(probes))
-    return torch.allclose(actions[0], actions[1], atol=1e-4)
+            acted.append(act(probes))
+    return torch.allclose(acted[0], acted[1], atol=1e-4)

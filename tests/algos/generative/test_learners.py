@@ -190,6 +190,22 @@ def test_dice_s_ratios_average_one_and_its_guidance_learns_their_logarithm():
     torch.testing.assert_close(late, torch.ones(2), atol=0.2, rtol=0)
 
 
+def test_exact_guidance_tilts_a_gaussian_by_its_weights(monkeypatch):
+    """Weights exp(5 a) turn N(0, 0.2^2) into N(0.2, 0.2^2). g is 5 E[a | x_t], plus a constant."""
+    learner = make_learner("diffusion_dice", n_timesteps=101, guidance_scale=1.0)
+
+    def gain(level):  # E[a | x_t] is this times A x_t.
+        return 0.04 / (0.04 * level.signal**2 + level.noise**2)
+
+    levels = learner.sampler.levels
+    monkeypatch.setattr(learner, "estimate", lambda *_: lambda x, at: gain(at) * at.signal * x)
+    monkeypatch.setattr(Conditioned, "time_terms", lambda *_: torch.arange(len(levels)))
+    monkeypatch.setattr(Conditioned, "slope", lambda _, x, number: 0 * x + 5 * gain(levels[number]))
+    rows = seeded_rows(3000)
+    actions = learner.generate(learner.guided(rows), rows)
+    assert (float(actions.mean()), float(actions.std())) == pytest.approx((0.2, 0.2), abs=0.01)
+
+
 def test_dice_s_gradients_stay_finite_at_extreme_values():
     learner, rows = make_learner("diffusion_dice"), make_rows(16)
     for shift in (300.0, -600.0):
