@@ -17,6 +17,8 @@ from cl_orl.randomness import derive_seed
 
 _LEAST_GAIN, _LEAST_LIKELIHOOD_GAIN = 0.01, 0.001
 _UPDATES_PER_PAUSE = 100
+# The variance's bounds suit outcomes of about these sizes. Others are learned in units of theirs.
+_USUAL_SIZES = (0.01, 30.0)
 
 
 class Fit:
@@ -34,6 +36,9 @@ class Fit:
         model.centre.copy_(torch.as_tensor(scaler.mean))
         model.scale.copy_(torch.as_tensor(scaler.std))
         self._examples.inputs.sub_(model.centre).div_(model.scale)
+        sizes = self._examples.outcomes.square().mean(0).sqrt()
+        awkward = (sizes > 0) & ((sizes < _USUAL_SIZES[0]) | (sizes > _USUAL_SIZES[1]))
+        self._examples.outcomes.div_(model.unit.copy_(torch.where(awkward, sizes, 1.0)))
         self._rows = self._resamples[:, : config.batch_size].to(device, copy=True).contiguous()
         self._optimiser = Optimiser(network.group(), one_task_only=True)
         self._repeater = Repeater(records=device.type == "cpu")

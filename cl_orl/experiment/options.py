@@ -1,10 +1,10 @@
 """The options of a run, checked as far as is possible without importing PyTorch."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, TypeAdapter
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, WrapValidator
 
 from cl_orl.tasks.sequence_file import MOST_TASKS
 from cl_orl.validation import Strict, checked
@@ -49,6 +49,13 @@ class Options(Strict):
         return checked(cls.model_validate, values, lambda key: f"--{key.partition('[')[0]}")
 
 
+def _number_or_range(value: Any, validate: Callable[[Any], Any]) -> Any:
+    try:
+        return validate(value)
+    except ValidationError:
+        raise ValueError(f"it must be a positive number or `range`, not {value!r}") from None
+
+
 class Extras(Strict):
     """The settings of `--set` that belong to neither the learner nor the strategy."""
 
@@ -58,7 +65,9 @@ class Extras(Strict):
     replay_critic: bool = True
     replay_model: bool = False
     n_begin_steps: int = Field(0, ge=0)
-    reward_scale: Annotated[float, Field(gt=0)] | Literal["range"] = 1.0
+    reward_scale: Annotated[
+        Annotated[float, Field(gt=0)] | Literal["range"], WrapValidator(_number_or_range)
+    ] = 1.0
     reward_shift: float = 0.0
     eval_episodes: int = Field(50, ge=1, le=10_000)
     curve_episodes: int = Field(10, ge=1, le=10_000)

@@ -5,7 +5,7 @@ from functools import cached_property
 from importlib.metadata import entry_points
 from typing import NamedTuple
 
-from cl_orl.errors import unknown_name
+from cl_orl.errors import UsageError, unknown_name
 
 STOCK_PREFIX = "d3rlpy:"
 """What precedes the name of one of d3rlpy's own algorithms in `--algo`."""
@@ -24,6 +24,8 @@ class Registry:
     """Installed packages add names in the entry-point group `cl_orl.<plural>`."""
     base: str
     built_in: dict[str, Entry]
+    advice: str = ""
+    """Follows the message about an unknown name."""
 
     @cached_property
     def entries(self) -> dict[str, Entry]:
@@ -35,7 +37,7 @@ class Registry:
 
     def target(self, name: str) -> str:
         if name not in self.entries:
-            raise unknown_name(self.noun, name, self.entries)
+            raise UsageError(f"{unknown_name(self.noun, name, self.entries)}{self.advice}")
         return self.entries[name].target
 
 
@@ -63,6 +65,7 @@ LEARNERS = Registry(
         "gmpo": Entry("cl_orl.algos.gmpo:GMPO", "Advantage-weighted diffusion or flow matching"),
         "fql": Entry("cl_orl.algos.fql:FQL", "Flow Q-learning, which acts in one pass"),
     },
+    advice=f" d3rlpy's own are named like {STOCK_PREFIX}ReBRAC.",
 )
 STRATEGIES = Registry(
     "strategy",

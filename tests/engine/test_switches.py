@@ -118,6 +118,8 @@ def test_rewards_are_scaled_for_the_learner_and_returns_are_not(run):
     np.testing.assert_allclose(shifted, 2 * plain - 200, rtol=1e-5)
     assert np.ptp(ranged) == pytest.approx(1000, rel=1e-3)
     assert results[0].returns[0] == results[1].returns[0]
+    with pytest.raises(UsageError, match="reward_scale: it must be a positive number or `range`"):
+        run(set={"reward_scale": "ranged"})
 
 
 def test_switches_at_their_defaults_leave_a_run_s_identity_as_it_was(run):

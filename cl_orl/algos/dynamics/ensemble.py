@@ -1,6 +1,6 @@
 """One task's fitted dynamics ensemble, in the units of its raw data."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from cl_orl.errors import UsageError
 from cl_orl.nets.layout import Layout
 from cl_orl.randomness import derive_seed, seeded
 
-_MOST_HELD_OUT = 1000
+_MOST_HELD_OUT, _ROWS_AT_ONCE = 1000, 16_384
 
 
 class Outcome(NamedTuple):
@@ -74,14 +74,16 @@ class Ensemble:
 
     def uncertainty(self, observations: Any, actions: Any) -> Tensor:
         """How far the members' means lie from their average, as a root mean square. [rows]"""
-        return self.predict(observations, actions)[0].var(0, correction=0).sum(1).sqrt()
+        pieces = self._predictions(observations, actions)
+        return torch.cat([mean.var(0, correction=0).sum(1).sqrt() for mean, _ in pieces])
 
     def largest_std(self, observations: Any, actions: Any) -> Tensor:
         """MOPO's measure: the largest norm of a member's standard deviations. [rows]
 
         It follows the noise in the data. Unlike `uncertainty`, it may fall far from the data.
         """
-        return self.predict(observations, actions)[1].square().sum(2).amax(0).sqrt()
+        pieces = self._predictions(observations, actions)
+        return torch.cat([std.square().sum(2).amax(0).sqrt() for _, std in pieces])
 
     def step(
         self, observations: Any, actions: Any, stream: torch.Generator | None = None
@@ -123,6 +125,11 @@ class Ensemble:
         outcomes[:, -1] -= held_out.rewards.mean()
         no_change = (outcomes.square() * known).sum() / known.sum()
         self._errors.copy_(torch.stack([errors[: self.config.elites].mean(), no_change]))
+
+    def _predictions(self, observations: Any, actions: Any) -> Iterator[tuple[Tensor, Tensor]]:
+        """`predict` in pieces, so that a whole dataset's need never be held."""
+        for inputs in self._inputs(observations, actions).split(_ROWS_AT_ONCE):
+            yield self._in_data_units(self.network.predict(inputs, 0))
 
     def _tensor(self, values: Any) -> Tensor:
         return torch.as_tensor(values, dtype=torch.float32, device=self.centre.device)

@@ -58,6 +58,17 @@ def test_it_recovers_the_mean_and_the_noise_of_a_linear_gaussian_system(fitted):
     assert fitted.holdout_errors.no_change == pytest.approx(outcomes.var(0).mean(), rel=0.15)
 
 
+def test_very_small_and_very_large_units_are_learned_as_well():
+    def in_other_units(columns):
+        small = {name: 1e-4 * columns[name] for name in ("observations", "next_observations")}
+        return columns | small | {"rewards": 1e3 * columns["rewards"]}
+
+    columns = in_other_units(linear_system(10_000, seed=1)[0])
+    model = cl_orl.fit_dynamics(columns, hidden_units=(64, 64), members=2, elites=2, progress=False)
+    _, std = model.predict(columns["observations"], columns["actions"])
+    np.testing.assert_allclose(np.median(std, (0, 1)), NOISE * [1e-4, 1e-4, 1e-4, 1e3], rtol=0.25)
+
+
 def test_its_uncertainty_rises_away_from_the_data(fitted):
     directions = np.random.default_rng(3).normal(size=(500, 3))
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
