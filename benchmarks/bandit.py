@@ -56,7 +56,10 @@ GUIDED: dict[str, Case] = {
     # Without the choice among candidates, which could hide a policy that learned nothing. These
     # have more of their papers' greed than `quick` does.
     "diffusion_ql, one sample": ("diffusion_ql", {"n_candidates": 1, "q_weight": 1}),
-    "diffusion_dice, one sample": ("diffusion_dice", {"n_candidates": 1}),
+    "diffusion_dice, one sample": (
+        "diffusion_dice",
+        {"n_candidates": 1, "guidance_scale": 1, "n_timesteps": 15},
+    ),
     "qvpo, one sample": ("qvpo", {"n_candidates": 1, "weight_floor": 0.05}),
     **{
         f"gmpo {variant} {name}": ("gmpo", path | {"variant": variant})

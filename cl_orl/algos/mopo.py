@@ -24,7 +24,17 @@ class MOPOConfig(ModelBasedConfig):
 class MOPO(ModelBased[MOPOConfig]):
     config_class = MOPOConfig
     presets = {
-        "quick": QUICK_ROLLOUTS | {"steps": 20_000, "algo.lam": 0.1},
+        "quick": QUICK_ROLLOUTS
+        | {
+            "steps": 30_000,
+            "algo.tau": 0.01,
+            "algo.lam": 0.1,
+            # With long rollouts and few real rows, the policy finds so brief a model's errors.
+            "algo.real_ratio": 0.25,
+            "algo.rollout_horizon": 1,
+            "algo.rollout_batch_size": 10_000,
+            "algo.rollouts_kept": 20,
+        },
         "paper": {"steps": 3_000_000},
     }
     capturable = True
