@@ -28,7 +28,10 @@ class MOPO(ModelBased[MOPOConfig]):
         | {
             "steps": 30_000,
             "algo.tau": 0.01,
-            "algo.lam": 0.1,
+            # The predicted spread is as large on the cheetah's back as on its feet, and lets the
+            # policy settle there. The members' disagreement is not.
+            "algo.penalty": "uncertainty",
+            "algo.lam": 0.3,
             # With long rollouts and few real rows, the policy finds so brief a model's errors.
             "algo.real_ratio": 0.25,
             "algo.rollout_horizon": 1,

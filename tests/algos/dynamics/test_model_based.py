@@ -60,7 +60,7 @@ def test_a_row_that_is_not_finite_is_dropped_with_its_rollout(monkeypatch):
     assert rolled_out(make_learner("combo"))[1].rewards.tolist() == [1.0] * 60
 
 
-def test_mopo_charges_for_the_largest_predicted_spread_and_combo_does_not():
+def test_mopo_charges_for_either_measure_and_combo_does_not():
     feed, charged = rolled_out(make_learner("mopo", lam=2.0))
     _, free = rolled_out(make_learner("combo"))
     means, stds = feed.model.predict(free.observations, free.actions)
