@@ -53,12 +53,12 @@ CLONING: dict[str, Case] = {
 GUIDED: dict[str, Case] = {
     **{algo: (algo, {}) for algo in ("diffusion_ql", "diffusion_dice", "fql", "qvpo")},
     "qvpo behaviour": ("qvpo", {"actions": "behaviour"}),
-    # Without the choice among candidates, which could hide a policy that learned nothing. These
-    # have more of their papers' greed than `quick` does.
+    # Without the choice among candidates, which could hide a policy that learned nothing. Their
+    # other settings make up for that.
     "diffusion_ql, one sample": ("diffusion_ql", {"n_candidates": 1, "q_weight": 1}),
     "diffusion_dice, one sample": (
         "diffusion_dice",
-        {"n_candidates": 1, "guidance_scale": 1, "n_timesteps": 15},
+        {"n_candidates": 1, "guidance_scale": 1, "n_timesteps": 15, "alpha": 0.3},
     ),
     "qvpo, one sample": ("qvpo", {"n_candidates": 1, "weight_floor": 0.05}),
     **{

@@ -91,6 +91,7 @@ def resident_megabytes() -> float:
 def memory(sequence: list[SequenceTask], device: torch.device) -> dict[str, Any]:
     """`combo` with a rollout every 20 updates, which fills its buffer 40 times over."""
     settings = {"algo.rollout_interval": 20, "algo.rollout_batch_size": 2000}
+    settings |= {"algo.dynamics.max_epochs": 1}
     training = start("combo", "none", sequence, device, settings)
     stage, sizes = training.stage(0, steps=40 * BLOCK), []
     for first in range(0, stage.task.steps, BLOCK):
