@@ -19,7 +19,7 @@ class Run(Result):
 
     folder: Path = Field(exclude=True)
     algo: Any = Field(None, exclude=True)
-    """The `algo` of the call that made or opened it, if it had one."""
+    """The user's own algorithm or config, which a result cannot name."""
 
     def __str__(self) -> str:
         return run_table(self, shutil.get_terminal_size((100, 0)).columns)
@@ -66,4 +66,7 @@ class Run(Result):
 def load_run(folder: str | os.PathLike[str], algo: Any = None) -> Run:
     """Open the finished run in this folder. The policies of a learner of yours need `algo`."""
     path = Path(folder).expanduser().absolute()
-    return Run.read(RunFolder(path).result, folder=path, algo=algo)
+    run = Run.read(RunFolder(path).result, folder=path)
+    if algo is None or (isinstance(algo, str) and ".py:" not in algo):
+        return run
+    return run.model_copy(update={"algo": algo})
