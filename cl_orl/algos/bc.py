@@ -41,13 +41,11 @@ class BC(Learner[BCConfig]):
         return self.action_error(actions, batch)
 
     def groups(self) -> list[Group]:
-        actor = Group(
-            "actor",
+        actor = self.actor_group(
             self.actor,
-            loss=self.actor_loss,
-            output=lambda rows: self.act(rows.observations, rows.task),
-            learning_rate=self.config.learning_rate,
-            optimiser=self.config.optim_factory,
+            self.actor_loss,
+            self.config.learning_rate,
+            self.config.optim_factory,
         )
         return [actor]
 

@@ -51,13 +51,11 @@ class IQL(InSample[IQLConfig]):
         return -weights * self.masked(densities, batch.task).sum(1)
 
     def groups(self) -> list[Group]:
-        actor = Group(
-            "actor",
+        actor = self.actor_group(
             self.actor,
-            loss=self.actor_loss,
-            output=lambda rows: self.act(rows.observations, rows.task),
-            learning_rate=self.config.actor_learning_rate,
-            optimiser=self.config.actor_optim_factory,
+            self.actor_loss,
+            self.config.actor_learning_rate,
+            self.config.actor_optim_factory,
             distillation=kl_distillation(self.gaussian, self.action_mean),
         )
         return [*self.critic_groups(), actor]

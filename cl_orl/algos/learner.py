@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 import torch
 from d3rlpy.algos import QLearningAlgoBase
 from d3rlpy.base import LearnableConfig
+from d3rlpy.optimizers import OptimizerFactory
 from d3rlpy.preprocessing import ActionScaler, ObservationScaler
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
@@ -74,6 +75,21 @@ class Learner(ABC, Generic[Config]):
         self, observations: Tensor, task: Tasks | Tensor, stream: torch.Generator | None = None
     ) -> Tensor:
         """The policy's actions for normalised observations. One that samples uses `stream`."""
+
+    def actor_group(
+        self,
+        actor: Parameters,
+        loss: Callable[[Batch], Tensor],
+        learning_rate: float,
+        optimiser: OptimizerFactory,
+        **settings: Any,
+    ) -> Group:
+        """The group of the network behind a deterministic `act`."""
+
+        def output(rows: Batch) -> Tensor:
+            return self.act(rows.observations, rows.task)
+
+        return Group("actor", actor, loss, output, learning_rate, optimiser, **settings)
 
     def phases(self, steps: int) -> dict[str, range]:
         """The named parts of a task's updates, if its groups are not all trained together."""
@@ -144,6 +160,11 @@ class Learner(ABC, Generic[Config]):
         real = self._real_actions[task.indices if isinstance(task, MixedTasks) else task]
         return actions * (real.unsqueeze(-2) if actions.ndim == 3 else real)
 
+    def uniform_actions(self, rows: Batch, count: int) -> Tensor:
+        """`count` uniform actions for each row, from its noise: [rows, count, size]."""
+        size = self.layout.action_size
+        return self.masked(2 * rows.uniform(count * size).view(-1, count, size) - 1, rows.task)
+
     def action_count(self, task: Tasks) -> Tensor | int:
         """How many real actions each row's task has."""
         if isinstance(task, MixedTasks) and self._real_actions is not None:
@@ -193,8 +214,8 @@ class Learner(ABC, Generic[Config]):
         """This learner as it was before its first update."""
         return type(self)(self.config, self.layout)
 
-    def d3rlpy_config(self, task: int) -> LearnableConfig:
-        """The config of the d3rlpy algorithm that acts as this learner does on a task."""
+    def d3rlpy_config(self) -> LearnableConfig:
+        """The config of the d3rlpy algorithm that acts as this learner does."""
         return self.config
 
     def d3rlpy_modules(self, modules: Any) -> list[tuple[Network, list[nn.Module]]]:
@@ -224,7 +245,7 @@ class Learner(ABC, Generic[Config]):
     ) -> QLearningAlgoBase[Any, Any]:
         """One task's networks as a d3rlpy algorithm, without any padding."""
         scalers: dict[str, Any] = {"observation_scaler": scaler, "action_scaler": action_scaler}
-        algo = replace(self.d3rlpy_config(task), **scalers).create(str(self.layout.device))
+        algo = replace(self.d3rlpy_config(), **scalers).create(str(self.layout.device))
         observations, actions = self.layout.size_of(task)
         assert isinstance(algo, QLearningAlgoBase)
         # Its initial weights are overwritten, and must not use up the caller's random numbers.

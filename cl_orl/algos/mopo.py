@@ -32,7 +32,6 @@ class MOPO(ModelBased[MOPOConfig]):
             # policy settle there. The members' disagreement is not.
             "algo.penalty": "uncertainty",
             "algo.lam": 0.3,
-            # With long rollouts and few real rows, the policy finds so brief a model's errors.
             "algo.real_ratio": 0.25,
             "algo.rollout_horizon": 1,
             "algo.rollout_batch_size": 10_000,

@@ -99,8 +99,7 @@ class QVPO(Weighted[QVPOConfig]):
         weights = weights / (batch.task_mean(weights) + 1e-6) + self.config.weight_floor
         actions, weights = actions.unsqueeze(1), weights.unsqueeze(1)
         if self.config.entropy_weight:
-            uniform = 2 * batch.uniform(_UNIFORM_ACTIONS * self.layout.action_size) - 1
-            uniform = self.masked(uniform.view(len(batch), _UNIFORM_ACTIONS, -1), batch.task)
+            uniform = self.uniform_actions(batch, _UNIFORM_ACTIONS)
             remaining = batch.extras.get(_REMAINING, torch.zeros_like(batch.rewards))[0]
             spread = weights * self.config.entropy_weight * remaining.clamp_min(0.1)
             actions = torch.cat([actions, uniform], dim=1)

@@ -107,11 +107,11 @@ class SoftActorCritic(Learner[Config]):
 
         There are `count` actions a_j from each proposal q: pi(s), pi(s') and the uniform one.
         """
-        size, task = self.layout.action_size, batch.task
+        task = batch.task
         mean, log_std = self.policy(batch)
         now = self.sample((mean.detach(), log_std.detach()), batch, count)
         later = self.sample(self.next_policy(batch), batch, count)
-        uniform = self.masked(batch.uniform(count * size).view(-1, count, size) * 2 - 1, task)
+        uniform = self.uniform_actions(batch, count)
         flat = torch.zeros_like(batch.rewards) - math.log(2) * self.action_count(task)
         densities = [now.log_densities, later.log_densities, flat[:, None].expand(-1, count)]
         actions = torch.cat([batch.actions.unsqueeze(1), now.actions, later.actions, uniform], 1)
@@ -155,13 +155,11 @@ class SoftActorCritic(Learner[Config]):
             config.temp_learning_rate,
             config.temp_optim_factory,
         )
-        actor = Group(
-            "actor",
+        actor = self.actor_group(
             self.actor,
-            loss=self.actor_loss,
-            output=lambda rows: self.act(rows.observations, rows.task),
-            learning_rate=config.actor_learning_rate,
-            optimiser=config.actor_optim_factory,
+            self.actor_loss,
+            config.actor_learning_rate,
+            config.actor_optim_factory,
             phase=self.policy_phase,
             cosine_decay=self.decays_actor_rate,
             distillation=kl_distillation(

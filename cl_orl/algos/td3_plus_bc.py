@@ -57,13 +57,11 @@ class TD3PlusBC(Learner[TD3PlusBCConfig]):
 
     def groups(self) -> list[Group]:
         config = self.config
-        actor = Group(
-            "actor",
+        actor = self.actor_group(
             self.actor,
-            loss=self.actor_loss,
-            output=lambda rows: self.act(rows.observations, rows.task),
-            learning_rate=config.actor_learning_rate,
-            optimiser=config.actor_optim_factory,
+            self.actor_loss,
+            config.actor_learning_rate,
+            config.actor_optim_factory,
             period=config.update_actor_interval,
         )
         return [critic_group(self.critic, self.critic_loss, config), actor]

@@ -16,7 +16,7 @@ from cl_orl.engine.placement import torch_threads
 from cl_orl.envs.base import Array, Environment
 from cl_orl.envs.rollouts import Moment, batches, episode_returns, in_threads, start_streams
 from cl_orl.errors import DivergedError
-from cl_orl.randomness import derive_seed, seeded
+from cl_orl.randomness import derive_seed, named_stream, seeded
 
 _EPISODES_AT_ONCE = 25
 Turn = AbstractContextManager[Any]
@@ -62,8 +62,7 @@ class Evaluator:
         numbers: range,
         turn: Turn,
     ) -> Array:
-        noise = torch.Generator(learner.layout.device)
-        noise.manual_seed(derive_seed(self.seed, "evaluation noise", numbers.start))
+        noise = named_stream(learner.layout.device, self.seed, "evaluation noise", numbers.start)
 
         def policy(now: Moment) -> Array:
             with turn:

@@ -13,7 +13,7 @@ from cl_orl.engine.capture import Repeater
 from cl_orl.engine.inputs import fit_scaler
 from cl_orl.engine.optimiser import Optimiser
 from cl_orl.errors import DivergedError
-from cl_orl.randomness import derive_seed
+from cl_orl.randomness import named_stream
 
 _LEAST_GAIN, _LEAST_LIKELIHOOD_GAIN = 0.01, 0.001
 _UPDATES_PER_PAUSE = 100
@@ -65,7 +65,7 @@ class Fit:
 
     def train_epoch(self, pause: Callable[[], None]) -> None:
         """`pause` is called now and then. If it raises, the epoch is lost."""
-        stream = torch.Generator().manual_seed(derive_seed(self._seed, "epoch", self.epochs))
+        stream = named_stream(torch.device("cpu"), self._seed, "epoch", self.epochs)
         count, size = self._resamples.shape[1], self._rows.shape[1]
         order = self._resamples[:, torch.randperm(count, generator=stream)].to(self._rows.device)
         for update in range(count // size):

@@ -12,7 +12,7 @@ from cl_orl.algos.dynamics.network import DynamicsNetwork, EnsembleConfig, Predi
 from cl_orl.envs.base import Termination
 from cl_orl.errors import UsageError
 from cl_orl.nets.layout import Layout
-from cl_orl.randomness import derive_seed, seeded
+from cl_orl.randomness import named_stream, seeded
 
 _MOST_HELD_OUT, _ROWS_AT_ONCE = 1000, 16_384
 
@@ -162,13 +162,13 @@ def holdout_split(rows: int, seed: int) -> tuple[Tensor, Tensor]:
     """The rows to train on, and a fifth of them, or 1,000 at most, to hold out."""
     if rows < 2:
         raise UsageError("A dynamics model needs at least two transitions, to hold one out.")
-    stream = torch.Generator().manual_seed(derive_seed(seed, "hold-out"))
+    stream = named_stream(torch.device("cpu"), seed, "hold-out")
     order, held = torch.randperm(rows, generator=stream), max(1, min(rows // 5, _MOST_HELD_OUT))
     return order[held:], order[:held]
 
 
 def bootstrap(training_rows: Tensor, members: int, seed: int) -> Tensor:
     """Each member's own resample of these rows: [members, rows]."""
-    stream = torch.Generator().manual_seed(derive_seed(seed, "bootstrap"))
+    stream = named_stream(torch.device("cpu"), seed, "bootstrap")
     count = len(training_rows)
     return training_rows[torch.randint(count, (members, count), generator=stream)]

@@ -152,5 +152,5 @@ class ModelBased(SoftActorCritic[Config]):
         model.choose_elites(world.raw_rows(held_out))
         return model
 
-    def d3rlpy_config(self, task: int) -> LearnableConfig:
+    def d3rlpy_config(self) -> LearnableConfig:
         return SACConfig(**{f.name: getattr(self.config, f.name) for f in fields(SACConfig)})
