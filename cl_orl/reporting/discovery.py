@@ -1,0 +1,80 @@
+"""Finding the runs under some paths, each of them once."""
+
+import os
+from collections.abc import Hashable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from cl_orl.errors import UsageError
+from cl_orl.reporting.runs import Run, read_run
+
+RESULT, OWNER = "result.json", "run.json"
+_MOST_NAMED = 10
+
+
+def find_runs(paths: Sequence[Path]) -> tuple[list[Run], list[str]]:
+    """The finished runs, and a sentence on each thing that was left out."""
+    files: dict[str, Path] = {}
+    problems: list[str] = []
+    for path in paths:
+        if not os.path.exists(path):  # noqa: PTH110  (Path.exists raises on a name too long)
+            raise UsageError(f"There is no folder or file {path}. Check the path.")
+        found = list(_search(path, set(), problems)) if path.is_dir() else [path]
+        if not found:
+            problems.append(f"{path} holds no run.")
+        for file in found:
+            files.setdefault(os.path.realpath(file), file)
+
+    runs: dict[Hashable, Run] = {}
+    for _, file in sorted(files.items()):  # So that the order of `paths` changes nothing.
+        try:
+            _add(_finished(file), runs)
+        except UsageError as problem:
+            problems.append(str(problem))
+    problems = list(dict.fromkeys(problems))
+    if not runs:
+        more = [f"And {len(problems) - _MOST_NAMED} more."] if problems[_MOST_NAMED:] else []
+        advice = f"Found no finished run. Name a folder with a {RESULT} in or below it."
+        raise UsageError("\n  ".join([advice, *problems[:_MOST_NAMED], *more]))
+    return list(runs.values()), problems
+
+
+def _search(folder: Path, seen: set[tuple[int, int]], problems: list[str]) -> Iterator[Path]:
+    """Where each run in or below a folder has its result, or will. Links are followed."""
+    try:
+        status = folder.stat()
+        if (place := (status.st_dev, status.st_ino)) in seen:
+            return
+        seen.add(place)
+        with os.scandir(folder) as entries:
+            is_folder = {entry.name: entry.is_dir() for entry in entries}
+    except OSError as error:
+        problems.append(f"Cannot read {folder}: {error.strerror}.")
+        return
+    if RESULT in is_folder or OWNER in is_folder:
+        yield folder / RESULT
+    for name in sorted(is_folder):
+        if is_folder[name] and not name.startswith("."):
+            yield from _search(folder / name, seen, problems)
+
+
+def _finished(file: Path) -> Run:
+    if not os.path.lexists(file):
+        raise UsageError(f"{file.parent} is unfinished. Run its command again to continue it.")
+    return read_run(file)
+
+
+def _add(run: Run, runs: dict[Hashable, Run]) -> None:
+    """A seed counts once, however often it was copied or repeated."""
+    key = (frozenset(run.settings.items()), run.seed)
+    first = runs.setdefault(key, run)
+    if first is run:
+        return
+    if not np.array_equal(first.scores, run.scores, equal_nan=True):
+        raise UsageError(
+            f"{run.path} has the settings and seed of {first.path}, but other scores. "
+            "Only the latter counts."
+        )
+    if run.kept.is_dir():  # A copy of the result alone has less to plot.
+        runs[key] = run

@@ -1,0 +1,137 @@
+"""Runs, sorted by the data that they learned from and by how they learned it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from cl_orl.reporting.identity import DATA_KEYS, Settings
+from cl_orl.reporting.labels import sequence_label
+from cl_orl.reporting.learning import learned
+from cl_orl.reporting.methods import Lineup, Method, methods_of
+from cl_orl.reporting.provenance import origin
+from cl_orl.reporting.runs import Run
+from cl_orl.reporting.statistics import Array
+
+T = TypeVar("T")
+Key = TypeVar("Key", bound=Hashable)
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """A method's runs on one sequence, by seed."""
+
+    method: Method
+    label: str
+    runs: list[Run]
+
+    @property
+    def seeds(self) -> list[int]:
+        return [run.seed for run in self.runs]
+
+    def measure(self, name: str) -> Array:
+        return np.array([run.measures[name] for run in self.runs])
+
+    @cached_property
+    def scores(self) -> Array:
+        """Seeds x (T+1) x T."""
+        return np.stack([run.scores for run in self.runs])
+
+    @property
+    def just_learned(self) -> Array:
+        return self.scores[:, 1:].diagonal(axis1=1, axis2=2)
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Every group on one sequence with one version of its data, from the best performance down."""
+
+    label: str
+    groups: list[Group]
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for group in self.groups for run in group.runs]
+
+    @property
+    def name(self) -> str:
+        return str(self._first.settings["dataset"])
+
+    @property
+    def tasks(self) -> tuple[str, ...]:
+        return tuple(self._first.settings["tasks"])
+
+    @property
+    def datasets(self) -> list[Settings]:
+        return list(self._first.provenance["datasets"])
+
+    @cached_property
+    def origin(self) -> str:
+        """The same data may have reached each run in another way."""
+        return origin([dataset for run in self.runs for dataset in run.provenance["datasets"]])
+
+    @property
+    def title(self) -> str:
+        return f"{self.label}, {self.origin} data"
+
+    @property
+    def is_scored(self) -> bool:
+        """Whether every task has a simulator."""
+        return not np.isnan(self._first.scores).any()
+
+    @property
+    def is_normalised(self) -> bool:
+        return self.is_scored and all(dataset["references"] for dataset in self.datasets)
+
+    @cached_property
+    def lineup(self) -> Lineup:
+        return Lineup([group.method for group in self.groups])
+
+    @cached_property
+    def learned_little(self) -> set[Group]:
+        """The groups whose forgetting means nothing."""
+        if not self.is_scored or len(self.tasks) == 1:
+            return set()
+        before = np.array([group.scores[:, 0].mean(axis=0) for group in self.groups])
+        after = np.array([group.just_learned.mean(axis=0) for group in self.groups])
+        scale = 100.0 if self.is_normalised else abs(before.mean(axis=0))
+        enough = learned(after - before, scale)
+        return {group for group, passed in zip(self.groups, enough, strict=True) if not passed}
+
+    @property
+    def _first(self) -> Run:
+        return self.groups[0].runs[0]
+
+
+def compare(runs: Iterable[Run]) -> list[Comparison]:
+    by_seed = sorted(runs, key=lambda run: run.seed)
+    pools = list(sort_into(by_seed, lambda run: frozenset(run.settings.items())).values())
+    by_data: dict[tuple[Hashable, ...], dict[Method, list[Run]]] = defaultdict(dict)
+    for pool, method in zip(pools, methods_of([pool[0].settings for pool in pools]), strict=True):
+        by_data[tuple(pool[0].settings[key] for key in DATA_KEYS)][method] = pool
+    sequences = [dict(zip(DATA_KEYS, values, strict=True)) for values in by_data]
+    comparisons = [
+        _comparison(sequence_label(sequence, sequences), members)
+        for sequence, members in zip(sequences, by_data.values(), strict=True)
+    ]
+    return sorted(comparisons, key=lambda comparison: comparison.label)
+
+
+def sort_into(items: Iterable[T], key: Callable[[T], Key]) -> dict[Key, list[T]]:
+    heaps = defaultdict(list)
+    for item in items:
+        heaps[key(item)].append(item)
+    return dict(heaps)
+
+
+def _comparison(label: str, runs: dict[Method, list[Run]]) -> Comparison:
+    labels = Lineup(list(runs)).labels
+    groups = [Group(method, labels[method], seeds) for method, seeds in runs.items()]
+    return Comparison(label, sorted(groups, key=_rank))
+
+
+def _rank(group: Group) -> tuple[float, str]:
+    return -np.nan_to_num(group.measure("performance").mean()), group.label

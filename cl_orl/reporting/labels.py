@@ -1,0 +1,71 @@
+"""Names for rows and sequences, made of what tells them apart."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from cl_orl.reporting.identity import Settings, digest
+from cl_orl.reporting.text import printable
+
+HASH_DIGITS = 8
+_UNUSED_BY_SOME = ("select", "memory", "replay_batch")
+
+
+def telling_keys(methods: Sequence[Settings]) -> list[list[str]]:
+    """For each method, the settings in which it differs from one that it might be taken for.
+
+    Those are the methods with its learner and strategy, and any other that has the setting
+    in the same sense: two learners' `algo.alpha` are not compared, but their `steps` are.
+    """
+    values: dict[Hashable, set[Hashable]] = defaultdict(set)
+    keys = {key for method in methods for key in method} - {"algo", "replay"}
+    for method in methods:
+        for key in keys:
+            for scope in _scopes(key, method):
+                values[key, scope].add(method.get(key))
+    return [
+        [key for key in method if any(len(values[key, s]) > 1 for s in _scopes(key, method))]
+        for method in methods
+    ]
+
+
+def _scopes(key: str, method: Settings) -> list[Hashable]:
+    """The sets of methods among which this one's setting is compared."""
+    twins = (method["algo"], method["replay"])
+    owner, separator, _ = key.replace(" ", ".").partition(".")
+    if separator:
+        return [twins, method.get(owner)]
+    if key == "replay_alpha":  # Its default depends on both the learner and the strategy.
+        return [twins]
+    if key in _UNUSED_BY_SOME and method.get(key) in (None, method["replay"]):
+        return [twins]
+    return [twins, "all"]
+
+
+def sequence_label(sequence: Settings, sequences: Sequence[Settings]) -> str:
+    """Its name, and as little else as sets it apart from others of that name."""
+    namesakes = [other for other in sequences if other["dataset"] == sequence["dataset"]]
+    details = {}
+    for key in ("tasks", "data_sha256", "environment_sha256"):
+        if any(other[key] != sequence[key] for other in namesakes):
+            details[key] = digest(sequence[key]) if key == "data_sha256" else sequence[key]
+            namesakes = [other for other in namesakes if other[key] == sequence[key]]
+    return label(sequence["dataset"], details)
+
+
+def label(name: str, details: Settings) -> str:
+    return printable(f"{name} ({spelt(details)})" if details else name)
+
+
+def spelt(settings: Settings) -> str:
+    return ", ".join(
+        f"{key.removesuffix('_sha256').replace(' ', '.')}={str(value)[:HASH_DIGITS]}"
+        if key.endswith("_sha256")
+        else f"{key}={_typed(value)}"
+        for key, value in settings.items()
+    )
+
+
+def _typed(value: Any) -> str:
+    """A value as `--set` takes it."""
+    return ",".join(map(_typed, value)) if isinstance(value, tuple) else str(value)

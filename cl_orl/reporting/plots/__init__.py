@@ -1,0 +1,48 @@
+"""The plots of a report. Each is a function of one sequence's runs, or None if it has no data."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from matplotlib import rc_context
+
+from cl_orl.reporting.groups import Comparison
+from cl_orl.reporting.plots import style
+from cl_orl.reporting.plots.curves import learning_curves
+from cl_orl.reporting.plots.kept import kept_states
+from cl_orl.reporting.plots.matrix import score_matrix
+from cl_orl.reporting.plots.memory import performance_against_memory
+
+_PLOTS = {
+    "matrix": ("Score matrix", score_matrix),
+    "curves": ("Learning curves", learning_curves),
+    "memory": ("Performance against memory", performance_against_memory),
+    "kept": ("Kept states", kept_states),
+}
+
+
+def save_plots(comparisons: Sequence[Comparison], folder: Path) -> dict[Path, str]:
+    """Write each as PNG and PDF. Returns the PNG files, with their captions."""
+    captions = {}
+    with rc_context(style.SETTINGS):
+        for comparison, stem in zip(comparisons, _stems(comparisons), strict=True):
+            for name, (title, draw) in _PLOTS.items():
+                if (figure := draw(comparison)) is None:
+                    continue
+                file = folder / f"{stem}-{name}.png"
+                captions[file] = f"{title} on {comparison.title}"
+                figure.suptitle(style.wrapped(captions[file], int(12 * figure.get_figwidth())))
+                figure.savefig(file)
+                figure.set_layout_engine("none")  # Laid out once, for both files.
+                figure.savefig(file.with_suffix(".pdf"), metadata={"CreationDate": None})
+    return captions
+
+
+def _stems(comparisons: Sequence[Comparison]) -> Iterator[str]:
+    """File names that are safe and distinct, even where case is ignored."""
+    seen = []
+    for comparison in comparisons:
+        stem = re.sub(r"[^A-Za-z0-9_]+", "_", comparison.label).strip("_")[:100] or "sequence"
+        seen.append(stem.lower())
+        count = seen.count(stem.lower())
+        yield stem if count == 1 else f"{stem}-{count}"

@@ -1,0 +1,51 @@
+"""Each task's score throughout the sequence."""
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.figure import Figure
+
+from cl_orl.reporting.groups import Comparison, Group
+from cl_orl.reporting.plots import style
+from cl_orl.reporting.runs import Run
+from cl_orl.reporting.statistics import Array, mean
+
+_MOST_GROUPS_WITH_BANDS = 6
+
+
+def learning_curves(comparison: Comparison) -> Figure | None:
+    if not comparison.is_scored:
+        return None
+    groups, count = comparison.groups, len(comparison.tasks)
+    tasks = [style.wrapped(task, 18) for task in comparison.tasks]
+    figure, panels = style.panels(count, 1, max(6, 0.9 * count), max(1.5, 3.6 / count))
+    looks, banded = style.looks(comparison), len(groups) <= _MOST_GROUPS_WITH_BANDS
+    handles: dict[Group, Artist] = {}
+    for task, panel in enumerate(panels):
+        panel.axvspan(task, task + 1, color="0.94")
+        for boundary in range(1, count):
+            panel.axvline(boundary, color="0.5", linewidth=0.7, linestyle="--")
+        for group in groups:
+            x, (value, low, high) = _curve(group, task)
+            [handles[group]] = panel.plot(x, value, markersize=2.5, linewidth=1, **looks[group])
+            if banded:
+                panel.fill_between(x, low, high, color=looks[group]["color"], alpha=0.12, lw=0)
+        panel.set(xlim=(0, count), xticks=[])
+        panel.set_ylabel(f"{style.score_name(comparison)} on\n{tasks[task]}")
+    figure.align_ylabels()
+    panels[-1].set_xticks(np.arange(count) + 0.5, tasks)
+    panels[-1].tick_params(axis="x", length=0)
+    bands = ", with 95% Student's t intervals" if banded else ""
+    panels[-1].set_xlabel(f"task being learned (lines are means over seeds{bands})")
+    style.legend(figure, handles)
+    return figure
+
+
+def _curve(group: Group, task: int) -> tuple[Array, Array]:
+    x = _progress(group.runs[0])
+    scores = np.array([np.interp(x, _progress(run), run.curves[:, task]) for run in group.runs])
+    return x, np.array([mean(seeds) for seeds in scores.T]).T
+
+
+def _progress(run: Run) -> Array:
+    """Counted in tasks, so that runs with different budgets share their boundaries."""
+    return np.asarray(run.updates / run.updates[-1] * len(run.areas))

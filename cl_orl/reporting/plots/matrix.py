@@ -1,0 +1,44 @@
+"""Each group's mean score on every task, after every task."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+
+from cl_orl.reporting.groups import Comparison
+from cl_orl.reporting.plots import style
+from cl_orl.reporting.statistics import Array
+from cl_orl.reporting.text import number
+
+_COLUMNS = 5
+_MOST_TASKS_WITH_NUMBERS = 10
+
+
+def score_matrix(comparison: Comparison) -> Figure | None:
+    if not comparison.is_scored:
+        return None
+    means = [group.scores.mean(axis=0) for group in comparison.groups]
+    shades = Normalize(np.min(means), np.max(means))
+    tasks = [style.wrapped(task, 24) for task in comparison.tasks]
+    side = min(1.5 + 0.22 * len(tasks), 4.5)
+    figure, panels = style.panels(len(means), _COLUMNS, side, side + 0.3)
+    for place, (panel, group) in enumerate(zip(panels, comparison.groups, strict=True)):
+        image = panel.imshow(means[place], norm=shades, aspect="auto")
+        panel.set_title(style.wrapped(style.with_seeds(group), int(12 * side)))
+        panel.set(xticks=[], yticks=[], frame_on=False)
+        if place % _COLUMNS == 0:
+            panel.set_yticks(range(len(tasks) + 1), ["untrained", *(f"after {t}" for t in tasks)])
+        if place >= len(panels) - _COLUMNS:
+            panel.set_xticks(range(len(tasks)), tasks, rotation=30, ha="right")
+        if len(tasks) <= _MOST_TASKS_WITH_NUMBERS:
+            _write_in(panel, means[place], shades)
+    figure.colorbar(image, ax=panels, label=f"mean {style.score_name(comparison)}", aspect=40)
+    return figure
+
+
+def _write_in(panel: Axes, scores: Array, shades: Normalize) -> None:
+    digits = 0 if abs(scores).max() >= 10 else 1
+    for (row, column), score in np.ndenumerate(scores):
+        colour = "black" if shades(score) > 0.55 else "white"
+        text = number(score, digits)
+        panel.text(column, row, text, ha="center", va="center", color=colour, in_layout=False)

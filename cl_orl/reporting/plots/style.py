@@ -1,0 +1,69 @@
+"""What the plots share."""
+
+import textwrap
+from math import ceil
+from typing import Any
+
+from matplotlib import colormaps
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from cl_orl.reporting.groups import Comparison, Group
+from cl_orl.reporting.text import printable, ranges
+
+SETTINGS: Any = {
+    "text.parse_math": False,  # A $ in a name is a dollar sign.
+    "text.usetex": False,
+    "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
+    "font.size": 8,
+    "axes.titlesize": 8,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "savefig.dpi": 150,
+    "savefig.bbox": "tight",
+}
+_MARKERS = "osD^vPX"
+_DASHES = ("-", "--", ":", "-.")
+
+
+def panels(count: int, columns: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
+    """A grid of `count` panels, each this many inches in size."""
+    columns = min(columns, count)
+    rows = ceil(count / columns)
+    figure = Figure(figsize=(columns * width + 0.8, rows * height + 0.6), layout="constrained")
+    grid = figure.add_gridspec(rows, columns)
+    return figure, [figure.add_subplot(grid[place]) for place in range(count)]
+
+
+def looks(comparison: Comparison) -> dict[Group, dict[str, Any]]:
+    """Each group's colour, marker and dashes, which do not depend on its rank."""
+    by_label = sorted(comparison.groups, key=lambda group: group.label)
+    colours = colormaps["tab10"]
+    return {
+        group: {
+            "color": colours(place % colours.N),
+            "marker": _MARKERS[place % len(_MARKERS)],
+            "linestyle": _DASHES[place // colours.N % len(_DASHES)],
+        }
+        for place, group in enumerate(by_label)
+    }
+
+
+def legend(figure: Figure, handles: dict[Group, Artist]) -> None:
+    """Beside the figure, so that long labels take no room from it."""
+    labels = [wrapped(with_seeds(group), 50) for group in handles]
+    figure.legend(handles.values(), labels, loc="upper left", bbox_to_anchor=(1, 0.95))
+
+
+def with_seeds(group: Group) -> str:
+    return f"{group.label}, seed{'s' * (len(group.seeds) > 1)} {ranges(group.seeds)}"
+
+
+def score_name(comparison: Comparison) -> str:
+    return "score" if comparison.is_normalised else "return"
+
+
+def wrapped(text: str, width: int) -> str:
+    return textwrap.fill(printable(text), width, break_on_hyphens=False)

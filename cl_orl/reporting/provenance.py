@@ -1,0 +1,32 @@
+"""Where a run's data and its scale of scores come from, in words."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from cl_orl.reporting.identity import Settings
+
+Origin = Literal["generated", "official", "file"]
+Scale = Literal["measured", "d4rl", "minari", "given"]
+
+_ORIGINS: dict[Origin, str] = {
+    "generated": "generated",
+    "official": "official",
+    "file": "user-supplied",
+}
+_SCALES: dict[Scale, str] = {
+    "measured": "as cl-orl measured them",
+    "d4rl": "by D4RL's references",
+    "minari": "by Minari's references",
+    "given": "by the sequence file's references",
+}
+
+
+def origin(datasets: Sequence[Settings]) -> str:
+    return " and ".join(sorted({_ORIGINS[dataset["origin"]] for dataset in datasets}))
+
+
+def scale(datasets: Sequence[Settings]) -> str:
+    references = [dataset["references"] for dataset in datasets]
+    if sources := dict.fromkeys(_SCALES[entry["source"]] for entry in references if entry):
+        return f"0 is random and 100 expert, {' and '.join(sources)}."
+    return "Scores are raw returns, for want of reference returns."

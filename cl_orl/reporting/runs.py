@@ -1,0 +1,132 @@
+"""One finished run, as much of it as a report needs."""
+
+from dataclasses import dataclass
+from math import nan
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, Field, FiniteFloat, StrictInt
+
+from cl_orl.errors import UsageError
+from cl_orl.reporting.identity import Settings, identity
+from cl_orl.reporting.metrics import metrics
+from cl_orl.reporting.provenance import Origin, Scale
+from cl_orl.reporting.result import read_json
+from cl_orl.reporting.statistics import Array
+from cl_orl.validation import checked
+
+_Row = list[FiniteFloat | None]
+
+
+class _Config(BaseModel):
+    dataset: str
+    tasks: list[str] = Field(min_length=1)
+    algo: str
+    replay: str
+    seed: StrictInt
+
+
+class _References(BaseModel):
+    source: Scale
+
+
+class _Dataset(BaseModel):
+    origin: Origin
+    sha256: str
+    environment: Any
+    references: _References | None
+
+
+class _Provenance(BaseModel):
+    datasets: list[_Dataset]
+    plugins: dict[str, str]
+    hardware: str
+    versions: dict[str, str]
+
+
+class _Point(BaseModel):
+    updates: int
+    task: int | None
+    scores: _Row
+
+
+class _Cost(BaseModel):
+    memory_bytes: FiniteFloat
+    train_seconds: FiniteFloat
+    total_seconds: FiniteFloat
+
+
+class _Content(BaseModel):
+    """What a report relies on in result.json."""
+
+    config: _Config
+    provenance: _Provenance
+    returns: list[_Row]
+    scores: list[_Row]
+    curves: list[_Point]
+    cost: _Cost
+
+    def fits_its_tasks(self) -> bool:
+        count = len(self.config.tasks)
+        rows = [*self.scores, *self.returns, *(point.scores for point in self.curves)]
+        return (
+            len(self.scores) == len(self.returns) == count + 1
+            and {len(self.provenance.datasets), *map(len, rows)} == {count}
+            and {point.task for point in self.curves} == {None, *range(count)}
+            and len({tuple(score is None for score in row) for row in self.scores}) == 1
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    path: Path
+    seed: int
+    settings: Settings
+    """Its identity without the seed, and without what it does not use. Values are hashable."""
+    provenance: Settings
+    measures: dict[str, float]
+    """Its metrics and costs."""
+    returns: Array
+    scores: Array
+    updates: Array
+    curves: Array
+    """The score on each task, at each of `updates`."""
+    areas: Array
+    """Each task's mean score while it was being learned, with 1 for an expert's."""
+
+    @property
+    def kept(self) -> Path:
+        return self.path.parent / "kept"
+
+
+def read_run(path: Path) -> Run:
+    stored = read_json(path)
+    content = checked(_Content.model_validate, stored, lambda key: f"In {path}, {key}")
+    if not content.fits_its_tasks():
+        raise UsageError(f"{path} is damaged: its scores do not fit its tasks. Restore it.")
+    provenance = stored["provenance"]
+    settings = identity(stored["config"], provenance["datasets"], provenance["plugins"])
+    seed = settings.pop("seed")
+    measures = metrics(content.scores) | content.cost.model_dump()
+    curves = np.array([point.scores for point in content.curves], dtype=float)
+    learning = np.array([point.task for point in content.curves], dtype=float)
+    during = learning[:, None] == np.arange(curves.shape[1])
+    return Run(
+        path=path,
+        seed=seed,
+        settings={key: _frozen(value) for key, value in settings.items() if value is not None},
+        provenance=provenance,
+        measures={name: nan if value is None else value for name, value in measures.items()},
+        returns=np.array(content.returns, dtype=float),
+        scores=np.array(content.scores, dtype=float),
+        updates=np.array([point.updates for point in content.curves], dtype=float),
+        curves=curves,
+        areas=curves.mean(axis=0, where=during) / 100,
+    )
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, dict):
+        return tuple((key, _frozen(value[key])) for key in sorted(value))
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value

@@ -1,0 +1,60 @@
+"""The sets of sequences over which methods may be aggregated."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from cl_orl.reporting.groups import Comparison, Group, sort_into
+from cl_orl.reporting.methods import Lineup, Method
+
+
+@dataclass(frozen=True)
+class Suite:
+    """Several sequences with data of one origin, and the methods that ran on them all."""
+
+    comparisons: Sequence[Comparison]
+    groups: dict[Method, list[Group]]
+
+    @property
+    def origin(self) -> str:
+        return self.comparisons[0].origin
+
+    @cached_property
+    def lineup(self) -> Lineup:
+        return Lineup(list(self.groups))
+
+
+def find_suites(comparisons: Sequence[Comparison]) -> tuple[list[Suite], list[str]]:
+    """A suite for each set that some method ran on, and a sentence on each unfit sequence."""
+    versions = Counter((comparison.name, comparison.tasks) for comparison in comparisons)
+    fit, problems = [], []
+    for comparison in comparisons if len(versions) > 1 else []:
+        unfit = f"{comparison.label}, from the tables across sequences"
+        if not comparison.is_normalised:
+            problems.append(f"{unfit}: it has no normalised scores.")
+        elif versions[comparison.name, comparison.tasks] > 1:
+            problems.append(f"{unfit}: its data has several versions. Report on one at a time.")
+        else:
+            fit.append(comparison)
+    by_origin = sort_into(fit, lambda comparison: comparison.origin)
+    return [suite for alike in by_origin.values() for suite in _suites(alike)], problems
+
+
+def _suites(comparisons: Sequence[Comparison]) -> list[Suite]:
+    ran: dict[Method, dict[Comparison, Group]] = defaultdict(dict)
+    for comparison in comparisons:
+        for group in comparison.groups:
+            ran[group.method][comparison] = group
+    sets = dict.fromkeys(tuple(groups) for groups in ran.values() if len(groups) > 1)
+    return [
+        Suite(
+            members,
+            {
+                method: [groups[member] for member in members]
+                for method, groups in ran.items()
+                if groups.keys() >= set(members)
+            },
+        )
+        for members in sorted(sets, key=len, reverse=True)
+    ]

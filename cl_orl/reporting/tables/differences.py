@@ -1,0 +1,52 @@
+"""Each strategy less its baseline, seed by seed."""
+
+from cl_orl.reporting.groups import Comparison, Group
+from cl_orl.reporting.metrics import DEFINITIONS
+from cl_orl.reporting.statistics import Estimate, mean
+from cl_orl.reporting.tables import context
+from cl_orl.reporting.tables.measures import MEASURES
+from cl_orl.reporting.tables.table import Table, spread
+
+_SHOWN = ("performance", "forgetting", "zero_shot_transfer")
+_PAIRED = (
+    "A difference is the strategy's value less the baseline's with the same seed, on the seeds "
+    "that both have."
+)
+
+
+def differences(comparison: Comparison, baseline: str | None) -> Table:
+    by_method = {group.method: group for group in comparison.groups}
+    baselines = comparison.lineup.against(baseline)
+    pairs = [(by_method[ours], by_method[theirs]) for ours, theirs in baselines.items()]
+    seeds = [sorted({*ours.seeds} & {*theirs.seeds}) for ours, theirs in pairs]
+    rows = [_differences(ours, theirs) for ours, theirs in pairs]
+    digits = context.score_digits(comparison)
+    return Table(
+        title=f"Paired differences on {comparison.title}",
+        columns=[
+            context.strategy_column([ours for ours, _ in pairs], comparison, "Strategy"),
+            context.strategy_column([theirs for _, theirs in pairs], comparison, "Baseline"),
+            context.seed_column(seeds),
+            *(MEASURES[name].column([row[name] for row in rows], digits) for name in _SHOWN),
+        ],
+        sources=[context.sources(comparison)],
+        definitions=[
+            _PAIRED,
+            context.STUDENT,
+            *(MEASURES[name].definition for name in _SHOWN),
+            *context.marks_explained(comparison),
+        ],
+        records=[
+            context.describe(comparison, ours)
+            | {"baseline": theirs.label}
+            | context.counted(shared)
+            | spread(**row)
+            for (ours, theirs), shared, row in zip(pairs, seeds, rows, strict=True)
+        ],
+    )
+
+
+def _differences(group: Group, baseline: Group) -> dict[str, Estimate]:
+    theirs = {run.seed: run.measures for run in baseline.runs}
+    pairs = [(run.measures, theirs[run.seed]) for run in group.runs if run.seed in theirs]
+    return {name: mean([a[name] - b[name] for a, b in pairs]) for name in DEFINITIONS}

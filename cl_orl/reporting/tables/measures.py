@@ -1,0 +1,60 @@
+"""How each metric and cost is headed, defined and rounded."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import isnan
+
+from cl_orl.reporting.metrics import DEFINITIONS
+from cl_orl.reporting.statistics import Estimate
+from cl_orl.reporting.tables.table import Column
+
+
+@dataclass(frozen=True)
+class Measure:
+    title: str
+    better: str
+    meaning: str
+    digits: int | None = None
+    """None for a score, whose digits depend on its scale."""
+    unit: int = 1
+
+    @property
+    def heading(self) -> str:
+        return f"{self.title} {'↑' if self.better == 'higher' else '↓'}"
+
+    @property
+    def definition(self) -> str:
+        return f"{self.title} ({self.better} is better): {self.meaning}."
+
+    def column(
+        self, means: Sequence[Estimate], score_digits: int, contenders: Sequence[int] = ()
+    ) -> Column:
+        """The best of the rows in `contenders` are marked, unless all rows print alike."""
+        digits = score_digits if self.digits is None else self.digits
+        shown = [Estimate(*(part / self.unit for part in estimate)) for estimate in means]
+        values = {row: round(s.value, digits) for row, s in enumerate(shown) if not isnan(s.value)}
+        ranked = [row for row in contenders if row in values] if len({*values.values()}) > 1 else []
+        choose = max if self.better == "higher" else min
+        top = choose((values[row] for row in ranked), default=None)
+        return Column.of_means(self.heading, shown, digits, [r for r in ranked if values[r] == top])
+
+
+MEASURES = {
+    "performance": Measure("Performance", *DEFINITIONS["performance"]),
+    "forgetting": Measure("Forgetting", *DEFINITIONS["forgetting"]),
+    "max_forgetting": Measure("Max. forgetting", *DEFINITIONS["max_forgetting"]),
+    "backward_transfer": Measure("Backward", *DEFINITIONS["backward_transfer"]),
+    "forward_transfer": Measure(
+        "Forward",
+        "higher",
+        "(A - B) / (1 - B) over all T tasks, where A is the mean score / 100 while the task is "
+        "learned and B the same for the independent runs; n/a without those, or if B reaches 1",
+        digits=3,
+    ),
+    "zero_shot_transfer": Measure("Zero-shot", *DEFINITIONS["zero_shot_transfer"]),
+    "memory_bytes": Measure(
+        "Memory, kB", "lower", "the most that the strategy held at a task's end", 1, unit=1000
+    ),
+    "train_seconds": Measure("Time, s", "lower", "training, without evaluation", 1),
+    "total_seconds": Measure("Total time, s", "lower", "the whole run", 1),
+}

@@ -1,0 +1,51 @@
+"""Scores task by task."""
+
+from cl_orl.reporting.groups import Comparison, Group
+from cl_orl.reporting.statistics import Estimate, mean
+from cl_orl.reporting.tables import context
+from cl_orl.reporting.tables.measures import Measure
+from cl_orl.reporting.tables.table import Table, spread
+
+_MEANING = "the score on the task after the last one has been learned"
+
+
+def task_scores(comparison: Comparison) -> Table:
+    groups, tasks = comparison.groups, list(enumerate(comparison.tasks))
+    scores = {(group, index): _stages(group, index) for group in groups for index, _ in tasks}
+    digits, everyone = context.score_digits(comparison), range(len(groups))
+    return Table(
+        title=f"Final scores on {comparison.title}",
+        columns=[
+            context.strategy_column(groups, comparison, "Strategy"),
+            context.seed_column(group.seeds for group in groups),
+            *(
+                Measure(name, "higher", _MEANING).column(
+                    [scores[group, index]["final"] for group in groups], digits, everyone
+                )
+                for index, name in tasks
+            ),
+        ],
+        sources=[context.sources(comparison)],
+        definitions=[
+            context.STUDENT,
+            context.BEST,
+            Measure("Final score", "higher", _MEANING).definition,
+            *context.marks_explained(comparison),
+        ],
+        records=[
+            context.describe(comparison, group)
+            | context.counted(group.seeds)
+            | {"task_index": index, "task": comparison.tasks[index]}
+            | spread(**stages)
+            for (group, index), stages in scores.items()
+        ],
+    )
+
+
+def _stages(group: Group, task: int) -> dict[str, Estimate]:
+    return {
+        "untrained": mean(group.scores[:, 0, task]),
+        "just_learned": mean(group.just_learned[:, task]),
+        "final": mean(group.scores[:, -1, task]),
+        "final_return": mean([run.returns[-1, task] for run in group.runs]),
+    }

@@ -1,0 +1,49 @@
+"""Numbers, names and columns as plain text."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from math import isnan
+
+_GAP = "   "
+
+
+def number(value: float | None, digits: int = 1) -> str:
+    if value is None or isnan(value):
+        return "n/a"
+    return f"{round(value, digits) + 0.0:.{digits}f}"  # + 0.0 turns -0.0 into 0.0
+
+
+def ranges(numbers: Sequence[int]) -> str:
+    """Ascending numbers as `0-4, 7, 8`."""
+    parts: list[str] = []
+    for _, places in groupby(enumerate(numbers), key=lambda place: place[1] - place[0]):
+        span = [str(value) for _, value in places]
+        parts += [f"{span[0]}-{span[-1]}"] if len(span) > 2 else span
+    return ", ".join(parts) or "none"
+
+
+def printable(text: str) -> str:
+    """Line breaks and control characters are spelt out, so that a name cannot act."""
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def pad(cells: Sequence[str], align: str) -> list[str]:
+    width = max(map(len, cells))
+    return [f"{cell:{align}{width}}" for cell in cells]
+
+
+def lines(*columns: Sequence[str]) -> str:
+    return "\n".join(_GAP.join(row).rstrip() for row in zip(*columns, strict=True))
+
+
+def blocks(labels: list[str], columns: list[list[str]], width: int) -> Iterator[str]:
+    """Padded columns, as many at a time as fit beside the labels."""
+    block = [labels]
+    for column in columns:
+        if len(block) > 1 and len(_GAP.join(cells[0] for cells in (*block, column))) > width:
+            yield lines(*block)
+            block = [labels]
+        block.append(column)
+    yield lines(*block)
