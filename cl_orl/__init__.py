@@ -13,17 +13,22 @@ _MODULES = {
     "Group": "algos.groups",
     "KeepsRows": "strategies.keeps_rows",
     "Learner": "algos.learner",
+    "Penalty": "strategies.penalty",
+    "Ranked": "strategies.selectors.ranked",
     "Replay": "strategies.orl",
     "Run": "experiment.finished",
     "Selector": "strategies.selectors.base",
     "Strategy": "strategies.base",
+    "SweepError": "errors",
     "Task": "strategies.base",
     "Update": "strategies.base",
     "UsageError": "errors",
     "fit_dynamics": "experiment.dynamics",
     "load_dataset": "tasks.inspection",
     "load_run": "experiment.finished",
+    "report": "reporting.api",
     "run": "experiment.api",
+    "sweep": "experiment.sweep",
 }
 __all__ = list(_MODULES)
 
@@ -33,17 +38,22 @@ if TYPE_CHECKING:
     from cl_orl.algos.groups import Group as Group
     from cl_orl.algos.learner import Learner as Learner
     from cl_orl.errors import DivergedError as DivergedError
+    from cl_orl.errors import SweepError as SweepError
     from cl_orl.errors import UsageError as UsageError
     from cl_orl.experiment.api import run as run
     from cl_orl.experiment.dynamics import fit_dynamics as fit_dynamics
     from cl_orl.experiment.finished import Run as Run
     from cl_orl.experiment.finished import load_run as load_run
+    from cl_orl.experiment.sweep import sweep as sweep
+    from cl_orl.reporting.api import report as report
     from cl_orl.strategies.base import Strategy as Strategy
     from cl_orl.strategies.base import Task as Task
     from cl_orl.strategies.base import Update as Update
     from cl_orl.strategies.keeps_rows import KeepsRows as KeepsRows
     from cl_orl.strategies.orl import Replay as Replay
+    from cl_orl.strategies.penalty import Penalty as Penalty
     from cl_orl.strategies.selectors.base import Selector as Selector
+    from cl_orl.strategies.selectors.ranked import Ranked as Ranked
     from cl_orl.tasks.inspection import load_dataset as load_dataset
 
 

@@ -12,6 +12,10 @@ class DivergedError(ArithmeticError):
     """Training produced a number that is not finite."""
 
 
+class SweepError(RuntimeError):
+    """Not one run of a sweep could be finished."""
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
     """The error for a name that does not exist, with the nearest one that does."""
     names = sorted(known)

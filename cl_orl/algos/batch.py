@@ -116,6 +116,10 @@ class Batch:
         rows = torch.randint(len(self), (count,), generator=stream, device=self.rewards.device)
         return replace(self[rows], streams=((count, stream),))
 
+    def subset(self, count: int) -> "Batch":
+        """Up to this many different rows, at random."""
+        return self[torch.randperm(len(self), device=self.rewards.device)[:count]]
+
     def noise(self, size: int) -> Tensor:
         """Standard normal noise [rows, size]. Rehearsed rows never shift the others' noise."""
         return self._draw(torch.randn, size)

@@ -1,6 +1,6 @@
 """What a learner declares for the engine to do in an update."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -50,6 +50,16 @@ class Group:
         """The flat gradient of the mean loss on these rows. Nothing is changed."""
         with torch.enable_grad(), self.network.trainable() as weights:
             return torch.autograd.grad(batch.average(self.loss(batch)), weights)[0]
+
+    def row_gradients(
+        self, rows: Batch, of: Callable[[Batch], Tensor] | None = None
+    ) -> Iterator[Tensor]:
+        """The flat gradient of each row's loss in turn, or of each number in `of(row)`."""
+        for row in rows.pieces(1):
+            with torch.enable_grad(), self.network.trainable() as weights:
+                values = (of or self.loss)(row).flatten()
+                gradients = [torch.autograd.grad(x, weights, retain_graph=True)[0] for x in values]
+            yield from gradients
 
     def label(self, rows: Batch) -> Tensor:
         """What to store with these rows, so that `drift` can be measured later: [rows, size]."""

@@ -202,10 +202,15 @@ class Learner(ABC, Generic[Config]):
         for link in self.target_links():
             link.target.weights.copy_(link.source.weights)
 
+    def using(self: SomeLearner, networks: Mapping[str, Parameters]) -> SomeLearner:
+        """This learner with these networks in place of its own. It shares the others."""
+        twin = copy.copy(self)
+        vars(twin).update(networks)
+        return twin
+
     def copy(self: SomeLearner, snapshot: Mapping[str, Tensor] | None = None) -> SomeLearner:
         """A frozen copy, with the weights of `snapshot` in place of its own."""
-        twin = copy.copy(self)
-        vars(twin).update({name: network.copy() for name, network in self.networks.items()})
+        twin = self.using({name: network.copy() for name, network in self.networks.items()})
         if snapshot is not None:
             twin.load(snapshot)
         return twin

@@ -1,9 +1,15 @@
-"""Options that several commands take."""
+"""What several commands share."""
 
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from cl_orl.errors import UsageError
 
 
 def option(metavar: str, text: str, *names: str) -> Any:
@@ -12,3 +18,24 @@ def option(metavar: str, text: str, *names: str) -> Any:
 
 Tasks = Annotated[str | None, option("I,J,...", "Which of the family's tasks, in which order.")]
 DataDir = Annotated[Path | None, option("DIR", "A folder with MACAW, D4RL or Minari files.")]
+Source = Annotated[
+    str | None, option("NAME", "generated or official data, for a name that has both.")
+]
+Steps = Annotated[int | None, option("N", "Updates per task. [default: the preset's]")]
+
+
+def assignment(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise UsageError(f"--set takes KEY=VALUE, such as algo.alpha=1.0, not {text!r}.")
+    return key.strip(), value.strip()
+
+
+@contextmanager
+def resumable() -> Iterator[None]:
+    """End the command as a signal would, with word of how to go on."""
+    try:
+        yield
+    except KeyboardInterrupt as stop:
+        print("Stopped. Run the same command to continue.", file=sys.stderr)
+        raise typer.Exit(128 + getattr(stop, "number", signal.SIGINT)) from None

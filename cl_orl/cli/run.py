@@ -1,14 +1,10 @@
 """`cl-orl run`"""
 
-import signal
 import sys
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
-from cl_orl.cli.options import DataDir, Tasks, option
-from cl_orl.errors import UsageError
+from cl_orl.cli.options import DataDir, Source, Steps, Tasks, assignment, option, resumable
 
 
 def run(
@@ -18,18 +14,18 @@ def run(
     algo: Annotated[
         str, option("NAME", "The learner: a name, d3rlpy:Name or file.py:Class.")
     ] = "td3_plus_bc",
-    replay: Annotated[str, option("NAME", "The strategy: a name, or file.py:Class.")] = "none",
+    replay: Annotated[
+        str, option("NAME", "The strategy: a name, file.py:Class, or a stack such as orl+ewc.")
+    ] = "none",
     select: Annotated[
         str | None,
         option("NAME", "How memory is chosen: a name, or file.py:Class. [default: the strategy's]"),
     ] = None,
     memory: Annotated[int | None, option("N", "Transitions kept per task. [default: 1000]")] = None,
     tasks: Tasks = None,
-    source: Annotated[
-        str | None, option("NAME", "generated or official data, for a name that has both.")
-    ] = None,
+    source: Source = None,
     data_dir: DataDir = None,
-    steps: Annotated[int | None, option("N", "Updates per task. [default: the preset's]")] = None,
+    steps: Steps = None,
     preset: Annotated[
         str, option("NAME", "quick (minutes on two cores) or paper (the published budgets).")
     ] = "quick",
@@ -52,7 +48,7 @@ def run(
     """
     from cl_orl.experiment import api
 
-    try:
+    with resumable():
         finished = api.run(
             dataset,
             algo=algo,
@@ -68,17 +64,7 @@ def run(
             device=device,
             threads=threads,
             out=out,
-            set=dict(map(_assignment, assignments or [])),
+            set=dict(map(assignment, assignments or [])),
         )
-    except KeyboardInterrupt as stop:
-        print("Stopped. Run the same command to continue.", file=sys.stderr)
-        raise typer.Exit(128 + getattr(stop, "number", signal.SIGINT)) from None
     print(finished)
     print(f"Result: {finished.folder / 'result.json'}", file=sys.stderr)
-
-
-def _assignment(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise UsageError(f"--set takes KEY=VALUE, such as algo.alpha=1.0, not {text!r}.")
-    return key.strip(), value.strip()

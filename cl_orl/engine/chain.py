@@ -1,21 +1,33 @@
 """A whole run: a stage per task, with evaluations and checkpoints along the way."""
 
+import math
+import signal
 import time
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
 from cl_orl.algos.learner import Learner
-from cl_orl.engine.checkpoint import readable
+from cl_orl.engine.checkpoint import Saved, readable
 from cl_orl.engine.evaluation import Evaluator
 from cl_orl.engine.interrupts import Stopped, deferred_signals
+from cl_orl.engine.kept_states import save_kept_states
 from cl_orl.engine.model_cache import fit_or_load
 from cl_orl.engine.model_scores import ModelScores
-from cl_orl.engine.policies import save_policy
+from cl_orl.engine.policies import load_policy, save_policy
+from cl_orl.engine.record import Record
+from cl_orl.engine.stage import BLOCK, Stage
 from cl_orl.engine.training import Training
+from cl_orl.strategies.promises import overrides
+from cl_orl.strategies.stack import keeper_of, parts_of
+
+_LOSS_POINTS = 30
+"""About how many times in a task its losses are logged."""
 
 
 class Observer(Protocol):
@@ -24,6 +36,9 @@ class Observer(Protocol):
 
     def evaluated(self, point: dict[str, Any]) -> None:
         """This point was added to the curves."""
+
+    def wants_stop(self) -> bool:
+        """Whether the run should save itself and stop, as it does on a signal."""
 
 
 @dataclass(frozen=True)
@@ -39,76 +54,104 @@ class Cadence:
     checkpoint_seconds: float
 
 
-@dataclass
-class Record:
-    """How far a run is, and what it has measured."""
-
-    task: int = 0
-    step: int = 0
-    returns: list[list[float | None]] = field(default_factory=list)
-    policies: list[list[str]] = field(default_factory=list)
-    curves: list[dict[str, Any]] = field(default_factory=list)
-    machines: list[dict[str, Any]] = field(default_factory=list)
-    train_seconds: float = 0.0
-    total_seconds: float = 0.0
-    parameters: int = 0
-    memory_bytes: int = 0
-    model_errors: list[list[list[float]]] = field(default_factory=list)
-    """After each task, the `HoldoutErrors` on every task so far."""
+class Files(NamedTuple):
+    checkpoint: Path
+    policies: Path
+    kept: Path
 
 
 class Chain:
-    """Continues from `checkpoint` if that file exists."""
+    """Continues from its checkpoint if that file exists."""
 
     def __init__(
         self,
         training: Training,
         evaluator: Evaluator,
         observer: Observer,
-        *,
-        checkpoint: Path,
-        policy_folder: Path,
+        files: Files,
         cadence: Cadence,
         started: float,
     ) -> None:
         self._training, self._evaluator, self._observer = training, evaluator, observer
-        self._checkpoint, self._policy_folder = checkpoint, policy_folder
-        self._cadence, points = cadence, cadence.eval_points
+        self._files, self._cadence, points = files, cadence, cadence.eval_points
         self._steps, steps = training.updates_per_task, training.allowance.steps
         first = training.learner.model_updates
         self._during = {first + steps * point // points for point in range(1, points)} - {first}
         self._model_scores = ModelScores(training)
         training.fit_model = partial(fit_or_load, pause=self._stop_if_asked)
         self._clock = self._saved_at = started
+        self._log: Callable[[dict[str, Any]], None] = lambda point: None
+        self._for_others, self._signals = False, list[int]()
         self.record = Record()
         self._within_task: dict[str, Tensor] = {}
-        if checkpoint.exists():
-            self._within_task, content = training.checkpointer.load(checkpoint)
-            with readable(checkpoint):
-                self.record = Record(**content["record"])
+        if files.checkpoint.exists():
+            self._load(files.checkpoint, training.checkpointer.load)
 
     @property
     def updates(self) -> int:
         return self.record.task * self._steps + self.record.step
 
-    def run(self) -> Record:
+    @property
+    def all_updates(self) -> int:
+        return len(self._training.sequence) * self._steps
+
+    def run(self, log: Callable[[dict[str, Any]], None]) -> Record:
+        """`log` gets every point of the record's `losses` and `curves`, from the first."""
+        self._log = log
+        for point in sorted(self.record.losses + self.record.curves, key=itemgetter("updates")):
+            log(point)
         with deferred_signals() as self._signals:
-            self._observer.advanced(self.record.task, self.updates)
-            if not self.record.returns:
-                self._score_row(trained=None)
-                self._save()
+            self._begin()
             while self.record.task < len(self._training.sequence):
-                self._stop_if_asked()
-                self._learn_task()
+                self._end_task(self._learn_task())
             self._stop_if_asked()
         return self.record
 
-    def _learn_task(self) -> None:
+    def run_for_others(self) -> None:
+        """Leave a checkpoint from just before the first task's `end_task`, for `adopt`."""
+        self._for_others = True
+        with deferred_signals() as self._signals:
+            self._begin()
+            self._save(self._learn_task().state())
+
+    def adopt(self, checkpoint: Path, snapshots: Path, *, with_strategy: bool) -> None:
+        """Start from the checkpoint of `run_for_others`, as if this run had got there itself."""
+        training, learner = self._training, self._training.learner
+        untrained = self._saved_policies(training.policies())
+        if not with_strategy:
+            training.stage(0)  # For its `begin_task`.
+        self._load(checkpoint, partial(training.checkpointer.adopt, with_strategy=with_strategy))
+        record = self.record
+        record.policies = [untrained]
+        if not with_strategy and any(overrides(p, "policy") for p in parts_of(training.strategy)):
+            points, record.curves = record.curves, []
+            for point, name in zip(points, record.snapshots, strict=True):
+                then = load_policy(
+                    snapshots / name, type(learner), learner.config, learner.layout.device
+                )[0]
+                policies = training.policies(learner.copy(then.snapshot()))
+                self._evaluate(policies, point["task"], point["updates"], point["episodes"])
+            record.returns = [record.curves[0]["returns"]]
+        record.snapshots = []
+
+    def _load(self, path: Path, load: Callable[[Path], Saved]) -> None:
+        self._within_task, content = load(path)
+        with readable(path):
+            self.record = Record(**content["record"])
+
+    def _begin(self) -> None:
+        self._observer.advanced(self.record.task, self.updates)
+        if not self.record.returns:
+            self._score_row(trained=None)
+            self._save()
+
+    def _learn_task(self) -> Stage:
+        self._stop_if_asked()
         record, training = self.record, self._training
         stage = training.stage(record.task, begun=record.step > 0)
         task = stage.task
         if record.step > 0:
-            with readable(self._checkpoint):
+            with readable(self._files.checkpoint):
                 stage.restore(self._within_task)
             self._within_task.clear()
         phases = training.learner.phases(task.steps)
@@ -127,14 +170,30 @@ class Chain:
             self._observer.advanced(record.task, self.updates, phase)
             record.step = stage.train_block(record.step, after_update)
             record.train_seconds += self._tick()
-            due = self._signals or self._clock - self._saved_at >= self._cadence.checkpoint_seconds
-            if due:
+            if (self._steps - record.step) // BLOCK % math.ceil(
+                self._steps / BLOCK / _LOSS_POINTS
+            ) == 0:
+                point = {"updates": self.updates, "task": task.index, "losses": stage.losses()}
+                record.losses.append(point)
+                self._log(point)
+            if (
+                self._must_stop()
+                or self._clock - self._saved_at >= self._cadence.checkpoint_seconds
+            ):
                 self._save(stage.state())
                 self._stop_if_asked()
+        return stage
+
+    def _end_task(self, stage: Stage) -> None:
+        record, training, task = self.record, self._training, stage.task
         stage.end()
         record.train_seconds += self._tick()
         record.parameters = sum(group.network.weights.numel() for group in stage.updater.groups)
         record.memory_bytes = max(record.memory_bytes, training.audit_memory(task.index))
+        keeper = keeper_of(training.strategy)
+        if keeper is not None and not task.is_last and vars(keeper).get("memory"):
+            kept = keeper.memory.newest().observations
+            save_kept_states(self._files.kept / f"{task.index}.npz", task.data.observations, kept)
         if (model := stage.feed.model) is not None:
             earlier = record.model_errors[-1] if record.model_errors else []
             record.model_errors.append(self._model_scores.after(task.index, model, earlier))
@@ -151,21 +210,28 @@ class Chain:
         point: dict[str, Any] = {"updates": updates, "task": trained, "episodes": episodes}
         point |= {"returns": returns, "scores": scores}
         self.record.curves.append(point)
+        if self._for_others:
+            self.record.snapshots += self._saved_policies([self._training.learner])
         self._observer.evaluated(point)
+        self._log(point)
         self._tick()
         return returns
 
     def _score_row(self, trained: int | None) -> None:
-        policies, scaler = self._training.policies(), self._training.scaler
+        policies = self._training.policies()
         row = self._evaluate(policies, trained, self.updates, self._cadence.eval_episodes)
         self.record.returns.append(row)
-        names = {p: save_policy(self._policy_folder, p, scaler) for p in dict.fromkeys(policies)}
-        self.record.policies.append([names[policy] for policy in policies])
+        self.record.policies.append(self._saved_policies(policies))
+
+    def _saved_policies(self, policies: list[Learner[Any]]) -> list[str]:
+        folder, scaler = self._files.policies, self._training.scaler
+        names = {policy: save_policy(folder, policy, scaler) for policy in dict.fromkeys(policies)}
+        return [names[policy] for policy in policies]
 
     def _save(self, within_task: dict[str, Tensor] | None = None) -> None:
         self._tick()
         content = {"record": asdict(self.record)}
-        self._training.checkpointer.save(self._checkpoint, within_task or {}, content)
+        self._training.checkpointer.save(self._files.checkpoint, within_task or {}, content)
         self._tick()
         self._saved_at = self._clock
 
@@ -175,6 +241,11 @@ class Chain:
         self.record.total_seconds += self._clock - before
         return self._clock - before
 
+    def _must_stop(self) -> bool:
+        if not self._signals and self._observer.wants_stop():
+            self._signals.append(signal.SIGTERM)
+        return bool(self._signals)
+
     def _stop_if_asked(self) -> None:
-        if self._signals:
+        if self._must_stop():
             raise Stopped(self._signals[0])

@@ -1,7 +1,7 @@
 """The file from which a run resumes: safetensors, with JSON beside the tensors."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,17 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save_file
 from torch import Tensor
 
+from cl_orl.algos.dynamics.world import World
 from cl_orl.algos.learner import Learner
 from cl_orl.engine.state import Decoder, Encoder, is_stateless
 from cl_orl.errors import UsageError
 from cl_orl.files import atomic
 from cl_orl.strategies.base import Strategy
+from cl_orl.strategies.stack import Stack, keeper_of
 
 FORMAT = 1
+Saved = tuple[dict[str, Tensor], dict[str, Any]]
+"""A file's tensors, and its JSON."""
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], content: Mapping[str, Any]) -> None:
@@ -28,7 +32,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], content: Mapping[st
         save_file(stored | {name: t.detach().cpu() for name, t in tensors.items()}, scratch)
 
 
-def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+def read_tensors(path: Path) -> Saved:
     with readable(path):
         # In one read: `safe_open` opens the path twice, and a running process may replace it.
         tensors = load(path.read_bytes())
@@ -54,15 +58,20 @@ def readable(path: Path) -> Iterator[None]:
 class Checkpointer:
     """Saves and restores a learner and a strategy. Make it before any of the hooks has run."""
 
-    def __init__(self, learner: Learner[Any], strategy: Strategy) -> None:
+    def __init__(
+        self, learner: Learner[Any], strategy: Strategy, world: World | None = None
+    ) -> None:
         self._device = learner.layout.device
         self._weights = {f"weights.{k}": net.weights for k, net in learner.networks.items()}
         self._holders: dict[str, object] = {"strategy": strategy}
-        if (selector := getattr(strategy, "selector", None)) is not None:
-            self._holders["selector"] = selector
+        if isinstance(strategy, Stack):
+            self._holders |= {f"part {i}": part for i, part in enumerate(strategy.parts)}
+        if (keeper := keeper_of(strategy)) is not None and keeper.selector is not None:
+            self._holders["selector"] = keeper.selector
         self._known = {
             "learner": learner,
             "config": learner.config,
+            "world": world,
             **self._holders,
             **self._weights,
         }
@@ -85,16 +94,27 @@ class Checkpointer:
         stored = {**self._weights, **encoder.storages, **tensors}
         write_tensors(path, stored, {**content, "state": state})
 
-    def load(self, path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    def load(self, path: Path) -> Saved:
         """Restore both, and return what `save` was given."""
+        return self._load(path, self._holders, kept=())
+
+    def adopt(self, path: Path, *, with_strategy: bool) -> Saved:
+        """As `load`, from a run whose weights of retention and whose selector may differ."""
+        roles = {role: it for role, it in self._holders.items() if role != "selector"}
+        return self._load(path, roles if with_strategy else {}, kept=("alpha", "selector"))
+
+    def _load(self, path: Path, holders: Mapping[str, object], kept: Sequence[str]) -> Saved:
         tensors, content = read_tensors(path)
         with readable(path):
             for name, weights in self._weights.items():
                 weights.copy_(tensors.pop(name))
             decoder = Decoder(self._known, self._own_modules, self._device, tensors)
-            for role, holder in self._holders.items():
-                vars(holder).clear()
-                decoder.fill(holder, content["state"][role])
+            for role, holder in holders.items():
+                for name in vars(holder).keys() - kept:
+                    del vars(holder)[name]
+                decoder.fill(
+                    holder, {k: v for k, v in content["state"][role].items() if k not in kept}
+                )
         return {k: v for k, v in tensors.items() if not k.startswith("storage.")}, content
 
     def _encode(self) -> tuple[Encoder, dict[str, Any]]:

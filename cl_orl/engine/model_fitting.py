@@ -9,9 +9,9 @@ from torch import Tensor
 from cl_orl.algos.batch import Batch
 from cl_orl.algos.dynamics.ensemble import Ensemble, bootstrap, holdout_split
 from cl_orl.algos.dynamics.network import Examples
+from cl_orl.algos.optimiser import Optimiser
 from cl_orl.engine.capture import Repeater
 from cl_orl.engine.inputs import fit_scaler
-from cl_orl.engine.optimiser import Optimiser
 from cl_orl.errors import DivergedError
 from cl_orl.randomness import named_stream
 
@@ -99,7 +99,7 @@ class Fit:
             )
         better = errors < (1 - _LEAST_GAIN) * self._best_errors
         # The error settles long before the variance does, which would be left far too wide.
-        losses = self.model.member_losses(self._held_out)
+        losses = self.model.member_losses(self._held_out).mean(1)
         sharper = losses < self._best_losses - _LEAST_LIKELIHOOD_GAIN
         better |= sharper & (errors < (1 + _LEAST_GAIN) * self._best_errors)
         self._best_errors[better] = torch.minimum(errors, self._best_errors)[better]

@@ -1,6 +1,8 @@
 """Learning one task: its hooks, its random streams and its updates."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -15,6 +17,8 @@ from cl_orl.engine.updater import Updater
 from cl_orl.errors import DivergedError
 from cl_orl.randomness import derive_seed, seeded
 from cl_orl.strategies.base import Strategy, Task
+from cl_orl.strategies.promises import is_capturable
+from cl_orl.strategies.stack import parts_of
 
 BLOCK = 100
 """The random streams are seeded anew every this many updates. A run that stops between two
@@ -47,7 +51,8 @@ class Stage:
             self.updater = Updater(learner, strategy, task)
         self.feed = learner.feed(task.data, task.steps, world)
         self._rows = torch.Generator(self._device)
-        promised = learner.stays_on_device and all(map(_capturable, (learner, strategy)))
+        classes = map(type, (learner, *parts_of(strategy)))
+        promised = learner.stays_on_device and all(map(is_capturable, classes))
         self.repeater = Repeater(records=promised and self._device.type == "cpu")
 
     def state(self) -> dict[str, Tensor]:
@@ -63,12 +68,14 @@ class Stage:
         """A context in which the global generators are the strategy's."""
         return seeded(self._device, self._seed, "strategy", self.task.index, *name)
 
-    def train_block(self, first: int, after_update: Callable[[int], None]) -> int:
+    def train_block(
+        self, first: int, after_update: Callable[[int], None], size: int = BLOCK
+    ) -> int:
         """Make the updates of the block that starts at `first`, and return the new count.
 
         `after_update` gets the count so far, and must leave the global generators as they are.
         """
-        steps = range(first, min(first + BLOCK, self.task.steps))
+        steps = range(first, min(first + size, self.task.steps))
         self._rows.manual_seed(derive_seed(self._seed, "rows", self.task.index, first))
         self._unchecked: list[tuple[int, Tensor]] = []
         with self.stream(first):
@@ -83,6 +90,15 @@ class Stage:
     def end(self) -> None:
         with self.stream("end"):
             self.strategy.end_task(self.task, self.learner)
+
+    def losses(self) -> dict[str, float]:
+        """Each group's mean loss over the last block."""
+        values = iter(torch.cat([losses for _, losses in self._unchecked]).tolist())
+        by_group = defaultdict[str, list[float]](list)
+        for step, _ in self._unchecked:
+            for group in self.updater.due(step).groups:
+                by_group[group.name].append(next(values))
+        return {name: fmean(own) for name, own in by_group.items()} | self.updater.other_losses
 
     def check_finite(self) -> None:
         """Name this block's first bad update. It waits for the device, so it is called rarely."""
@@ -102,19 +118,9 @@ class Stage:
                 )
 
     def _update(self, step: int) -> Tensor:
+        self.strategy.before_update(self.task, self.learner, step)
         self.feed.prepare(step)
         return self.repeater.run(
             self.updater.due(step),
             lambda: self.updater.update(step, self.feed.sample(step, self._rows)),
         )
-
-
-def _capturable(plugin: object) -> bool:
-    """Whether each class that may add code to an update has promised that it can be recorded."""
-
-    def promises(cls: type) -> bool:
-        methods = {name for name, value in vars(cls).items() if hasattr(value, "__get__")}
-        harmless = all(name == "select" or name.startswith("__") for name in methods)
-        return bool(vars(cls).get("capturable", harmless))
-
-    return all(map(promises, type(plugin).__mro__))

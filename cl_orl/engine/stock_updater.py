@@ -67,5 +67,6 @@ class StockUpdater(Updater):
         for name, loss in losses.items():
             if not math.isfinite(loss):
                 raise DivergedError(f"The {name.replace('_', ' ')} was {loss} at {where}")
+        self.other_losses |= {name.removesuffix("_loss"): x for name, x in losses.items()}
         with torch.no_grad():
             return super()._apply(update, rehearsed if self.optimisers else None)

@@ -20,6 +20,7 @@ from cl_orl.errors import UsageError
 from cl_orl.randomness import seeded
 from cl_orl.strategies.base import Strategy, Task
 from cl_orl.strategies.memory import Memory
+from cl_orl.strategies.stack import parts_of
 from cl_orl.tasks.sequence import SequenceTask
 
 
@@ -48,9 +49,12 @@ class Training:
         self._rewards = rewards
         self.fit_model: Callable[[Ensemble, Batch], None] = fit_or_load
         self.scaler = sequence_scaler(sequence)
-        self.checkpointer = Checkpointer(learner, strategy)
         self._device = learner.layout.device
-        self._earlier = Memory() if strategy.sees_earlier_tasks else None
+        # One object that follows the current task, so a strategy that keeps it gets no old data.
+        self._world = self.world(0)
+        self.checkpointer = Checkpointer(learner, strategy, self._world)
+        sees_all = any(part.sees_earlier_tasks for part in parts_of(strategy))
+        self._earlier = Memory() if sees_all else None
 
     @property
     def updates_per_task(self) -> int:
@@ -62,6 +66,7 @@ class Training:
             for old in range(len(self._earlier.sizes), index):
                 self._earlier.add(self.rows(old)[0])
         data, episodes = self.rows(index)
+        vars(self._world).update(vars(self.world(index)))
         return Task(
             index=index,
             count=len(self.sequence),
@@ -72,12 +77,13 @@ class Training:
             replay_batch=self.allowance.replay_batch,
             earlier=self._earlier,
             begin_steps=self.allowance.begin_steps,
+            world=self._world,
         )
 
     def stage(self, index: int, *, steps: int | None = None, begun: bool = False) -> Stage:
         """Start on this task, or with `begun` go on. `steps` replaces its number of updates."""
         task = replace(self.task(index), steps=steps or self.updates_per_task)
-        return Stage(self.learner, self.strategy, task, self.world(index), begun=begun)
+        return Stage(self.learner, self.strategy, task, self._world, begun=begun)
 
     def rows(self, index: int) -> tuple[Batch, Tensor]:
         """A task's dataset as the learner sees it, and each row's episode."""
@@ -97,10 +103,11 @@ class Training:
 
         return World(*statistics(self.scaler, layout), termination, fit)
 
-    def policies(self) -> list[Learner[Any]]:
-        """The learner that acts on each task."""
+    def policies(self, learner: Learner[Any] | None = None) -> list[Learner[Any]]:
+        """The learner that acts on each task, by default as it is now."""
+        learner = learner or self.learner
         with seeded(self._device, self.learner.layout.seed, "policies"):
-            policies = [self.strategy.policy(j, self.learner) for j in range(len(self.sequence))]
+            policies = [self.strategy.policy(j, learner) for j in range(len(self.sequence))]
         if any(type(policy) is not type(self.learner) for policy in policies):
             name = type(self.strategy).__name__
             raise UsageError(f"{name}.policy must return the learner, or `learner.copy(...)`.")

@@ -15,9 +15,8 @@ from torch import Tensor
 from cl_orl.algos.batch import Batch
 from cl_orl.algos.groups import Group, TargetLink
 from cl_orl.algos.learner import Learner
+from cl_orl.algos.optimiser import Optimiser
 from cl_orl.engine.hooks import Hooks
-from cl_orl.engine.optimiser import Optimiser
-from cl_orl.errors import UsageError
 from cl_orl.strategies.base import Strategy, Task, Update
 
 
@@ -35,15 +34,9 @@ class Updater:
 
     def __init__(self, learner: Learner[Any], strategy: Strategy, task: Task) -> None:
         self.learner, self.task = learner, task
-        own = strategy.groups(learner)
+        self.hooks = Hooks(strategy, learner)
         self._learners_own = learner.groups()
-        self.groups = self._learners_own + own
-        self.hooks = Hooks(strategy, learner.retained_groups() + own)
-        if len({group.name for group in self.groups}) < len(self.groups):
-            names = [group.name for group in self.groups]
-            raise UsageError(
-                f"{self.hooks.name}.groups must use new names, but the groups are {names}."
-            )
+        self.groups = self._learners_own + self.hooks.own_groups
         self._phases = learner.phases(task.steps)
         changers = ("groups", "extend_batch", "add_loss", "change_gradient")
         plain = not any(map(self.hooks.overrides, changers))
@@ -53,6 +46,8 @@ class Updater:
             if self._optimises(group)
         }
         self._links = learner.target_links()
+        self.other_losses: dict[str, float] = {}
+        """The latest losses of whatever trains itself, rather than through `optimisers`."""
 
     def due(self, step: int) -> Due:
         groups = tuple(group for group in self.optimisers if step in self._turns(group))

@@ -8,9 +8,8 @@ from typing import Any
 
 from cl_orl.experiment.finished import Run, load_run
 from cl_orl.experiment.options import Options, task_numbers
-from cl_orl.experiment.plugins import check_name
+from cl_orl.experiment.plugins import check_names
 from cl_orl.experiment.progress import Display
-from cl_orl.experiment.registry import LEARNERS, SELECTORS, STRATEGIES
 from cl_orl.tasks.plan import Dataset, make_plan
 
 
@@ -18,7 +17,7 @@ def run(
     dataset: Dataset,
     *,
     algo: Any = "td3_plus_bc",
-    replay: str | type = "none",
+    replay: str | type | Sequence[str | type] = "none",
     select: str | type | None = None,
     memory: int | None = None,
     tasks: Sequence[int] | str | None = None,
@@ -55,10 +54,7 @@ def run(
         set=set or {},
     )
     plan = make_plan(dataset, task_numbers(tasks), source, Path(data_dir) if data_dir else None)
-    check_name(LEARNERS, algo)
-    check_name(STRATEGIES, replay)
-    if select is not None:
-        check_name(SELECTORS, select)
+    check_names(algo, replay, select)
 
     # Imported only now, so that a misspelt name is refused without waiting for PyTorch.
     import cl_orl.algos  # noqa: F401  (before d3rlpy, to keep it quiet)

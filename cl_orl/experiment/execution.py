@@ -4,6 +4,8 @@ import hashlib
 import json
 import logging
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import fields
 from importlib.metadata import version
 from pathlib import Path
@@ -12,12 +14,13 @@ from typing import Any
 import torch
 
 from cl_orl import __version__
-from cl_orl.engine.chain import Cadence, Chain, Record
+from cl_orl.engine.chain import Cadence, Chain, Files
 from cl_orl.engine.evaluation import Evaluator
 from cl_orl.engine.placement import choose_device, default_threads, full_precision, torch_threads
-from cl_orl.engine.training import Training
+from cl_orl.engine.record import Record
 from cl_orl.errors import DivergedError
 from cl_orl.experiment.folder import Identity, RunFolder
+from cl_orl.experiment.logs import open_logs
 from cl_orl.experiment.options import SWITCHES, Extras, Options
 from cl_orl.experiment.progress import Display
 from cl_orl.experiment.settings import Settings, resolve
@@ -31,11 +34,19 @@ log = logging.getLogger(__name__)
 
 
 class Execution:
-    def __init__(self, options: Options, plan: Plan) -> None:
-        self.settings: Settings = resolve(options)
+    def __init__(
+        self,
+        options: Options,
+        plan: Plan,
+        sequence: list[SequenceTask] | None = None,
+        *,
+        lenient: bool = False,
+    ) -> None:
+        """`sequence` is the plan's, if it has been prepared. `lenient` is as in `resolve`."""
+        self.settings: Settings = resolve(options, lenient=lenient)
         self.device = choose_device(options.device)
         self.threads = options.threads or default_threads()
-        self.sequence: list[SequenceTask] = prepare(plan)
+        self.sequence: list[SequenceTask] = sequence or prepare(plan)
         self.names = [task.name for task in self.sequence]
         self.config = {"dataset": plan.name, "tasks": self.names, **self.settings.config}
         hashes = {option: plugin.fingerprint() for option, plugin in self.settings.plugins.items()}
@@ -62,47 +73,77 @@ class Execution:
 
     def finish(self, display: Display, started: float) -> Path:
         """Do whatever is left to do, and return the run's folder."""
-        folder, identity = self.folder, self.identity
-        if folder.is_finished(identity):
+        if self.folder.is_finished(self.identity):
             log.info("This run is already finished.")
-            return folder.path
+        else:
+            self.try_out()
+            self.complete(display, started)
+        return self.folder.path
+
+    def try_out(self) -> None:
+        """Show any mistake that takes a learner and a strategy to see."""
         if self.settings.extras.heads == "single" and len(set(self.names)) > 1:
             log.warning(
                 "With heads=single the policy is not told its task, so it cannot solve tasks "
                 "that want different actions in the same state. heads=one_hot tells it."
             )
-        with torch_threads(self.threads), full_precision():
-            if not folder.checkpoint.exists():
+        if not self.folder.checkpoint.exists():
+            with torch_threads(self.threads), full_precision():
                 try_plugins(self.settings, self.sequence, self.device)
-            training = self.settings.start(self.sequence, self.device)
-            with folder.claimed(identity):
-                if not folder.is_finished(identity):
-                    self._result(self._train(training, display, started)).write(folder.result)
-        return folder.path
 
-    def _train(self, training: Training, display: Display, started: float) -> Record:
+    def complete(
+        self, display: Display, started: float, first_task: RunFolder | None = None
+    ) -> None:
+        """`first_task` is the folder of a `learn_first_task` that this run may start from."""
+        folder, identity = self.folder, self.identity
+        with self._chain(display, started, identity) as chain:
+            if folder.is_finished(identity):
+                return
+            if first_task and first_task.first_task.exists() and not chain.record.returns:
+                own = self.settings.strategy.first_task == "own"
+                chain.adopt(first_task.first_task, first_task.policies, with_strategy=own)
+            kinds = [kind for kind in self.settings.extras.logs if kind != "none"]
+            with open_logs(kinds, folder.logs, self.config) as logs, self._shown(chain, display):
+                record = chain.run(logs.write)
+            self._result(record).write(folder.result)
+
+    def learn_first_task(self, display: Display, started: float) -> None:
+        """Train up to the first `end_task`, for other runs to start from."""
+        with self._chain(display, started, None) as chain, self._shown(chain, display):
+            if not self.folder.first_task.exists():
+                chain.run_for_others()
+                self.folder.checkpoint.replace(self.folder.first_task)
+
+    @contextmanager
+    def _chain(self, display: Display, started: float, owner: Identity | None) -> Iterator[Chain]:
         extras, folder = self.settings.extras, self.folder
         envs = [task.env for task in self.sequence]
-        chain = Chain(
-            training,
-            Evaluator(envs, training.scaler, self.config["seed"], self.threads),
-            display,
-            checkpoint=folder.checkpoint,
-            policy_folder=folder.policies,
-            cadence=Cadence(
-                **{field.name: getattr(extras, field.name) for field in fields(Cadence)}
-            ),
-            started=started,
-        )
+        with torch_threads(self.threads), full_precision():
+            training = self.settings.start(self.sequence, self.device)
+            with folder.claimed(owner):
+                yield Chain(
+                    training,
+                    Evaluator(envs, training.scaler, self.config["seed"], self.threads),
+                    display,
+                    Files(folder.checkpoint, folder.policies, folder.kept),
+                    Cadence(
+                        **{field.name: getattr(extras, field.name) for field in fields(Cadence)}
+                    ),
+                    started,
+                )
+
+    @contextmanager
+    def _shown(self, chain: Chain, display: Display) -> Iterator[None]:
+        folder = self.folder
         if chain.record.machines[-1:] != [machine := self._machine()]:
             chain.record.machines.append(machine)
         verb = f"Resuming from update {chain.updates:,}" if chain.updates else "Training"
         log.info("%s on %s, in %s", verb, self.device, folder.path)
         try:
-            with display.bar(self.names, chain.updates, training.updates_per_task * len(envs)):
-                return chain.run()
+            with display.bar(self.names, chain.updates, chain.all_updates):
+                yield
         except DivergedError as error:
-            name = self.names[min(chain.record.task, len(envs) - 1)]
+            name = self.names[min(chain.record.task, len(self.names) - 1)]
             raise DivergedError(
                 f"{error}, while learning {name}. The last good checkpoint is {folder.checkpoint}. "
                 "Try a lower learning rate or retention weight."

@@ -17,6 +17,11 @@ from cl_orl.reporting.result import FORMAT, read_json, write_json
 
 Identity = dict[str, Any]
 """A run's scientific settings, and the hashes of its data and plug-ins."""
+RUNS = Path("results", "runs")
+
+
+def digest(identity: Identity) -> str:
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -25,10 +30,9 @@ class RunFolder:
 
     @classmethod
     def default(cls, dataset: str, identity: Identity) -> "RunFolder":
-        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
-        parts = (dataset, identity["algo"], identity["replay"].rpartition(":")[2])
+        parts = (dataset, identity["algo"], re.sub(r"[^+]*:", "", identity["replay"]))
         name = "-".join(re.sub(r"[^A-Za-z0-9_]+", "_", part)[:50] for part in parts)
-        return cls(Path("results", "runs", f"{name}-seed{identity['seed']}-{digest[:8]}"))
+        return cls(RUNS / f"{name}-seed{identity['seed']}-{digest(identity)[:8]}")
 
     @property
     def result(self) -> Path:
@@ -41,6 +45,19 @@ class RunFolder:
     @property
     def policies(self) -> Path:
         return self.path / "policies"
+
+    @property
+    def kept(self) -> Path:
+        return self.path / "kept"
+
+    @property
+    def logs(self) -> Path:
+        return self.path / "training_logs"
+
+    @property
+    def first_task(self) -> Path:
+        """In the folder of a first task that runs share, its checkpoint once it is learned."""
+        return self.path / "learned.safetensors"
 
     @property
     def _owner(self) -> Path:
@@ -61,14 +78,14 @@ class RunFolder:
         return self.result in found
 
     @contextmanager
-    def claimed(self, identity: Identity) -> Iterator[None]:
-        """Hold the folder for this run. The lock ends with the process, however that ends."""
+    def claimed(self, identity: Identity | None) -> Iterator[None]:
+        """Hold the folder for this run, if any. The lock ends with the process."""
         lock = FileLock(self.path / ".lock", timeout=0)
         try:
             try:
                 self.path.mkdir(parents=True, exist_ok=True)
                 lock.acquire()
-                if not self.is_finished(identity):
+                if identity and not self.is_finished(identity):
                     write_json(self._owner, {"format": FORMAT, "identity": identity})
             except Timeout:
                 raise UsageError(
@@ -76,7 +93,13 @@ class RunFolder:
                 ) from None
             except OSError as error:
                 raise self._unwritable(error) from error
-            for path in (self._owner, self.result, self.checkpoint, self.policies / "*"):
+            for path in (
+                self._owner,
+                self.result,
+                self.checkpoint,
+                self.policies / "*",
+                self.kept / "*",
+            ):
                 remove_leftovers(path.parent, path.name)
             yield
         finally:

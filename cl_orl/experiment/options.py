@@ -73,6 +73,9 @@ class Extras(Strict):
     curve_episodes: int = Field(10, ge=1, le=10_000)
     eval_points: int = Field(4, ge=1, le=10_000)
     checkpoint_seconds: float = Field(30.0, ge=0)
+    logs: Annotated[
+        list[Literal["csv", "tensorboard", "wandb", "none"]], BeforeValidator(split_list)
+    ] = ["csv"]
 
 
 SWITCHES = ("replay_critic", "replay_model", "n_begin_steps", "reward_scale", "reward_shift")

@@ -5,14 +5,15 @@ import inspect
 import pkgutil
 import sys
 import traceback
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from importlib.util import decode_source
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
 from cl_orl.errors import UsageError, unknown_name
-from cl_orl.experiment.registry import LEARNERS, STOCK_PREFIX, Registry
+from cl_orl.experiment.registry import LEARNERS, SELECTORS, STOCK_PREFIX, STRATEGIES, Registry
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Plugin:
     cls: Any
     related: tuple[type, ...] = ()
     """Further classes whose code is part of it."""
+    fixed: Mapping[str, Any] = field(default_factory=dict)
+    """Attributes that its name decides."""
 
     @property
     def own_classes(self) -> list[type]:
@@ -47,8 +50,26 @@ class Plugin:
         return hashlib.sha256("".join(parts).encode()).hexdigest()
 
 
-def check_name(registry: Registry, choice: Any) -> None:
+def stacked(replay: Any) -> list[Any]:
+    """The strategies in `orl+ewc`, or in a list. A plus in the path of a file splits nothing."""
+    if not isinstance(replay, str):
+        return list(replay) if isinstance(replay, list | tuple) and replay else [replay]
+    file, _, name = replay.rpartition(":")
+    if "+" not in replay or (name.isidentifier() and Path(file).expanduser().is_file()):
+        return [replay.strip()]
+    first, _, rest = replay.partition("+")
+    return [first.strip(), *stacked(rest.strip())]
+
+
+def check_names(algo: Any, replay: Any, select: Any) -> None:
     """Refuse an unknown name or a missing file, without importing anything."""
+    _check_name(LEARNERS, algo)
+    for part in stacked(replay):
+        _check_name(STRATEGIES, part)
+    _check_name(SELECTORS, select)
+
+
+def _check_name(registry: Registry, choice: Any) -> None:
     if not isinstance(choice, str) or (registry is LEARNERS and choice.startswith(STOCK_PREFIX)):
         return
     file, _, name = choice.rpartition(":")
@@ -61,8 +82,12 @@ def check_name(registry: Registry, choice: Any) -> None:
 
 
 def find_plugin(registry: Registry, choice: str | type) -> Plugin:
+    if not isinstance(choice, str | type):
+        raise UsageError(f"A {registry.noun} must be a name or a class, not {choice!r:.60}.")
     if not isinstance(choice, str):
-        built_in = {entry.target: name for name, entry in registry.built_in.items()}
+        built_in = {
+            entry.target: name for name, entry in registry.built_in.items() if not entry.fixed
+        }
         target = f"{choice.__module__}:{choice.__name__}"
         plugin = Plugin(built_in.get(target, choice.__name__), choice)
     elif (file := choice.rpartition(":")[0]).endswith(".py"):
@@ -70,7 +95,9 @@ def find_plugin(registry: Registry, choice: str | type) -> Plugin:
     else:
         target = registry.target(choice)
         try:
-            plugin = Plugin(choice, pkgutil.resolve_name(target))
+            plugin = Plugin(
+                choice, pkgutil.resolve_name(target), (), registry.entries[choice].fixed
+            )
         except Exception as error:
             raise broken(f"{choice} ({target})", [], error) from error
     return plugin

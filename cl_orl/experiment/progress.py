@@ -17,8 +17,10 @@ _MOST_SCORES_SHOWN = 8
 class Display(logging.Handler):
     """A bar on a terminal. A log file gets a line per evaluation instead."""
 
-    def __init__(self, visible: bool) -> None:
+    def __init__(self, visible: bool, *, once: bool = False) -> None:
+        """With `once`, a notice that has been shown is not shown again."""
         super().__init__(logging.INFO if visible else logging.WARNING)
+        self._once, self._shown = once, set[str]()
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
         self._bar = Progress(
             TextColumn("{task.description}", markup=False),
@@ -36,7 +38,10 @@ class Display(logging.Handler):
         )
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._console.print(record.getMessage(), soft_wrap=True)
+        if (message := record.getMessage()) not in self._shown:
+            self._console.print(message, soft_wrap=True)
+        if self._once:
+            self._shown.add(message)
 
     @contextmanager
     def notices(self) -> Iterator[None]:
@@ -63,13 +68,19 @@ class Display(logging.Handler):
         task = min(task, len(self._tasks) - 1)
         description = f"{self._tasks[task]} ({task + 1} of {len(self._tasks)})"
         description += f", {phase}" if phase else ""
+        self.show(updates, description)
+
+    def show(self, updates: int, description: str) -> None:
         self._bar.update(self._id, completed=updates, description=description)
+
+    def wants_stop(self) -> bool:
+        return False
 
     def evaluated(self, point: dict[str, Any]) -> None:
         first = max(0, (point["task"] or 0) + 1 - _MOST_SCORES_SHOWN)
         shown = point["scores"][first : first + _MOST_SCORES_SHOWN]
         scores = " ".join("   n/a" if score is None else f"{score:6.1f}" for score in shown)
         which = f" from task {first}" if len(point["scores"]) > len(shown) else ""
-        seconds = self._bar.tasks[0].time_remaining
+        seconds = self._bar.tasks and self._bar.tasks[0].time_remaining
         left = f"   {timedelta(seconds=round(seconds))} left" if seconds else ""
         log.info("%9s updates: scores%s %s%s", f"{point['updates']:,}", which, scores, left)

@@ -1,5 +1,6 @@
 """The names of learners, strategies and selectors. Listing them imports none."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import entry_points
@@ -15,6 +16,8 @@ class Entry(NamedTuple):
     target: str
     """`module:Class`"""
     summary: str
+    fixed: Mapping[str, str] = {}
+    """Attributes that the name decides, where one class has several names."""
 
 
 @dataclass(frozen=True)
@@ -75,19 +78,63 @@ STRATEGIES = Registry(
         "none": Entry("cl_orl.strategies.none:FineTune", "Fine-tuning: the lower bound"),
         "orl": Entry("cl_orl.strategies.orl:Replay", "The learner's own losses on kept rows"),
         "bc": Entry("cl_orl.strategies.bc:CloneOutputs", "Keep the old outputs on kept rows"),
+        "oer": Entry("cl_orl.strategies.oer:OER", "A second actor that only imitates, with mbes"),
+        "generative": Entry(
+            "cl_orl.strategies.generative:GenerativeReplay", "bc on states from a diffusion model"
+        ),
+        "gem": Entry("cl_orl.strategies.gem:GEM", "Raise no old task's loss on its kept rows"),
+        "agem": Entry("cl_orl.strategies.agem:AGEM", "Do not raise the mean loss on kept rows"),
+        "ewc": Entry("cl_orl.strategies.ewc:EWC", "Hold weights by their Fisher information"),
+        "si": Entry("cl_orl.strategies.si:SI", "Hold weights by how much they lowered the loss"),
+        "r_walk": Entry("cl_orl.strategies.r_walk:RWalk", "ewc's and si's measures together"),
+        "l2": Entry("cl_orl.strategies.l2:L2", "Hold all weights alike"),
+        "mas": Entry("cl_orl.strategies.mas:MAS", "Hold weights by their effect on the outputs"),
+        "packnet": Entry(
+            "cl_orl.strategies.packnet:PackNet", "Each task owns a share of the weights"
+        ),
         "independent": Entry(
             "cl_orl.strategies.independent:Independent", "Separate networks for each task"
         ),
         "joint": Entry("cl_orl.strategies.joint:Joint", "All data so far: the upper bound"),
     },
 )
+_SELECTORS = "cl_orl.strategies.selectors"
+
+
+def _ranked(score: str, cls: str, meaning: str, units: tuple[str, ...]) -> dict[str, Entry]:
+    """The names under which one score is maximised or minimised, over rows or episodes."""
+    phrases = {"row": "Rows with the {}", "end": "Episodes that end with the {}"}
+    phrases["mean"] = "Episodes with the {} on average"
+    return {
+        f"{keep}_{score}_{by}".removesuffix("_row"): Entry(
+            f"{_SELECTORS}.ranked:{cls}",
+            phrases[by].format(f"{extreme} {meaning}"),
+            {"keep": keep, "by": by},
+        )
+        for by in units
+        for keep, extreme in (("max", "highest"), ("min", "lowest"))
+    }
+
+
+_UNITS = ("row", "end", "mean")
 SELECTORS = Registry(
     "selector",
     "selectors",
-    "cl_orl.strategies.selectors.base:Selector",
+    f"{_SELECTORS}.base:Selector",
     {
         "random_transition": Entry(
-            "cl_orl.strategies.selectors.random:RandomTransition", "A uniform sample of rows"
+            f"{_SELECTORS}.random:RandomTransition", "A uniform sample of rows"
         ),
+        "random_episode": Entry(
+            f"{_SELECTORS}.ranked:ByChance", "Random episodes", {"keep": "max", "by": "end"}
+        ),
+        **_ranked("reward", "ByReward", "reward", _UNITS),
+        **_ranked("match", "ByMatch", "agreement of policy and data", _UNITS),
+        **_ranked("model", "ByModel", "likelihood in the dynamics model", _UNITS),
+        **_ranked("supervise", "BySurprise", "TD error", ("row",)),
+        "coverage": Entry(f"{_SELECTORS}.coverage:Coverage", "The most isolated states"),
+        "generate": Entry(f"{_SELECTORS}.generate:Generate", "Short rollouts in a dynamics model"),
+        "siamese": Entry(f"{_SELECTORS}.siamese:Siamese", "Rows that cover a learned embedding"),
+        "mbes": Entry(f"{_SELECTORS}.mbes:MBES", "Real rows that the policy would visit"),
     },
 )

@@ -1,11 +1,9 @@
 """Every setting of a run, resolved from its options, its preset and its plug-ins."""
 
-import copy
 import json
 import logging
-from collections import deque
 from dataclasses import dataclass
-from typing import Any, ClassVar, get_origin, get_type_hints
+from typing import Any
 
 import torch
 from d3rlpy.base import LearnableConfig
@@ -15,32 +13,35 @@ from cl_orl.engine.inputs import RewardScaling
 from cl_orl.engine.training import Allowance, Training
 from cl_orl.errors import UsageError, unknown_name
 from cl_orl.experiment.learners import choose_learner
+from cl_orl.experiment.logs import check_installed
 from cl_orl.experiment.options import DEFAULT_MEMORY, PRESETS, Extras, Options
-from cl_orl.experiment.plugins import Plugin, broken, load_plugin
-from cl_orl.experiment.registry import SELECTORS, STRATEGIES
-from cl_orl.experiment.values import typed
+from cl_orl.experiment.plugins import Plugin
+from cl_orl.experiment.strategies import ChosenStrategy, choose_strategy
 from cl_orl.nets.layout import Layout
 from cl_orl.randomness import seeded
-from cl_orl.strategies.base import Strategy
-from cl_orl.strategies.keeps_rows import KeepsRows
 from cl_orl.tasks.sequence import SequenceTask
 from cl_orl.validation import checked
 
 log = logging.getLogger(__name__)
 
-_MUTABLE = (list, dict, set, deque, torch.Tensor)
-
 
 @dataclass(frozen=True)
 class Settings:
     plugins: dict[str, Plugin]
-    """By option: `algo`, `replay` and, if a selector was named, `select`."""
+    """By option: `algo`, `replay` and, if there is a selector, `select`."""
     learner: type[Learner[Any]]
     learner_config: LearnableConfig
+    strategy: ChosenStrategy
     allowance: Allowance
     extras: Extras
     config: dict[str, Any]
     """All of it as results show it, by `--set` key. What the strategy ignores is None."""
+
+    @property
+    def by_key(self) -> dict[str, Any]:
+        """The value of each key that `--set` takes."""
+        settings = self.extras.model_dump() | self.config
+        return {key: value for key, value in settings.items() if key not in Options.model_fields}
 
     def start(self, sequence: list[SequenceTask], device: torch.device) -> Training:
         """A new learner and strategy."""
@@ -54,30 +55,17 @@ class Settings:
         )
         learner = self.learner(self.learner_config, layout)
         with seeded(device, seed, "strategy"):
-            strategy = self._make("replay", alpha=self.config["replay_alpha"])
-            if "select" in self.plugins:
-                strategy.selector = self._make("select")
+            strategy = self.strategy.make(config, learner)
         rewards = RewardScaling(extras.reward_scale, extras.reward_shift)
         return Training(learner, strategy, sequence, self.allowance, rewards)
 
-    def _make(self, option: str, **more: Any) -> Any:
-        prefix, cls = f"{option}.", self.plugins[option].cls
-        values = {k.removeprefix(prefix): v for k, v in self.config.items() if k.startswith(prefix)}
-        values |= more
-        # Set before __init__, which may read them, and after it, in case it is a dataclass's.
-        plugin = cls.__new__(cls)
-        vars(plugin).update(_own_containers(self.plugins[option]), **values)
-        plugin.__init__()
-        vars(plugin).update(values)
-        return plugin
 
-
-def resolve(options: Options) -> Settings:
-    chosen = choose_learner(options.algo)
-    plugins = {"algo": chosen.plugin, "replay": load_plugin(STRATEGIES, options.replay)}
-    learner, strategy = chosen.cls, plugins["replay"].cls
-    if options.select is not None and issubclass(strategy, KeepsRows):
-        plugins["select"] = load_plugin(SELECTORS, options.select)
+def resolve(options: Options, *, lenient: bool = False) -> Settings:
+    """If `lenient`, settings that this learner or strategy lacks are passed over in silence."""
+    chosen, strategy = choose_learner(options.algo), choose_strategy(options.replay, options.select)
+    learner, plugins = chosen.cls, {"algo": chosen.plugin, "replay": strategy.plugin}
+    if strategy.selector is not None:
+        plugins["select"] = strategy.selector
 
     given = {**PRESETS[options.preset], **chosen.preset(options.preset), **options.set}
     own = {key: value for key, value in given.items() if key in Extras.model_fields}
@@ -85,46 +73,52 @@ def resolve(options: Options) -> Settings:
     steps = options.steps or chosen.preset(options.preset)["steps"]
     config, learner_settings = chosen.configure(given | {"steps": steps})
     settings = extras.model_dump() | learner_settings
-    for option in plugins.keys() - {"algo"}:
-        settings |= _plugin_settings(option, plugins[option], given)
+    settings |= strategy.settings(
+        given | {"replay_alpha": extras.replay_alpha}, options.preset, learner
+    )
     for key in options.set:
         if key in (*Options.model_fields, "dataset", "tasks", "source"):
             raise UsageError(f"{key} is an option of its own: use --{key}, not --set.")
-        if key not in settings:
+        if key not in settings and not lenient:
             raise unknown_name("setting", key, settings)
 
     _check_warm_up(extras, steps)
     memory = options.memory or DEFAULT_MEMORY
     allowance = Allowance(steps, memory, extras.replay_batch, extras.n_begin_steps)
-    alpha = extras.replay_alpha
-    alpha = strategy.default_alpha(learner) if alpha is None else alpha
     shown = {
         "algo": plugins["algo"].name,
         "replay": plugins["replay"].name,
-        "select": _selector_name(plugins),
+        "select": strategy.selector_name,
         "memory": allowance.memory,
         "steps": allowance.steps,
         "preset": options.preset,
         "seed": options.seed,
         **settings,
-        "replay_alpha": typed("replay_alpha", alpha, float),
     }
-    del shown["checkpoint_seconds"]
+    del shown["checkpoint_seconds"], shown["logs"]
+    check_installed(extras.logs)
     asked = {"select": options.select, "memory": options.memory, **options.set}
-    unused = [*vars(strategy).get("unused", ()), *([] if shown["select"] else ["select"])]
-    ignored_by = dict.fromkeys(unused, f"strategy {shown['replay']}")
+    if len(strategy.parts) > 1 and extras.replay_alpha is not None and not lenient:
+        keys = [key for key in shown if key.startswith("replay.") and key.endswith(".alpha")]
+        raise UsageError(
+            f"Each part of {shown['replay']} has its own weight, so replay_alpha would be "
+            f"ambiguous. Set {' or '.join(keys) or 'none'}."
+        )
+    ignored_by = dict.fromkeys(sorted(strategy.unused), f"strategy {shown['replay']}")
     ignored_by |= dict.fromkeys(learner.unused, f"learner {shown['algo']}")
     for key, owner in ignored_by.items():
         shown[key] = None
-        if asked.get(key) is not None:
+        if asked.get(key) is not None and not lenient:
             log.warning("The %s does not use %s, which is ignored.", owner, key)
-    if shown["replay_critic"] is False and strategy.extend_batch is not Strategy.extend_batch:
+    if shown["replay_critic"] is False and strategy.needs_critics:
         shown["replay_critic"] = True
         log.warning(
             "replay_critic stays on: %s trains the actor on old rows, which needs their critics.",
             shown["replay"],
         )
-    return Settings(plugins, learner, config, allowance, extras, json.loads(json.dumps(shown)))
+    return Settings(
+        plugins, learner, config, strategy, allowance, extras, json.loads(json.dumps(shown))
+    )
 
 
 def _check_warm_up(extras: Extras, steps: int) -> None:
@@ -138,42 +132,3 @@ def _check_warm_up(extras: Extras, steps: int) -> None:
             f"n_begin_steps counts within a task's {steps:,} updates, so it cannot be "
             f"{extras.n_begin_steps:,}. Lower it, or raise --steps."
         )
-
-
-def _own_containers(plugin: Plugin) -> dict[str, Any]:
-    """Copies of class attributes such as `anchors = []`.
-
-    Left on the class, they would escape checkpoints and carry one run's state into the next.
-    """
-    hints = get_type_hints(plugin.cls)
-    return {
-        name: copy.deepcopy(value)
-        for name in sorted({name for cls in plugin.own_classes for name in vars(cls)})
-        if isinstance(value := getattr(plugin.cls, name), _MUTABLE)
-        and not name.startswith("__")
-        and ClassVar not in (hints.get(name), get_origin(hints.get(name)))
-    }
-
-
-def _selector_name(plugins: dict[str, Plugin]) -> str | None:
-    strategy = plugins["replay"].cls
-    if "select" in plugins:
-        return plugins["select"].name
-    if not issubclass(strategy, KeepsRows):
-        return None
-    return "random_transition" if strategy.select is KeepsRows.select else plugins["replay"].name
-
-
-def _plugin_settings(option: str, plugin: Plugin, given: dict[str, Any]) -> dict[str, Any]:
-    """A class's annotated attributes that have a number, a flag or a text as their default."""
-    try:
-        hints = get_type_hints(plugin.cls)
-    except NameError as error:
-        raise broken(plugin.name, plugin.files, error) from error
-    settings = {}
-    for name, hint in hints.items():
-        default, key = getattr(plugin.cls, name, None), f"{option}.{name}"
-        hidden = name == "alpha" or name.startswith("_") or get_origin(hint) is ClassVar
-        if isinstance(default, int | float | str) and not hidden:
-            settings[key] = typed(key, given.get(key, default), hint)
-    return settings

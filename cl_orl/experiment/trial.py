@@ -25,8 +25,10 @@ def try_plugins(settings: Settings, sequence: list[SequenceTask], device: torch.
         plugins = [settings.plugins["algo"]]  # It cannot serve every strategy.
     if not plugins:
         return
-    for plugin in plugins:
-        _warn_of_misspelt_hooks(plugin)
+    strategy = settings.strategy
+    for plugin in (settings.plugins["algo"], *strategy.parts.values(), strategy.selector):
+        if plugin is not None:
+            _warn_of_misspelt_hooks(plugin)
     first_only = [sequence[0]] * len(sequence)
     try:
         with tempfile.TemporaryDirectory() as folder:

@@ -39,6 +39,20 @@ class Parameters:
         """Those of `blocks(flat)` in which each head has a part of its own."""
         return self.blocks(flat)[len(self._sizes) - self.per_task :]
 
+    def shared_tensors(self, flat: Tensor) -> list[Tensor]:
+        """Views of each member's matrices and vectors that serve every task."""
+        blocks = self.blocks(flat)
+        trunk = [tensor for block in blocks[: -self.per_task] for tensor in block]
+        if self.heads > 1:
+            return trunk
+        *constants, heads = blocks[-self.per_task :]
+        return [*trunk, *(block.view(-1) for block in constants), *heads[:, 0]]
+
+    def head_tensors(self, flat: Tensor, task: int) -> list[Tensor]:
+        """Views of each member's tensors that serve this task alone."""
+        blocks = self.head_blocks(flat) if self.heads > 1 else []
+        return [member[task] for block in blocks for member in block]
+
     def copy(self: Some) -> Some:
         """A frozen copy."""
         twin = copy.copy(self)

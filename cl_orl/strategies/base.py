@@ -1,11 +1,13 @@
 """The hooks through which a strategy acts, and what they are shown."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from torch import Tensor
 
 from cl_orl.algos.batch import Batch
+from cl_orl.algos.dynamics.world import World
 from cl_orl.algos.learner import Group, Learner
 from cl_orl.strategies.memory import Memory
 
@@ -32,6 +34,8 @@ class Task:
     """Every row of every earlier task, for a strategy with `sees_earlier_tasks`."""
     begin_steps: int = 0
     """The first updates of each phase of a new task, in which only its own heads move."""
+    world: World | None = None
+    """Gives its dynamics model, and its observations' raw units."""
 
     @property
     def is_last(self) -> bool:
@@ -52,12 +56,24 @@ class Update:
     """For one hook to leave something to a later one. It lasts for this update."""
 
 
-class Strategy:
+class Configurable:
+    """What strategies and selectors share: settings, and a say in which learner they serve.
+
+    Annotated class attributes, such as `temperature: float = 1.0`, become settings.
+    """
+
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    """For a preset, the settings that differ from their defaults."""
+
+    def check_learner(self, learner: Learner[Any]) -> None:
+        """Raise `UsageError` if the learner lacks something. Called before any training."""
+
+
+class Strategy(Configurable):
     """Every hook does nothing by default: override those that your method needs.
 
     Keep state in attributes of `self`: the engine checkpoints them and counts them in
     `memory_bytes`. Draw random numbers from the global generators, which it seeds.
-    Annotated class attributes, such as `temperature: float = 1.0`, become settings.
     """
 
     alpha: float = 1.0
@@ -70,6 +86,14 @@ class Strategy:
     unused: ClassVar[tuple[str, ...]] = ()
     """Which of `memory`, `replay_batch`, `replay_alpha` and `replay_critic` this very class
     ignores."""
+    first_task: ClassVar[str | None] = "plain"
+    """Lets a sweep train the first task once for several runs. `plain` promises that the hooks
+    change and gather nothing before its `end_task`, and `own` that what they do until then does
+    not depend on `alpha` or on the memory. Each subclass has to say so itself."""
+    needs_critics: ClassVar[bool] = False
+    """Whether it takes the learner's losses on old rows other than through `extend_batch`."""
+    stacks: ClassVar[bool] = True
+    """Whether it can be combined with others, as in `orl+ewc`."""
 
     @classmethod
     def default_alpha(cls, learner: type[Learner[Any]]) -> float:
@@ -82,6 +106,9 @@ class Strategy:
     def groups(self, learner: Learner[Any]) -> list[Group]:
         """Networks of the strategy's own, which the engine trains after the learner's."""
         return []
+
+    def before_update(self, task: Task, learner: Learner[Any], step: int) -> None:
+        """For occasional work at certain steps. It is never recorded."""
 
     def extend_batch(self, update: Update) -> Batch | None:
         """Rows to add to the batch. Their mean loss is added to the current task's."""

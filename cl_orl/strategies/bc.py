@@ -11,6 +11,11 @@ from cl_orl.strategies.base import Update
 from cl_orl.strategies.keeps_rows import KeepsRows
 
 
+def labelled(rows: Batch, groups: list[Group]) -> Batch:
+    """These rows, with what each network now gives for them under its group's name."""
+    return replace(rows, labels=rows.labels | {group.name: group.label(rows) for group in groups})
+
+
 class CloneOutputs(KeepsRows):
     """L = L_current + (alpha / K) sum_k mean drift since the end of task k, on its kept rows.
 
@@ -18,10 +23,10 @@ class CloneOutputs(KeepsRows):
     """
 
     capturable = True
+    first_task = "plain"
 
     def label(self, rows: Batch, learner: Learner[Any]) -> Batch:
-        groups = learner.retained_groups()
-        return replace(rows, labels={group.name: group.label(rows) for group in groups})
+        return labelled(rows, learner.retained_groups())
 
     def add_loss(self, update: Update, group: Group) -> Tensor | None:
         if not self.memory:

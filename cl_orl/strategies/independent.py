@@ -12,6 +12,8 @@ class Independent(Strategy):
     """Every task trains the initial networks afresh, and keeps a frozen copy of them."""
 
     capturable = True
+    first_task = "plain"
+    stacks = False
     unused = ("memory", "replay_batch", "replay_alpha", "replay_critic")
 
     def __init__(self) -> None:

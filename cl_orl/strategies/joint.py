@@ -9,6 +9,7 @@ class Joint(Strategy):
 
     sees_earlier_tasks = True
     capturable = True
+    first_task = "plain"
     unused = ("memory", "replay_batch")
 
     def extend_batch(self, update: Update) -> Batch | None:

@@ -1,7 +1,7 @@
 """The base of every strategy that keeps transitions."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 from cl_orl.algos.batch import Batch
 from cl_orl.algos.learner import Learner
@@ -15,6 +15,11 @@ class KeepsRows(Strategy, RandomTransition):
     """Keeps `--memory` rows of each task but the last, chosen by `select` or by `--select`."""
 
     capturable = True
+    first_task = "plain"
+    default_selector: ClassVar[str | None] = None
+    """The name that `--select` has by default."""
+    _chooses = True
+    """False if another strategy of its stack fills the memory, and it only adds its labels."""
     selector: Selector | None = None
     """The choice of `--select`, which goes before the strategy's own `select`."""
 
@@ -28,9 +33,15 @@ class KeepsRows(Strategy, RandomTransition):
         return rows
 
     def end_task(self, task: Task, learner: Learner[Any]) -> None:
-        if not task.is_last:
-            rows = selected_rows(self.selector or self, task, learner)
-            self.memory.add(self.label(task.data[rows], learner))
+        if task.is_last:
+            return
+        selector = self.selector or self
+        rows = selected_rows(selector, task, learner) if self._chooses else self.memory.pop()
+        self.memory.add(self.label(rows, learner))
+
+    def share_memory(self, chooser: "KeepsRows") -> None:
+        """Use the rows that an earlier strategy of the same stack keeps."""
+        self.memory, self._chooses = chooser.memory, False
 
     def rehearsed(self, update: Update) -> Batch:
         """This update's `replay_batch` rows from memory: the same ones in every hook."""

@@ -1,5 +1,7 @@
 """Rows of earlier tasks, sampled evenly over those tasks."""
 
+from dataclasses import replace
+
 import torch
 
 from cl_orl.algos.batch import Batch
@@ -22,15 +24,41 @@ class Memory:
             return
         self.rows = rows if self.rows is None else Batch.concatenate([self.rows, rows])
         self.sizes.append(len(rows))
-        self._sizes = torch.tensor(self.sizes, device=rows.rewards.device)
-        self._starts = self._sizes.cumsum(0) - self._sizes
+        self._index()
+
+    def newest(self) -> Batch:
+        """A copy of the rows that were added last."""
+        return self._filled()[-self.sizes[-1] :]
+
+    def pop(self) -> Batch:
+        """Take those rows out again."""
+        newest = self.newest()
+        self.sizes.pop()
+        self.rows = self._filled()[: len(self)] if self.sizes else None
+        self._index()
+        return newest
+
+    def sample_task(self, task: int, count: int) -> Batch:
+        """Draw rows of one task, with replacement. Tasks are numbered as they were added."""
+        draws = torch.randint(self.sizes[task], (count,), device=self._sizes.device)
+        return replace(self._filled()[draws + sum(self.sizes[:task])], task=task)
 
     def sample(self, count: int) -> Batch:
         """Draw rows with replacement: equally many of each task, to within one."""
-        if self.rows is None:
-            raise IndexError("the memory is empty: check `if self.memory` before sampling")
-        device = self._sizes.device
+        rows = self._filled()
+        device = rows.rewards.device
         draws = torch.randint(2**62, (count + 1,), device=device)
         # Tasks take turns from a random start, so none is favoured when turns are left over.
         tasks = (torch.arange(count, device=device) + draws[0]) % len(self.sizes)
-        return self.rows[self._starts[tasks] + draws[1:] % self._sizes[tasks]]
+        return rows[self._starts[tasks] + draws[1:] % self._sizes[tasks]]
+
+    def _filled(self) -> Batch:
+        if self.rows is None:
+            raise IndexError("the memory is empty: check `if self.memory` before sampling")
+        return self.rows
+
+    def _index(self) -> None:
+        self._sizes = torch.tensor(
+            self.sizes, device=self.rows.rewards.device if self.rows else None
+        )
+        self._starts = self._sizes.cumsum(0) - self._sizes

@@ -6,4 +6,5 @@ from cl_orl.strategies.base import Strategy
 class FineTune(Strategy):
     """The same networks go on learning, from the current task alone."""
 
+    stacks = False
     unused = ("memory", "replay_batch", "replay_alpha")

@@ -14,6 +14,7 @@ class Replay(KeepsRows):
     # Each kept row is seen hundreds of times. At full weight the policy learns its noise.
     alpha = 0.03
     capturable = True
+    first_task = "plain"
 
     @classmethod
     def default_alpha(cls, learner: type[Learner[Any]]) -> float:

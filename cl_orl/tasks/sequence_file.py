@@ -97,7 +97,7 @@ def built_in_sequences() -> dict[str, Path]:
     return {path.stem: path for path in sorted(SEQUENCE_FOLDER.glob("*.json"))}
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path, kind: str = "sequence") -> Any:
     """A JSON file that a user wrote."""
 
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -114,10 +114,10 @@ def read_json(path: Path) -> Any:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     except json.JSONDecodeError as error:
         slashes = " Write paths with / or with \\\\." if "escape" in error.msg else ""
-        raise UsageError(f"{path} is not a JSON sequence file: {error}.{slashes}") from error
+        raise UsageError(f"{path} is not a JSON {kind} file: {error}.{slashes}") from error
     except (UnicodeDecodeError, RecursionError) as error:
         raise UsageError(
-            f"{path} is not a JSON sequence file in UTF-8. Save it as UTF-8 or, if it is a "
+            f"{path} is not a JSON {kind} file in UTF-8. Save it as UTF-8 or, if it is a "
             "dataset, name it under `data` in a sequence file."
         ) from error
 

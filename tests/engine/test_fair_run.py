@@ -109,7 +109,7 @@ def test_2_every_task_is_scaled_by_the_first_and_constant_columns_by_one(run):
 
 
 def test_3_every_strategy_gets_the_same_updates_on_the_same_rows(run, monkeypatch):
-    monkeypatch.setattr("cl_orl.engine.stage._capturable", lambda plugin: False)
+    monkeypatch.setattr("cl_orl.engine.stage.is_capturable", lambda plugin: False)
     train, log = Updater._train, []
 
     def spy(self, update, group, *more):

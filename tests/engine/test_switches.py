@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from cl_orl import Replay, Strategy, UsageError
-from cl_orl.engine.optimiser import Optimiser
+from cl_orl.algos.optimiser import Optimiser
 from cl_orl.engine.stage import Stage
 from cl_orl.strategies.bc import CloneOutputs
 from cl_orl.strategies.none import FineTune

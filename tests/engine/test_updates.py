@@ -77,7 +77,7 @@ def test_an_update_reads_nothing_back_and_changes_state_in_place(cls, algo, head
 def test_recorded_updates_equal_eager_ones_bit_for_bit(cls, options, monkeypatch):
     recorded, eager = make_learner(**options), make_learner(**options)
     assert all(three_tasks(recorded, cls()).repeater.replays.values())
-    monkeypatch.setattr(stage_module, "_capturable", lambda plugin: False)
+    monkeypatch.setattr(stage_module, "is_capturable", lambda plugin: False)
     three_tasks(eager, cls())
     for name, network in recorded.networks.items():
         assert torch.equal(network.weights, eager.networks[name].weights)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from cl_orl.algos.batch import Batch
 from cl_orl.algos.dynamics.network import DynamicsNetwork, EnsembleConfig, Prediction
+from cl_orl.algos.gaussian import log_density
 from cl_orl.envs.base import Termination
 from cl_orl.errors import UsageError
 from cl_orl.nets.layout import Layout
@@ -109,11 +110,19 @@ class Ensemble:
         return (errors * examples.known).sum((1, 2)) / examples.known.sum()
 
     def member_losses(self, rows: Batch) -> Tensor:
-        """Each member's mean training loss on these raw rows: [members]."""
+        """Each member's training loss on each of these raw rows: [members, rows]."""
         examples = self.network.examples(replace(rows, task=0))
         inputs = self._inputs(rows.observations, rows.actions)
         examples = examples._replace(inputs=inputs, outcomes=examples.outcomes / self.unit)
-        return self.network.losses(examples, 0).mean(1)
+        return self.network.losses(examples, 0)
+
+    def log_likelihood(self, rows: Batch) -> Tensor:
+        """Of each raw row's outcome, under the members' average mean and log-std: [rows]."""
+        _, outcomes, known, _ = self.network.examples(replace(rows, task=0))
+        means, stds = self.predict(rows.observations, rows.actions)
+        log_std = stds.log().mean(0)
+        densities = log_density((outcomes - means.mean(0)) / log_std.exp(), log_std)
+        return densities.where(known > 0, 0.0).sum(1)
 
     def choose_elites(self, held_out: Batch) -> None:
         """Sort the members by their error on these raw rows, and note the elites' error."""

@@ -11,7 +11,7 @@ from cl_orl.algos.dynamics.network import EnsembleConfig
 from cl_orl.envs.base import Termination
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class World:
     mean: Tensor
     std: Tensor

@@ -12,7 +12,8 @@ from d3rlpy.algos import PRDC, QLearningAlgoBase
 from d3rlpy.base import LearnableConfig
 from d3rlpy.constants import ActionSpace
 from d3rlpy.optimizers import OptimizerWrapper
-from torch import Tensor
+from torch import Tensor, nn
+from torch.func import functional_call
 
 from cl_orl.errors import UsageError
 from cl_orl.randomness import seeded
@@ -99,6 +100,15 @@ class Algorithm:
             loss, [flat, *self.tensors[name]], materialize_grads=True
         )
         return direct + torch.cat([part.flatten() for part in parts])
+
+    def call_with(self, name: str, views: list[Tensor], function: Callable[[], Tensor]) -> Tensor:
+        """`function()`, while the modules read these tensors in place of `tensors[name]`."""
+        holder = nn.ModuleDict(self.impl.modules.get_torch_modules())
+        vars(holder)["forward"] = function
+        names: dict[Tensor, str] = {tensor: key for key, tensor in holder.named_parameters()}
+        values = {names[own]: view for own, view in zip(self.tensors[name], views, strict=True)}
+        result: Tensor = functional_call(holder, values)
+        return result
 
     def optimiser_state(self) -> dict[str, Tensor]:
         """The optimisers' and schedulers' state, as tensors: JSON holds what is not one."""

@@ -26,7 +26,7 @@ from cl_orl.errors import UsageError
 from cl_orl.nets.heads import with_one_hot
 from cl_orl.nets.layout import Tasks
 from cl_orl.nets.parameters import Parameters
-from cl_orl.randomness import as_global, seeded
+from cl_orl.randomness import as_global, named_stream, seeded
 
 # Past any warm-up, and a multiple of every usual update period.
 _LATE_STEP = 720_720 * 10_000
@@ -36,6 +36,9 @@ class ModuleWeights(Parameters):
     """The tensors of PyTorch modules, in their own shapes. They have no heads."""
 
     per_task = 0
+
+    def shared_tensors(self, flat: Tensor) -> list[Tensor]:
+        return self.blocks(flat)
 
     def linear_layers(self) -> list[tuple[Tensor, Tensor]]:
         pairs = pairwise(self.blocks(self.weights))
@@ -86,10 +89,9 @@ class Stock(Learner[LearnableConfig]):
     def networks(self) -> dict[str, Parameters]:
         return dict(self.parts)
 
-    def copy(self, snapshot: Mapping[str, Tensor] | None = None) -> "Stock":
+    def using(self, networks: Mapping[str, Parameters]) -> "Stock":
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), parts={k: part.copy() for k, part in self.parts.items()})
-        twin.load(snapshot or {})
+        vars(twin).update(vars(self), parts={**self.parts, **networks})
         return twin
 
     def act(
@@ -149,7 +151,7 @@ class Stock(Learner[LearnableConfig]):
                 name,
                 self.parts[name],
                 loss=partial(self._refuse, "each row's loss"),
-                output=partial(self._refuse, "each network's outputs"),
+                output=partial(self._outputs, name),
                 learning_rate=wrapper.optim.param_groups[0]["lr"],
                 role=self._role(name),
                 learner=self,
@@ -189,6 +191,26 @@ class Stock(Learner[LearnableConfig]):
         inputs = layout.observation_size + layout.one_hot_size
         return Algorithm(self.config, inputs, layout.action_size, layout.device, layout.seed)
 
+    def _outputs(self, name: str, rows: Batch) -> Tensor:
+        """A critic's Q-values, and for any other part the actions that it helps to choose."""
+        part, impl = self.parts[name], self.algorithm.impl
+
+        def values() -> Tensor:
+            inputs = with_one_hot(rows.observations, rows.task, self.layout)
+            return torch.cat([q(inputs, rows.actions).q_value for q in impl.q_function], dim=1)
+
+        def actions() -> Tensor:
+            stream = named_stream(self.layout.device, "unused")
+            before, chosen = stream.get_state(), self.act(rows.observations, rows.task, stream)
+            if not torch.equal(before, stream.get_state()):
+                self._refuse("the same action for a state at every call")
+            return chosen
+
+        with torch.set_grad_enabled(part.weights.requires_grad and torch.is_grad_enabled()):
+            function = values if self._role(name) == "critic" else actions
+            outputs = self.algorithm.call_with(name, part.blocks(part.weights), function)
+            return outputs + 0 * part.weights[0]  # It has a gradient even if this part is idle.
+
     def _role(self, name: str) -> Role:
         if self.parts[name].weights.numel() == 1:
             return "coefficient"
@@ -196,7 +218,7 @@ class Stock(Learner[LearnableConfig]):
 
     def _refuse(self, need: str, *_: Any) -> NoReturn:
         raise UsageError(
-            f"The strategy needs {need}, and d3rlpy's {self._name} shows only its gradients. "
+            f"The strategy needs {need}, which d3rlpy's {self._name} does not give. "
             "Choose a strategy that acts through batches and gradients, such as orl, or a built-in "
             "learner."
         )

@@ -6,23 +6,37 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cl_orl.algos.batch import Batch
 from cl_orl.algos.learner import Learner
 from cl_orl.errors import UsageError
-from cl_orl.strategies.base import Task
+from cl_orl.strategies.base import Configurable, Task
 
 
-class Selector(ABC):
+class Selector(Configurable, ABC):
     """Chooses the rows to keep when a task ends."""
 
     @abstractmethod
-    def select(self, task: Task, learner: Learner[Any], budget: int) -> Tensor:
-        """At most `budget` indices into `task.data`, which has at least that many rows."""
+    def select(self, task: Task, learner: Learner[Any], budget: int) -> Tensor | Batch:
+        """At most `budget` indices into `task.data`, which has at least that many rows.
+
+        A selector that makes rows up returns those instead.
+        """
 
 
-def selected_rows(selector: Selector, task: Task, learner: Learner[Any]) -> Tensor:
+def selected_rows(selector: Selector, task: Task, learner: Learner[Any]) -> Batch:
     """Ask a selector for its rows, and hold it to its contract."""
     chosen = selector.select(task, learner, task.budget)
     method = f"{type(selector).__name__}.select"
+    rows = chosen if isinstance(chosen, Batch) else task.data[_indices(chosen, method, task)]
+    if not 0 < len(rows) <= task.budget:
+        raise UsageError(
+            f"{method} returned {len(rows)} rows. Return at most `budget`, {task.budget}, "
+            "and at least one."
+        )
+    return rows
+
+
+def _indices(chosen: Any, method: str, task: Task) -> Tensor:
     try:
         rows = torch.as_tensor(chosen)
     except (TypeError, ValueError, RuntimeError):
@@ -33,10 +47,6 @@ def selected_rows(selector: Selector, task: Task, learner: Learner[Any]) -> Tens
         raise UsageError(
             f"{method} must return a flat, non-empty list of integer row indices, "
             f"not {rows.dtype} of shape {list(rows.shape)}."
-        )
-    if len(rows) > task.budget:
-        raise UsageError(
-            f"{method} returned {len(rows)} rows. Return at most `budget`, {task.budget}."
         )
     if rows.min() < 0 or rows.max() >= len(task.data):
         raise UsageError(

@@ -136,7 +136,7 @@ def test_fitting_stops_early_and_keeps_each_member_s_best_epoch():
     fit, held_out, history = Fit(model, noise), noise[holdout_split(100, 0)[1]], []
     while not fit.is_over:
         fit.train_epoch(lambda: None)
-        history.append((model.member_errors(held_out), model.member_losses(held_out)))
+        history.append((model.member_errors(held_out), model.member_losses(held_out).mean(1)))
     fit.finish()
     best, last_gain = torch.zeros(4), 0
     for member in range(4):

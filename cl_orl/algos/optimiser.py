@@ -1,12 +1,14 @@
 """Adam on one group's flat weights."""
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from d3rlpy.optimizers import AdamFactory, AdamWFactory
 from torch import Tensor
 
+from cl_orl.algos.batch import Batch
 from cl_orl.algos.groups import Group
 from cl_orl.errors import UsageError
 
@@ -92,3 +94,14 @@ class Optimiser:
             # follows from the count on the device: 1 - (1 + cos x) / 2 = sin^2(x / 2).
             angle = (state["steps"] - 1) * (math.pi / 2 / self._steps)
             self._weights.lerp_(before, angle.sin().square())
+
+
+def descend(groups: Sequence[Group], draw: Callable[[], Batch], steps: int) -> None:
+    """Train helper networks between tasks, each step on a batch from `draw`."""
+    optimisers = {group: Optimiser(group, one_task_only=False, steps=steps) for group in groups}
+    for step in range(steps):
+        batch = draw()
+        for group, optimiser in optimisers.items():
+            optimiser.step(group.gradient(batch))
+            if step % 100 == 0:
+                optimiser.drop_vanishing_moments()

@@ -1,0 +1,151 @@
+"""A sweep's jobs: each distinct run once, and each first task that runs can share."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from cl_orl import __version__
+from cl_orl.errors import unknown_name
+from cl_orl.experiment.execution import Execution
+from cl_orl.experiment.folder import Identity, RunFolder, digest
+from cl_orl.experiment.grid import MOST_RUNS, Cell, check_size, combinations
+from cl_orl.experiment.jobs import Job, plugin_files
+from cl_orl.experiment.options import Options
+from cl_orl.experiment.settings import resolve
+from cl_orl.tasks.plan import Plan
+from cl_orl.tasks.sequence import SequenceTask, prepare
+
+_FIRST_TASKS = ".first_tasks"
+_MATTER_LATER = ("memory", "replay_batch", "replay_alpha", "n_begin_steps")
+
+
+@dataclass(frozen=True)
+class Agenda:
+    finished: list[Job]
+    runs: list[Job]
+    first_tasks: list[Job]
+
+
+def make_agenda(cells: Sequence[Cell], out: Path, *, reference: bool) -> Agenda:
+    """Every mistake in the options shows here, before any training."""
+    wanted = list(islice(_runs(cells, reference), MOST_RUNS + 1))
+    check_size(len(wanted))
+    planner = _Planner(out, _varied([options for _, options in wanted]))
+    jobs: dict[Path, tuple[Job, Execution]] = {}
+    for plan, options in wanted:
+        execution = planner.execution(plan, options)
+        job = planner.job(plan, options, execution)
+        jobs.setdefault(job.folder.path, (job, execution))
+    finished = [job for job, _ in jobs.values() if job.updates == 0]
+    for job in finished:
+        del jobs[job.folder.path]
+
+    runs, first_tasks = [], []
+    sharers: defaultdict[str | None, list[Job]] = defaultdict(list)
+    for job, execution in jobs.values():
+        key = None if job.folder.checkpoint.exists() else _first_task_key(job, execution)
+        sharers[key].append(job)
+    for key, group in sharers.items():
+        folder = RunFolder(out / _FIRST_TASKS / str(key))
+        if key is None or (len(group) == 1 and not folder.path.exists()):
+            runs += group
+            continue
+        first = planner.first_task(*jobs[group[0].folder.path], folder)
+        first_tasks += [] if folder.first_task.exists() else [first]
+        runs += [replace(j, first_task=first, updates=j.updates - first.updates) for j in group]
+    return Agenda(finished, runs, first_tasks)
+
+
+def _runs(cells: Sequence[Cell], reference: bool) -> Iterator[tuple[Plan, Options]]:
+    """A key of `--set` applies to the runs that have it. Some run must."""
+    known: dict[str, Any] = {}
+    for cell in cells:
+        variants = [cell.options]
+        if reference and len(cell.plan.entries) > 1:
+            variants.append(cell.options.model_copy(update={"replay": "independent"}))
+        for options in variants:
+            usual = resolve(options.model_copy(update={"set": {}}), lenient=True).by_key
+            known |= usual
+            for chosen in combinations(options.set, usual):
+                yield cell.plan, options.model_copy(update={"set": chosen})
+    for key in {key for cell in cells for key in cell.options.set} - known.keys():
+        raise unknown_name("setting", key, known)
+
+
+def _varied(runs: list[Options]) -> list[str]:
+    """The settings that were given several values, by which labels tell runs apart."""
+    values = defaultdict[str, set[str]](set)
+    for options in runs:
+        given = {"select": options.select, "memory": options.memory, "steps": options.steps}
+        for key, value in (given | dict(options.set)).items():
+            values[key].add(repr(value))
+    return [key for key, seen in values.items() if len(seen) > 1]
+
+
+class _Planner:
+    def __init__(self, out: Path, varied: list[str]) -> None:
+        self._out, self._varied = out, varied
+        self._sequences: dict[str, list[SequenceTask]] = {}
+        self._updates: dict[str, int] = {}
+
+    def execution(self, plan: Plan, options: Options) -> Execution:
+        """For the CPU, since a cluster's workers may have GPUs that this machine lacks."""
+        if (key := repr(plan)) not in self._sequences:
+            self._sequences[key] = prepare(plan)
+        on_cpu = options.model_copy(update={"device": "cpu"})
+        return Execution(on_cpu, plan, self._sequences[key], lenient=True)
+
+    def job(self, plan: Plan, options: Options, execution: Execution) -> Job:
+        config, identity = execution.config, execution.identity
+        shown = [key for key in (*self._varied, "seed") if config.get(key) is not None]
+        words = [plan.name, config["algo"], config["replay"], *(f"{k}={config[k]}" for k in shown)]
+        folder = RunFolder(self._out / RunFolder.default(plan.name, identity).path.name)
+        left = 0 if folder.is_finished(identity) else self.updates_per_task(execution)
+        return Job(
+            " ".join(words),
+            plan,
+            options,
+            identity,
+            folder,
+            left * len(execution.sequence),
+            execution.code_hashes,
+            plugin_files(options),
+        )
+
+    def first_task(self, sharer: Job, execution: Execution, folder: RunFolder) -> Job:
+        options = sharer.options
+        if execution.settings.strategy.first_task == "plain":
+            options = options.model_copy(update={"replay": "none"})
+        job = self.job(sharer.plan, options, self.execution(sharer.plan, options))
+        updates, label = self.updates_per_task(execution), f"the first task of {job.label}"
+        return replace(job, label=label, folder=folder, updates=updates, is_first_task=True)
+
+    def updates_per_task(self, execution: Execution) -> int:
+        """To find this it builds the learner and the strategy, which shows their mistakes."""
+        if (key := digest(execution.identity | {"seed": None})) not in self._updates:
+            execution.try_out()
+            training = execution.settings.start(execution.sequence, execution.device)
+            self._updates[key] = training.updates_per_task
+        return self._updates[key]
+
+
+def _first_task_key(job: Job, execution: Execution) -> str | None:
+    """What decides the numbers of this run's first task, if its strategy lets it be shared."""
+    promise = execution.settings.strategy.first_task
+    if promise is None:
+        return None
+
+    def matters(key: str) -> bool:
+        weight = key.startswith("replay.") and key.endswith(".alpha")
+        strategy_s = key.startswith("replay") and key != "replay_model"
+        later = key in _MATTER_LATER or key.startswith("select") or weight
+        return not (later or (strategy_s and promise == "plain"))
+
+    deciding: Identity = {key: value for key, value in job.identity.items() if matters(key)}
+    arithmetic = [job.options.device, job.options.threads, __version__, torch.__version__]
+    return digest(deciding | {"arithmetic": arithmetic})[:24]

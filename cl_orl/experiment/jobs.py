@@ -1,0 +1,130 @@
+"""One piece of a sweep's work, and what a worker process does with it."""
+
+import os
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cl_orl.errors import DivergedError, UsageError
+from cl_orl.experiment.folder import Identity, RunFolder
+from cl_orl.experiment.options import Options
+from cl_orl.experiment.plugins import stacked
+from cl_orl.experiment.progress import Display
+from cl_orl.tasks.plan import Plan
+
+# A run seeds the process's global generators, so a worker with several threads takes turns.
+_ONE_AT_A_TIME = threading.Lock()
+_SECONDS_PER_REPORT = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """A run, or a first task that several runs share."""
+
+    label: str
+    plan: Plan
+    options: Options
+    identity: Identity
+    folder: RunFolder
+    updates: int
+    """Those that it makes itself."""
+    code_hashes: dict[str, str]
+    files: dict[str, bytes]
+    """The content of each plug-in file, by its path in `options`."""
+    first_task: "Job | None" = None
+    is_first_task: bool = False
+
+
+@dataclass(frozen=True)
+class Channel:
+    """How a job and its sweep keep in touch, wherever each of them runs."""
+
+    progress: Path
+    """Holds the job's update count. The sweep removes its folder to stop the job."""
+    parent: int | None
+    """The sweep's process, if it started the worker."""
+
+    def updates(self) -> int:
+        with suppress(OSError, ValueError):
+            return int(self.progress.read_text())
+        return 0
+
+
+class Failed(Exception):
+    """A job went wrong in a way that another attempt would repeat."""
+
+
+def perform(job: Job, channel: Channel, device: str) -> None:
+    import cl_orl.algos  # noqa: F401  (before d3rlpy, to keep it quiet)
+    from cl_orl.engine.interrupts import Stopped
+    from cl_orl.experiment.execution import Execution
+
+    reporter = _Reporter(channel)
+    with _ONE_AT_A_TIME, reporter.notices(), _with_files(job) as options:
+        started = time.monotonic()
+        try:
+            options = options.model_copy(update={"device": device, "out": job.folder.path})
+            execution = Execution(options, job.plan, lenient=True)
+            execution.code_hashes = job.code_hashes  # A pickled class has lost its file.
+            if execution.identity != job.identity:
+                raise UsageError("The worker has other data, or another version of cl-orl.")
+            if job.is_first_task:
+                execution.learn_first_task(reporter, started)
+            else:
+                shared = job.first_task.folder if job.first_task else None
+                execution.complete(reporter, started, shared)
+        except (UsageError, DivergedError) as error:
+            raise Failed(str(error)) from None
+        except Stopped:
+            raise InterruptedError("its worker was told to stop") from None
+
+
+def plugin_files(options: Options) -> dict[str, bytes]:
+    choices = (options.algo, options.select, *stacked(options.replay))
+    paths = (choice.rpartition(":")[0] for choice in choices if isinstance(choice, str))
+    return {path: Path(path).expanduser().read_bytes() for path in paths if path.endswith(".py")}
+
+
+@contextmanager
+def _with_files(job: Job) -> Iterator[Options]:
+    """The job's options, with a copy of each plug-in file that is missing here, or has changed."""
+    with tempfile.TemporaryDirectory() as scratch:
+
+        def located(choice: Any) -> Any:
+            path, _, name = choice.rpartition(":") if isinstance(choice, str) else ("", "", "")
+            file = Path(path).expanduser()
+            if path not in job.files or (file.is_file() and file.read_bytes() == job.files[path]):
+                return choice
+            copy = Path(tempfile.mkdtemp(dir=scratch), file.name)
+            copy.write_bytes(job.files[path])
+            return f"{copy}:{name}"
+
+        options = job.options
+        moved = {"algo": located(options.algo), "select": located(options.select)}
+        yield options.model_copy(
+            update=moved | {"replay": [*map(located, stacked(options.replay))]}
+        )
+
+
+class _Reporter(Display):
+    def __init__(self, channel: Channel) -> None:
+        super().__init__(visible=False)
+        self._channel, self._reported_at = channel, 0.0
+
+    def emit(self, record: object) -> None:
+        """The sweep has shown the same notices, once."""
+
+    def advanced(self, task: int, updates: int, phase: str = "") -> None:
+        if time.monotonic() - self._reported_at >= _SECONDS_PER_REPORT:
+            self._reported_at = time.monotonic()
+            with suppress(OSError):
+                self._channel.progress.write_text(str(updates))
+
+    def wants_stop(self) -> bool:
+        orphaned = self._channel.parent not in (None, os.getppid())
+        return orphaned or not self._channel.progress.parent.exists()

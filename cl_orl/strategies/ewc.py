@@ -1,0 +1,45 @@
+"""EWC: Kirkpatrick et al., "Overcoming catastrophic forgetting in neural networks", 2017."""
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor
+
+from cl_orl.algos.batch import Batch
+from cl_orl.algos.learner import Group
+from cl_orl.strategies.base import Task
+from cl_orl.strategies.penalty import NO_ROWS, Penalty
+
+_MOST_EXACT_OUTPUTS = 8
+
+
+def fisher(group: Group, rows: Batch) -> Tensor:
+    """mean_rows sum_d (d output_d / d theta)^2. Each row's gradients are squared, then averaged."""
+
+    def outputs(row: Batch) -> Tensor:
+        values = group.output(row)
+        if values.numel() <= _MOST_EXACT_OUTPUTS:
+            return values
+        # With random signs, one pass has the same expectation as a pass for each output.
+        return (values * torch.randn_like(values).sign()).sum()
+
+    total = torch.zeros_like(group.network.weights)
+    for gradient in group.row_gradients(rows, outputs):
+        total.addcmul_(gradient, gradient)
+    return total / len(rows)
+
+
+class EWC(Penalty):
+    """F (theta - theta*)^2 / 2, where each task's end sets F to (F + its `fisher`) / 2."""
+
+    alpha = 100.0
+    unused = NO_ROWS
+    samples: PositiveInt = 500
+    """The rows of a task on which importance is measured."""
+
+    def measure(self, group: Group, task: Task) -> None:
+        new = fisher(group, task.data.subset(self.samples))
+        self.measured[group.name] = (self.measured[group.name] + new) / 2
+
+    def importance(self, group: Group) -> Tensor:
+        total: Tensor = self.measured[group.name]
+        return total / 2

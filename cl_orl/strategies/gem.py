@@ -1,0 +1,64 @@
+"""GEM: Lopez-Paz and Ranzato, "Gradient Episodic Memory for Continual Learning", 2017."""
+
+import torch
+from pydantic import NonNegativeFloat
+from torch import Tensor
+
+from cl_orl.algos.learner import Group
+from cl_orl.strategies.base import Update
+from cl_orl.strategies.keeps_rows import KeepsRows
+
+_RIDGE = 1e-3
+
+
+class GEM(KeepsRows):
+    """Steps along the nearest gradient that raises no old task's loss on its memory."""
+
+    capturable = True
+    first_task = "plain"
+    needs_critics = True
+    unused = ("replay_alpha",)
+    margin: NonNegativeFloat = 0.5
+    """Once any old loss would rise, each old gradient is added at least this many times."""
+
+    def change_gradient(self, update: Update, group: Group, gradient: Tensor) -> None:
+        if not self.memory:
+            return
+        if id(self) not in update.scratch:
+            tasks, count = range(len(self.memory.sizes)), update.task.replay_batch
+            update.scratch[id(self)] = [self.memory.sample_task(task, count) for task in tasks]
+        old = torch.stack([group.gradient(rows) for rows in update.scratch[id(self)]])
+        gradient.copy_(projected(gradient, old, self.margin))
+
+
+def projected(gradient: Tensor, old: Tensor, margin: float) -> Tensor:
+    """g + G'v for the v >= margin that minimises v'(GG' + ridge)v / 2 + (Gg)'v; g if Gg >= 0."""
+    agreement = (old @ gradient).double()
+    gram = (old @ old.T).double()
+    # The second term covers the rounding of large products, which could leave it indefinite.
+    gram.diagonal().mul_(1 + 1e-6).add_(_RIDGE)
+    amounts = margin + least_nonnegative(gram, agreement + margin * gram.sum(1))
+    return gradient.addmv(old.T, (amounts * (agreement < 0).any()).to(old.dtype))
+
+
+def least_nonnegative(matrix: Tensor, linear: Tensor) -> Tensor:
+    """The x >= 0 that minimises x'Mx / 2 + linear'x, for a positive definite M.
+
+    Lawson and Hanson's active-set method. It makes their limit of three passes a variable and
+    never branches, so that nothing is read from the device; passes after the optimum keep it.
+    """
+    size = len(linear)
+    identity = torch.eye(size, dtype=matrix.dtype, device=matrix.device)
+    x, free = torch.zeros_like(linear), torch.zeros_like(linear, dtype=torch.bool)
+    settled = ~free.any()
+    for _ in range(3 * size - 2):
+        slopes = linear.addmv(matrix, x).masked_fill(free, 0.0)
+        free = free | (settled & (slopes < 0) & (slopes == slopes.amin()))
+        system = torch.where(free[:, None] & free, matrix, identity)
+        goal = torch.linalg.solve_ex(system, -linear * free).result
+        # Go towards the free variables' optimum until one of them reaches zero.
+        reach = torch.where(goal < 0, x / (x - goal), 1.0)
+        blocked = (goal < 0) & (reach == reach.amin())
+        free, settled = free & ~blocked, ~blocked.any()
+        x = x.lerp(goal, reach.amin()).clamp_min(0.0) * free
+    return x

@@ -1,0 +1,68 @@
+"""Generative replay: Liu et al., "Continual Offline RL via Diffusion-based Dual Generative
+Replay" (CuGRO), 2024."""
+
+from dataclasses import replace
+from typing import Any
+
+from pydantic import PositiveInt
+from torch import Tensor
+
+from cl_orl.algos.batch import Batch
+from cl_orl.algos.hints import Positive
+from cl_orl.algos.learner import Group, Learner
+from cl_orl.strategies.base import Strategy, Task, Update
+from cl_orl.strategies.bc import labelled
+from cl_orl.strategies.memory import Memory
+from cl_orl.strategies.state_model import StateModel
+
+
+class GenerativeReplay(Strategy):
+    """`bc` on made-up rows. All that passes from one task to the next is a model of states.
+
+    As a task begins, that model generates states of the old tasks, and the learner, which is
+    still as the previous task left it, gives their actions and labels.
+    """
+
+    capturable = True
+    first_task = "plain"
+    unused = ("memory",)
+    presets = {"paper": {"width": 512, "most_rows": 1_000_000}}
+    width: PositiveInt = 128
+    """Of the state model's three hidden layers."""
+    model_share: Positive = 0.5
+    """The state model's updates after each task, as a share of the learner's."""
+    most_rows: PositiveInt = 100_000
+    """Each old task gets as many rows as the current one has, up to this many in all."""
+
+    def __init__(self) -> None:
+        self.model: StateModel | None = None
+        self.generated = Memory()
+
+    def begin_task(self, task: Task, learner: Learner[Any]) -> None:
+        if self.model is None:
+            return
+        count = max(1, min(len(task.data), self.most_rows // task.index))
+        for old in range(task.index):
+            states = self.model.sample(old, count)
+            zeros = states.new_zeros(count)
+            rows = Batch(states, learner.act(states, old), zeros, states, zeros, old)
+            self.generated.add(labelled(rows, list(map(_distilled, learner.retained_groups()))))
+
+    def add_loss(self, update: Update, group: Group) -> Tensor | None:
+        if not self.generated:
+            return None
+        if id(self) not in update.scratch:
+            update.scratch[id(self)] = self.generated.sample(update.task.replay_batch)
+        rows = update.scratch[id(self)]
+        return self.alpha * _distilled(group).drift(rows, rows.labels[group.name]).mean()
+
+    def end_task(self, task: Task, learner: Learner[Any]) -> None:
+        old, self.generated = self.generated.rows, Memory()
+        if not task.is_last:
+            self.model = self.model or StateModel(learner.layout, self.width)
+            self.model.learn(task.data, old, max(1, round(self.model_share * task.steps)))
+
+
+def _distilled(group: Group) -> Group:
+    """A dynamics model is usually held to what happened next, which these rows do not have."""
+    return replace(group, distillation=None) if group.role == "model" else group

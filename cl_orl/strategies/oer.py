@@ -1,0 +1,63 @@
+"""OER: Gai et al., "OER: Offline Experience Replay for Continual Offline RL", 2023."""
+
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor
+
+from cl_orl.algos.batch import Batch
+from cl_orl.algos.learner import Group, Learner
+from cl_orl.nets.parameters import Parameters
+from cl_orl.strategies.base import Task, Update
+from cl_orl.strategies.bc import CloneOutputs, labelled
+
+
+class OER(CloneOutputs):
+    """Dual behaviour cloning. The learner's policy, mu, learns the current task undisturbed.
+
+    A clone, pi, is what is kept and scored. It only imitates: mu on the current rows, and with
+    weight alpha its former self on memory. The other networks are held as in `bc`.
+    """
+
+    capturable = True
+    first_task = "own"
+    default_selector = "mbes"
+
+    def __init__(self) -> None:
+        self.clones: dict[str, Parameters] = {}
+
+    def begin_task(self, task: Task, learner: Learner[Any]) -> None:
+        if not self.clones:
+            policies = [group.network for group in _policy_groups(learner)]
+            self.clones = {k: net.copy() for k, net in learner.networks.items() if net in policies}
+
+    def groups(self, learner: Learner[Any]) -> list[Group]:
+        return list(
+            map(_imitation, _policy_groups(self.policy(0, learner)), _policy_groups(learner))
+        )
+
+    def add_loss(self, update: Update, group: Group) -> Tensor | None:
+        is_mu = group.role == "policy" and group.network not in self.clones.values()
+        return None if is_mu else super().add_loss(update, group)
+
+    def label(self, rows: Batch, learner: Learner[Any]) -> Batch:
+        others = [group for group in learner.retained_groups() if group.role != "policy"]
+        return labelled(rows, others + self.groups(learner))
+
+    def end_task(self, task: Task, learner: Learner[Any]) -> None:
+        super().end_task(task, self.policy(task.index, learner))
+
+    def policy(self, index: int, learner: Learner[Any]) -> Learner[Any]:
+        return learner.using(self.clones)
+
+
+def _policy_groups(learner: Learner[Any]) -> list[Group]:
+    return [group for group in learner.retained_groups() if group.role == "policy"]
+
+
+def _imitation(clone: Group, teacher: Group) -> Group:
+    """The clone's group, with the teacher's schedule and optimiser but a loss of its own."""
+    plain = Group(**{name: getattr(clone, name) for name in Group.__dataclass_fields__})
+    return replace(
+        plain, name=f"cloned {clone.name}", loss=lambda rows: clone.drift(rows, teacher.label(rows))
+    )

@@ -1,0 +1,31 @@
+"""Chaudhry et al., "Riemannian Walk for Incremental Learning", 2018."""
+
+from pydantic import PositiveInt
+from torch import Tensor
+
+from cl_orl.algos.learner import Group
+from cl_orl.strategies.base import Task
+from cl_orl.strategies.ewc import fisher
+from cl_orl.strategies.penalty import NO_ROWS
+from cl_orl.strategies.si import PathPenalty
+
+
+class RWalk(PathPenalty):
+    """(F + S) (theta - theta*)^2 / 2, with F as in `ewc`.
+
+    Each task's end sets S to (S + max(0, w / (F (theta - theta*)^2 + damping))) / 2.
+    """
+
+    alpha = 100.0
+    unused = NO_ROWS
+    samples: PositiveInt = 500
+    """The rows of a task on which F is measured."""
+
+    def measure(self, group: Group, task: Task) -> None:
+        known, f, s = self.measured, (group.name, "F"), (group.name, "S")
+        known[f] = (known[f] + fisher(group, task.data.subset(self.samples))) / 2
+        known[s] = (known[s] + self.credit(group, known[f]).clamp_min(0.0)) / 2
+
+    def importance(self, group: Group) -> Tensor:
+        total: Tensor = self.measured[group.name, "F"] + self.measured[group.name, "S"]
+        return total / 2

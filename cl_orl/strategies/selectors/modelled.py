@@ -1,0 +1,37 @@
+"""The base of the selectors that need the task's dynamics ensemble."""
+
+from typing import Any
+
+from pydantic import PositiveInt
+
+from cl_orl.algos.dynamics.ensemble import Ensemble
+from cl_orl.algos.dynamics.network import EnsembleConfig
+from cl_orl.algos.dynamics.world import World
+from cl_orl.algos.hints import Count
+from cl_orl.algos.learner import Learner
+from cl_orl.strategies.base import Task
+from cl_orl.strategies.selectors.base import Selector
+
+
+class Modelled(Selector):
+    """Its defaults are those of the model-based learners, so that the cache serves both."""
+
+    presets = {"paper": {"model_epochs": None}}
+    model_members: Count = 7
+    model_elites: Count = 5
+    model_width: PositiveInt = 200
+    model_epochs: Count | None = 20
+    """None fits until the hold-out error stops falling."""
+
+    def check_learner(self, learner: Learner[Any]) -> None:
+        self._config()
+
+    def fitted(self, task: Task) -> tuple[Ensemble, World]:
+        """A model of the selector's own, and what turns rows into its raw units."""
+        assert task.world is not None
+        return task.world.fit(self._config()), task.world
+
+    def _config(self) -> EnsembleConfig:
+        units = (self.model_width,) * 4
+        members, elites = self.model_members, self.model_elites
+        return EnsembleConfig(members, elites, units, max_epochs=self.model_epochs)

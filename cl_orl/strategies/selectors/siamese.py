@@ -1,0 +1,91 @@
+"""Covering a learned space in which states that behave alike lie close."""
+
+from typing import Any
+
+import torch
+from d3rlpy.models import VectorEncoderFactory
+from pydantic import PositiveInt
+from torch import Tensor
+
+from cl_orl.algos.batch import Batch
+from cl_orl.algos.learner import Group, Learner
+from cl_orl.algos.optimiser import descend
+from cl_orl.nets.layout import Layout
+from cl_orl.nets.network import Network
+from cl_orl.strategies.base import Task
+from cl_orl.strategies.selectors.base import Selector
+
+_SAMPLES, _BATCH, _SIZE, _LEARNING_RATE, _TAU = 50_000, 256, 32, 1e-3, 0.05
+_POLICY = "policy"
+
+
+class Siamese(Selector):
+    """Learns `Embeddings` after the task, then keeps rows that are far apart in psi."""
+
+    steps: PositiveInt = 2000
+    """The embeddings' updates, if the task had as many."""
+    width: PositiveInt = 128
+    """Of their two hidden layers."""
+
+    def select(self, task: Task, learner: Learner[Any], budget: int) -> Tensor:
+        rows = task.data.subset(_SAMPLES)
+        rows.labels[_POLICY] = learner.act(rows.observations, task.index)
+        embeddings = Embeddings(learner.layout, self.width, learner.config.gamma)
+        embeddings.learn(rows, min(self.steps, task.steps))
+        return farthest_points(embeddings.psi(task.data.observations, 0)[0], budget)
+
+
+class Embeddings:
+    """phi(s, a) and psi(s). Distances in each regress on targets from averaged copies."""
+
+    def __init__(self, layout: Layout, width: int, gamma: float) -> None:
+        states, actions = layout.observation_size, layout.action_size
+        own = Layout(states, actions, 1, "single", layout.device)
+        encoder, self._gamma = VectorEncoderFactory([width, width]), gamma
+        self.phi = Network(encoder, states + actions, _SIZE, own)
+        self.psi = Network(encoder, states, _SIZE, own)
+        self.phi_bar, self.psi_bar = self.phi.copy(), self.psi.copy()
+
+    def phi_loss(self, rows: Batch) -> Tensor:
+        """The target is |r1 - r2| + ||pi(s1) - pi(s2)|| + gamma ||psibar(s1') - psibar(s2')||."""
+        onwards = self._gamma * _gaps(self.psi_bar(rows.next_observations, 0)[0])
+        target = _gaps(rows.rewards[:, None]) + _gaps(rows.labels[_POLICY]) + onwards
+        pairs = torch.cat([rows.observations, rows.actions], dim=1)
+        return (_gaps(self.phi(pairs, 0)[0]) - target).square()
+
+    def psi_loss(self, rows: Batch) -> Tensor:
+        """The target is ||phibar(s1, pi(s1)) - phibar(s2, pi(s2))||."""
+        pairs = torch.cat([rows.observations, rows.labels[_POLICY]], dim=1)
+        target = _gaps(self.phi_bar(pairs, 0)[0])
+        return (_gaps(self.psi(rows.observations, 0)[0]) - target).square()
+
+    def learn(self, rows: Batch, steps: int) -> None:
+        def draw() -> Batch:
+            self.phi_bar.weights.lerp_(self.phi.weights, _TAU)
+            self.psi_bar.weights.lerp_(self.psi.weights, _TAU)
+            return rows.sample(_BATCH)
+
+        parts = (("phi", self.phi, self.phi_loss), ("psi", self.psi, self.psi_loss))
+        groups = [Group(name, net, loss, loss, _LEARNING_RATE) for name, net, loss in parts]
+        descend(groups, draw, steps)
+
+
+def _gaps(values: Tensor) -> Tensor:
+    """Each row's distance from its partner in the other half of the batch."""
+    gaps: Tensor = (values - values.roll(len(values) // 2, 0)).norm(dim=1)
+    return gaps
+
+
+def farthest_points(points: Tensor, count: int) -> Tensor:
+    """From a random row, keep adding the row that is farthest from all so far."""
+    points = points - points.mean(0)
+    lengths, columns = points.square().sum(1), points.T.contiguous()
+    nearest = torch.full_like(lengths, torch.inf)
+    chosen = [torch.randint(len(points), (1,), device=points.device)]
+    while len(chosen) < count:
+        last = chosen[-1]
+        distances = torch.addmm(lengths + lengths[last], points[last], columns, alpha=-2)
+        torch.minimum(nearest, distances[0], out=nearest)
+        nearest[last] = -torch.inf
+        chosen.append(nearest.argmax(0, keepdim=True))
+    return torch.cat(chosen)

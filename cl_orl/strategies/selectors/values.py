@@ -1,0 +1,28 @@
+"""What selectors read from a learner's critic."""
+
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor
+
+from cl_orl.algos.batch import Batch
+from cl_orl.algos.learner import Group, Learner
+from cl_orl.errors import UsageError
+
+
+def critic_of(learner: Learner[Any], user: str = "This selector") -> Group:
+    for group in learner.groups():
+        if group.role == "critic":
+            return group
+    raise UsageError(
+        f"{user} needs Q-values, and this learner has no critic. Choose another --select or --algo."
+    )
+
+
+def implied_rewards(learner: Learner[Any], rows: Batch, actions: Tensor) -> Tensor:
+    """Q(s, action) - gamma (1 - terminal) Q(s', pi(s')), where Q is the critics' mean."""
+    critic, after = critic_of(learner), rows.successors()
+    now = critic.output(replace(rows, actions=actions)).mean(1)
+    then = critic.output(replace(after, actions=learner.act(after.observations, rows.task))).mean(1)
+    gamma: float = learner.config.gamma
+    return now - gamma * (1 - rows.terminals) * then

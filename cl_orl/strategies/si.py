@@ -1,0 +1,56 @@
+"""SI: Zenke et al., "Continual Learning Through Synaptic Intelligence", 2017."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cl_orl.algos.hints import Positive
+from cl_orl.algos.learner import Group, Learner
+from cl_orl.strategies.base import Task, Update
+from cl_orl.strategies.penalty import NO_ROWS, Penalty
+
+
+class PathPenalty(Penalty):
+    """Follows w = -sum g * (each step's change), where g is the gradient without the penalty."""
+
+    capturable = True
+    first_task = "own"
+    damping: Positive = 0.1
+    """Added to the squared distance that w is divided by."""
+
+    def begin_task(self, task: Task, learner: Learner[Any]) -> None:
+        super().begin_task(task, learner)
+        groups = [] if task.is_last else learner.retained_groups()
+        self.paths = {group.name: torch.zeros_like(group.network.weights) for group in groups}
+        for group in groups:
+            self.anchors.setdefault(group.name, group.network.weights.clone())
+
+    def change_gradient(self, update: Update, group: Group, gradient: Tensor) -> None:
+        if group.name in self.paths:
+            update.scratch[id(self), group.name] = gradient.clone()
+        super().change_gradient(update, group, gradient)
+
+    def change_weights(self, update: Update, group: Group, before: Tensor) -> None:
+        if group.name in self.paths:
+            gradient = update.scratch[id(self), group.name]
+            self.paths[group.name].addcmul_(gradient, before - group.network.weights)
+
+    def credit(self, group: Group, curvature: Tensor | float = 1.0) -> Tensor:
+        """w / (curvature (theta - theta*)^2 + damping), for the task that is ending."""
+        moved = group.network.weights - self.anchors[group.name]
+        return self.paths.pop(group.name) / (curvature * moved.square() + self.damping)
+
+
+class SI(PathPenalty):
+    """Omega (theta - theta*)^2, where each task adds its `credit` to Omega."""
+
+    alpha = 100.0
+    unused = NO_ROWS
+
+    def measure(self, group: Group, task: Task) -> None:
+        self.measured[group.name] += self.credit(group)
+
+    def importance(self, group: Group) -> Tensor:
+        total: Tensor = self.measured[group.name]
+        return total.clamp_min(0.0)  # Below zero it would reward moving, without bound.
