@@ -57,11 +57,11 @@ class Report:
             raise UsageError("A report takes one path or several: report(first, second).")
         runs, problems = find_runs([_path(path) for path in paths])
         comparisons = compare(runs)
+        suites, unfit = find_suites(comparisons)
         if baseline is not None:
-            lineups = [each.lineup for each in comparisons]
+            lineups = [each.lineup for each in comparisons] + [each.lineup for each in suites]
             names = {name for each in lineups for m in each.labels for name in each.names(m)}
             _check("baseline", baseline, names)
-        suites, unfit = find_suites(comparisons)
         self._study = Study(comparisons, suites, baseline)
         self._files = [run.path for run in runs]
         self.left_out = problems + unfit

@@ -61,17 +61,17 @@ class Lineup:
     def against(self, baseline: str | None) -> dict[Method, Method]:
         """For each method that is no baseline, the baseline that differs in the fewest settings.
 
-        Unless one is named, the baseline is fine-tuning, or failing that the first by label.
+        Unless one is named, the baseline is fine-tuning. If no method or every method is that,
+        it is the first by label.
         """
         ordered = sorted(self.labels, key=self.labels.__getitem__)
         baselines = [method for method in ordered if (baseline or "none") in self.names(method)]
-        if not baselines and baseline:
-            return {}
-        baselines = baselines or ordered[:1]
+        if baseline is None and len(baselines) in (0, len(ordered)):
+            baselines = ordered[:1]
         return {
             method: min(baselines, key=lambda other: _distance(method, other))
             for method in self.labels
-            if method not in baselines
+            if baselines and method not in baselines
         }
 
 

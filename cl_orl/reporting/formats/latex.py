@@ -26,7 +26,7 @@ _TEXT = str.maketrans(
 _TABLE = r"""\begin{table}[htbp]
 \centering
 \caption{%(title)s.}
-\smallskip
+\smallskip\setlength{\tabcolsep}{4pt}
 \resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{\begin{tabular}{%(alignment)s}
 \toprule
 %(head)s
@@ -35,7 +35,7 @@ _TABLE = r"""\begin{table}[htbp]
 \bottomrule
 \end{tabular}}
 \par\smallskip
-\parbox{\linewidth}{\footnotesize\raggedright
+\parbox{\linewidth}{\scriptsize\raggedright
 %(notes)s}
 \end{table}"""
 

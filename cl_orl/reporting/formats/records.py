@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from math import isnan
+from math import isfinite
 from typing import Any
 
 from cl_orl.reporting.result import FORMAT
@@ -40,7 +40,7 @@ def _with_nulls(value: Any) -> Any:
         return {key: _with_nulls(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_with_nulls, value))
-    return None if isinstance(value, float) and isnan(value) else value
+    return None if isinstance(value, float) and not isfinite(value) else value
 
 
 def _cell(value: Any) -> Any:

@@ -16,8 +16,8 @@ def learning_curves(comparison: Comparison) -> Figure | None:
     if not comparison.is_scored:
         return None
     groups, count = comparison.groups, len(comparison.tasks)
-    tasks = [style.wrapped(task, 18) for task in comparison.tasks]
-    figure, panels = style.panels(count, 1, max(6, 0.9 * count), max(1.5, 3.6 / count))
+    tasks = [style.wrapped(task, 20) for task in comparison.tasks]
+    figure, panels = style.panels(count, 1, max(6, 1.3 * count), max(1.5, 3.6 / count))
     looks, banded = style.looks(comparison), len(groups) <= _MOST_GROUPS_WITH_BANDS
     handles: dict[Group, Artist] = {}
     for task, panel in enumerate(panels):

@@ -20,16 +20,16 @@ def score_matrix(comparison: Comparison) -> Figure | None:
     means = [group.scores.mean(axis=0) for group in comparison.groups]
     shades = Normalize(np.min(means), np.max(means))
     tasks = [style.wrapped(task, 24) for task in comparison.tasks]
-    side = min(1.5 + 0.22 * len(tasks), 4.5)
-    figure, panels = style.panels(len(means), _COLUMNS, side, side + 0.3)
+    side = min(1.1 + 0.22 * len(tasks), 4.5)
+    figure, panels = style.panels(len(means), _COLUMNS, side, side, margin=1.8)
     for place, (panel, group) in enumerate(zip(panels, comparison.groups, strict=True)):
         image = panel.imshow(means[place], norm=shades, aspect="auto")
-        panel.set_title(style.wrapped(style.with_seeds(group), int(12 * side)))
+        panel.set_title(style.wrapped(style.with_seeds(group), int(13 * side)))
         panel.set(xticks=[], yticks=[], frame_on=False)
         if place % _COLUMNS == 0:
             panel.set_yticks(range(len(tasks) + 1), ["untrained", *(f"after {t}" for t in tasks)])
         if place >= len(panels) - _COLUMNS:
-            panel.set_xticks(range(len(tasks)), tasks, rotation=30, ha="right")
+            panel.set_xticks(range(len(tasks)), tasks, rotation=90)
         if len(tasks) <= _MOST_TASKS_WITH_NUMBERS:
             _write_in(panel, means[place], shades)
     figure.colorbar(image, ax=panels, label=f"mean {style.score_name(comparison)}", aspect=40)
@@ -37,7 +37,7 @@ def score_matrix(comparison: Comparison) -> Figure | None:
 
 
 def _write_in(panel: Axes, scores: Array, shades: Normalize) -> None:
-    digits = 0 if abs(scores).max() >= 10 else 1
+    digits = 0 if np.abs(shades.inverse([0.0, 1.0])).max() >= 10 else 1
     for (row, column), score in np.ndenumerate(scores):
         colour = "black" if shades(score) > 0.55 else "white"
         text = number(score, digits)

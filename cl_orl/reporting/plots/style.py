@@ -28,11 +28,15 @@ _MARKERS = "osD^vPX"
 _DASHES = ("-", "--", ":", "-.")
 
 
-def panels(count: int, columns: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
-    """A grid of `count` panels, each this many inches in size."""
+def panels(
+    count: int, columns: int, width: float, height: float, margin: float = 0.7
+) -> tuple[Figure, list[Axes]]:
+    """A grid of `count` panels, and a margin for their ticks. Sizes are in inches."""
     columns = min(columns, count)
     rows = ceil(count / columns)
-    figure = Figure(figsize=(columns * width + 0.8, rows * height + 0.6), layout="constrained")
+    figure = Figure(
+        figsize=(columns * width + margin, rows * height + margin), layout="constrained"
+    )
     grid = figure.add_gridspec(rows, columns)
     return figure, [figure.add_subplot(grid[place]) for place in range(count)]
 

@@ -4,7 +4,7 @@ from cl_orl.reporting.groups import Comparison, Group
 from cl_orl.reporting.metrics import DEFINITIONS
 from cl_orl.reporting.statistics import Estimate, mean
 from cl_orl.reporting.tables import context
-from cl_orl.reporting.tables.measures import MEASURES
+from cl_orl.reporting.tables.measures import MEASURES, TERMS
 from cl_orl.reporting.tables.table import Table, spread
 
 _SHOWN = ("performance", "forgetting", "zero_shot_transfer")
@@ -33,6 +33,7 @@ def differences(comparison: Comparison, baseline: str | None) -> Table:
         definitions=[
             _PAIRED,
             context.STUDENT,
+            TERMS,
             *(MEASURES[name].definition for name in _SHOWN),
             *context.marks_explained(comparison),
         ],

@@ -3,7 +3,7 @@
 from cl_orl.reporting.groups import Comparison
 from cl_orl.reporting.statistics import Estimate
 from cl_orl.reporting.tables import context
-from cl_orl.reporting.tables.measures import MEASURES
+from cl_orl.reporting.tables.measures import MEASURES, TERMS
 from cl_orl.reporting.tables.table import Column, Table
 
 
@@ -24,6 +24,7 @@ def each_run(comparison: Comparison) -> Table:
         ],
         sources=[context.sources(comparison)],
         definitions=[
+            TERMS,
             *(MEASURES[name].definition for name in names),
             *context.marks_explained(comparison),
         ],

@@ -17,10 +17,12 @@ class Measure:
     digits: int | None = None
     """None for a score, whose digits depend on its scale."""
     unit: int = 1
+    short: str = ""
+    """A heading, if the title is too wide."""
 
     @property
     def heading(self) -> str:
-        return f"{self.title} {'↑' if self.better == 'higher' else '↓'}"
+        return f"{self.short or self.title} {'↑' if self.better == 'higher' else '↓'}"
 
     @property
     def definition(self) -> str:
@@ -39,19 +41,28 @@ class Measure:
         return Column.of_means(self.heading, shown, digits, [r for r in ranked if values[r] == top])
 
 
+TERMS = (
+    "Metrics are means over all T tasks, or over T-1 of them, of a task's score when untrained, "
+    "just before it is learned, when just learned, and at the final evaluation."
+)
 MEASURES = {
     "performance": Measure("Performance", *DEFINITIONS["performance"]),
     "forgetting": Measure("Forgetting", *DEFINITIONS["forgetting"]),
     "max_forgetting": Measure("Max. forgetting", *DEFINITIONS["max_forgetting"]),
-    "backward_transfer": Measure("Backward", *DEFINITIONS["backward_transfer"]),
+    "backward_transfer": Measure(
+        "Backward transfer", *DEFINITIONS["backward_transfer"], short="Backward"
+    ),
     "forward_transfer": Measure(
-        "Forward",
+        "Forward transfer",
         "higher",
         "(A - B) / (1 - B) over all T tasks, where A is the mean score / 100 while the task is "
         "learned and B the same for the independent runs; n/a without those, or if B reaches 1",
         digits=3,
+        short="Forward",
     ),
-    "zero_shot_transfer": Measure("Zero-shot", *DEFINITIONS["zero_shot_transfer"]),
+    "zero_shot_transfer": Measure(
+        "Zero-shot transfer", *DEFINITIONS["zero_shot_transfer"], short="Zero-shot"
+    ),
     "memory_bytes": Measure(
         "Memory, kB", "lower", "the most that the strategy held at a task's end", 1, unit=1000
     ),

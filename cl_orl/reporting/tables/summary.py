@@ -9,7 +9,7 @@ from cl_orl.reporting.identity import belongs_to_strategy
 from cl_orl.reporting.learning import forward_transfer
 from cl_orl.reporting.statistics import Estimate, mean
 from cl_orl.reporting.tables import context
-from cl_orl.reporting.tables.measures import MEASURES
+from cl_orl.reporting.tables.measures import MEASURES, TERMS
 from cl_orl.reporting.tables.table import Table, spread
 
 REFERENCE = "independent"
@@ -51,6 +51,7 @@ def summary(comparison: Comparison) -> Table:
         definitions=[
             context.STUDENT,
             context.BEST,
+            TERMS,
             *(MEASURES[name].definition for name in contenders),
             *context.marks_explained(comparison),
         ],

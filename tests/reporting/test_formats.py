@@ -1,0 +1,126 @@
+import csv
+import io
+import json
+import os
+import re
+import shutil
+import subprocess
+from html.parser import HTMLParser
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from cl_orl.reporting.api import Report
+from cl_orl.reporting.formats import FORMATS
+from cl_orl.reporting.tables import TABLES
+from cl_orl.reporting.tables.table import Column, Document, Table
+from cl_orl.reporting.text import printable, ranges
+
+AWKWARD = r'[x]_$a^2$ & 5% <b>#~\|---"é`* \input{x}'
+MARKUP = [*r"\`*_[]()<>|&$~#!{}%^=+-@;,'" + '"\n\t\x1b aé', "<i>", "&lt;", "**", "__", "~~"]
+NAMES = st.lists(st.sampled_from(MARKUP), min_size=1, max_size=12).map("".join)
+
+
+@pytest.fixture
+def study(add_seeds):
+    for dataset in ("a", "b"):
+        add_seeds("none", [10, 20, 31], first=3, dataset=dataset)
+        add_seeds(AWKWARD, [50, 60, 61], first=3, dataset=dataset)
+    Path("runs/stopped").mkdir()
+    Path("runs/stopped/run.json").write_text("{}")
+    return Report("runs")
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.texts = [], []
+        self.feed(text)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append(tag)
+
+    def handle_data(self, data):
+        self.texts.append(data.strip())
+
+
+def written(format, name):
+    """A table that has this name wherever a user's name can be."""
+    table = Table(name, [Column(name, [name])], [f"Of {name}"], [], [{"label": name}])
+    return FORMATS[format].write(Document({"summary": [table]}, [f"At {name}"]))
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("table", TABLES)
+def test_every_table_states_its_seeds_origin_and_definitions(study, format, table):
+    text = " ".join(study.render(format, table=table).split())
+    assert re.search(r"3-5|\[3, 4, 5\]" if table != "runs" else r'Seed|"seed"', text)
+    assert "generated data" in text
+    assert "MuJoCo 3." in text
+    assert re.search(r"\(higher is better\): \w", text)
+    assert format == "csv" or "stopped is unfinished" in text
+
+
+@pytest.mark.parametrize("table", ["summary", "tasks", "differences", "iqm", "improvement"])
+def test_csv_and_json_hold_the_frames_numbers(study, table):
+    frame = study.frame(table).select_dtypes(float)
+    from_csv = pd.read_csv(io.StringIO(study.render("csv", table=table)))
+    tables = json.loads(study.render("json"), parse_constant=pytest.fail)[table]
+    from_json = pd.DataFrame([row for each in tables for row in each["rows"]])
+    assert not frame.empty
+    for other in (from_csv, from_json):
+        pd.testing.assert_frame_equal(other[frame.columns].astype(float), frame, rtol=1e-12)
+
+
+@given(NAMES)
+def test_names_stay_text_in_html_and_markdown(name):
+    to_html = MarkdownIt().enable(["table", "strikethrough"]).render
+    for format, convert in {"html": str, "markdown": to_html}.items():
+        page, harmless = (Page(convert(written(format, each))) for each in (name, "harmless"))
+        assert page.tags == harmless.tags
+        assert not name.strip() or page.texts.count(printable(name).strip()) >= 3
+
+
+@given(NAMES)
+def test_names_are_no_formulas_in_csv_and_no_commands_in_a_terminal(name):
+    _, (cell, _) = csv.reader(io.StringIO(written("csv", name)))
+    assert cell in (printable(name), f"'{printable(name)}")
+    assert not cell.lstrip().startswith(tuple("=+-@"))
+    assert written("table", name).replace("\n", "").isprintable()
+    assert written("table", name).count("\n") == written("table", "harmless").count("\n")
+
+
+@given(NAMES)
+def test_names_hold_no_latex_commands(name):
+    safe = r"\\[#$%&_{}]|\\text[a-z]+\{\}|\\texttt\{\\char34\}|\{[][*]?\}"
+    [cell] = re.findall(r"\\midrule\n(.*) \\\\\n", written("latex", name))
+    assert not re.search(r"[][\\#$%&_{}^~<>|*`]|--", re.sub(safe, " ", cell))
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+def test_latex_compiles(study):
+    study.write("tables.tex")
+    source = r"\documentclass{article}\usepackage{booktabs,graphicx}"
+    Path("paper.tex").write_text(source + r"\begin{document}\input{tables}\end{document}")
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-draftmode", "paper.tex"]
+    log = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    assert log.returncode == 0, log.stdout
+    assert "Overfull" not in log.stdout
+
+
+def test_a_narrow_terminal_splits_tables_and_loses_no_number(add_seeds, monkeypatch):
+    add_seeds("orl", [10, 20, 31])
+    wide = Report("runs").render()
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    monkeypatch.setattr(shutil, "get_terminal_size", lambda: os.terminal_size((60, 24)))
+    narrow = Report("runs").render()
+    assert max(map(len, narrow.splitlines())) <= 60 < max(map(len, wide.splitlines()))
+    assert re.findall(r"\S+ ± [\d.]+", narrow) == re.findall(r"\S+ ± [\d.]+", wide) != []
+
+
+def test_seeds_are_given_as_ranges():
+    assert ranges([0, 1, 2, 4, 7, 8, 10, 11, 12, 13]) == "0-2, 4, 7, 8, 10-13"
