@@ -14,8 +14,8 @@ _UNUSED_BY_SOME = ("select", "memory", "replay_batch")
 def telling_keys(methods: Sequence[Settings]) -> list[list[str]]:
     """For each method, the settings in which it differs from one that it might be taken for.
 
-    Those are the methods with its learner and strategy, and any other that has the setting
-    in the same sense: two learners' `algo.alpha` are not compared, but their `steps` are.
+    Those are the methods that have the setting in the same sense: two learners' `algo.alpha`
+    are not compared, but their `steps` are.
     """
     values: dict[Hashable, set[Hashable]] = defaultdict(set)
     keys = {key for method in methods for key in method} - {"algo", "replay"}
@@ -34,7 +34,7 @@ def _scopes(key: str, method: Settings) -> list[Hashable]:
     twins = (method["algo"], method["replay"])
     owner, separator, _ = key.replace(" ", ".").partition(".")
     if separator:
-        return [twins, method.get(owner)]
+        return [method.get(owner)]
     if key == "replay_alpha":  # Its default depends on both the learner and the strategy.
         return [twins]
     if key in _UNUSED_BY_SOME and method.get(key) in (None, method["replay"]):

@@ -46,7 +46,7 @@ class _Provenance(BaseModel):
 
 
 class _Point(BaseModel):
-    updates: int
+    updates: FiniteFloat
     task: int | None
     scores: _Row
 

@@ -50,7 +50,7 @@ def test_kept_states_come_from_the_copy_that_has_them(add):
     ]
 
 
-@pytest.mark.parametrize("kept", [np.array([[{}, {}]]), np.zeros((4, 3)), b"", b"PK\x03\x04 cut"])
+@pytest.mark.parametrize("kept", [DATA.astype(object), np.zeros((4, 3)), b"", b"PK\x03\x04 cut"])
 def test_damaged_kept_states_are_named_and_never_unpickled(add, caplog, kept):
     folder = add(ending_at(50))
     keep(folder, kept=kept)

@@ -70,6 +70,10 @@ def test_what_is_not_scientific_pools(add, change):
         ({"config": {"algo": "iql", "algo.tau": 1}}, {"td3_plus_bc / orl", "iql / orl"}),
         ({"replay": "orl+ewc", "config": {"replay.ewc.alpha": 2}}, {"orl", "orl+ewc"}),
         ({"replay": "bc", "config": {"replay_alpha": 7}}, {"orl", "bc"}),
+        (
+            {"config": {"select": "coverage", "select.samples": 9}},
+            {"orl (select=random_transition)", "orl (select=coverage)"},
+        ),
         ({"replay": "none"}, {"orl", "none"}),
         ({"replay": "none", "config": {"steps": 9}}, {"orl (steps=200)", "none (steps=9)"}),
         ({"provenance": {"plugins": {"replay": "ab" * 32}}}, {"orl", "orl (replay.code=abababab)"}),

@@ -17,7 +17,7 @@ def learning_curves(comparison: Comparison) -> Figure | None:
         return None
     groups, count = comparison.groups, len(comparison.tasks)
     tasks = [style.wrapped(task, 20) for task in comparison.tasks]
-    figure, panels = style.panels(count, 1, max(6, 1.3 * count), max(1.5, 3.6 / count))
+    figure, panels = style.panels([""] * count, 1, max(6, 1.4 * count), max(1.5, 3.6 / count))
     looks, banded = style.looks(comparison), len(groups) <= _MOST_GROUPS_WITH_BANDS
     handles: dict[Group, Artist] = {}
     for task, panel in enumerate(panels):

@@ -31,11 +31,11 @@ def kept_states(comparison: Comparison) -> Figure | None:
         return None
     per_group = max(1, len(comparison.tasks) - 1)
     columns = _COLUMNS // per_group * per_group or _COLUMNS  # Whole groups to a row.
-    figure, panels = style.panels(len(selections), columns, 2.4, 2.3)
-    for panel, (title, data, kept) in zip(panels, selections, strict=True):
+    figure, panels = style.panels([each.title for each in selections], columns, 2.4, 2.2)
+    for panel, (_, data, kept) in zip(panels, selections, strict=True):
         panel.scatter(data[:, 0], data[:, 1], s=3, color="0.75", linewidths=0, rasterized=True)
         panel.scatter(kept[:, 0], kept[:, 1], s=4, color="tab:red", linewidths=0, rasterized=True)
-        panel.set(title=title, xticks=[], yticks=[])
+        panel.set(xticks=[], yticks=[])
     figure.supxlabel(
         "kept states (red) and the task's data (grey),\non its first two principal components",
         fontsize="medium",

@@ -21,10 +21,10 @@ def score_matrix(comparison: Comparison) -> Figure | None:
     shades = Normalize(np.min(means), np.max(means))
     tasks = [style.wrapped(task, 24) for task in comparison.tasks]
     side = min(1.1 + 0.22 * len(tasks), 4.5)
-    figure, panels = style.panels(len(means), _COLUMNS, side, side, margin=1.8)
-    for place, (panel, group) in enumerate(zip(panels, comparison.groups, strict=True)):
+    titles = [style.wrapped(style.with_seeds(group), int(13 * side)) for group in comparison.groups]
+    figure, panels = style.panels(titles, _COLUMNS, side, side, margin=1.8)
+    for place, panel in enumerate(panels):
         image = panel.imshow(means[place], norm=shades, aspect="auto")
-        panel.set_title(style.wrapped(style.with_seeds(group), int(13 * side)))
         panel.set(xticks=[], yticks=[], frame_on=False)
         if place % _COLUMNS == 0:
             panel.set_yticks(range(len(tasks) + 1), ["untrained", *(f"after {t}" for t in tasks)])

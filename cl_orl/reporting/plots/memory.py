@@ -14,7 +14,7 @@ from cl_orl.reporting.statistics import mean
 def performance_against_memory(comparison: Comparison) -> Figure | None:
     if not comparison.is_scored:
         return None
-    figure, [panel] = style.panels(1, 1, 5, 3.4)
+    figure, [panel] = style.panels([""], 1, 5, 3.4)
     sizes = {group: group.measure("memory_bytes").mean() for group in comparison.groups}
     looks = style.looks(comparison)
     handles: dict[Group, Artist] = {}

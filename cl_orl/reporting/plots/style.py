@@ -1,6 +1,7 @@
 """What the plots share."""
 
 import textwrap
+from collections.abc import Sequence
 from math import ceil
 from typing import Any
 
@@ -24,21 +25,22 @@ SETTINGS: Any = {
     "savefig.dpi": 150,
     "savefig.bbox": "tight",
 }
+_LINE_HEIGHT = 0.13
 _MARKERS = "osD^vPX"
 _DASHES = ("-", "--", ":", "-.")
 
 
 def panels(
-    count: int, columns: int, width: float, height: float, margin: float = 0.7
+    titles: Sequence[str], columns: int, width: float, height: float, margin: float = 0.7
 ) -> tuple[Figure, list[Axes]]:
-    """A grid of `count` panels, and a margin for their ticks. Sizes are in inches."""
-    columns = min(columns, count)
-    rows = ceil(count / columns)
-    figure = Figure(
-        figsize=(columns * width + margin, rows * height + margin), layout="constrained"
-    )
+    """A grid with a panel under each title, and a margin for the ticks. Sizes are in inches."""
+    columns = min(columns, len(titles))
+    rows = ceil(len(titles) / columns)
+    height += _LINE_HEIGHT * max(title.count("\n") for title in titles)
+    size = (columns * width + margin, rows * height + margin)
+    figure = Figure(figsize=size, layout="constrained")
     grid = figure.add_gridspec(rows, columns)
-    return figure, [figure.add_subplot(grid[place]) for place in range(count)]
+    return figure, [figure.add_subplot(grid[at], title=title) for at, title in enumerate(titles)]
 
 
 def looks(comparison: Comparison) -> dict[Group, dict[str, Any]]:
