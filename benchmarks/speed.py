@@ -73,8 +73,9 @@ def start(
     sequence: list[SequenceTask],
     device: torch.device,
     settings: Mapping[str, Any] = {},
+    select: str | None = None,
 ) -> Training:
-    named = {"algo": algo, "replay": replay, "preset": "quick", "seed": 0}
+    named = {"algo": algo, "replay": replay, "select": select, "preset": "quick", "seed": 0}
     options = dict.fromkeys(Options.model_fields) | named | {"device": str(device), "set": settings}
     return resolve(Options(**options)).start(sequence, device)
 
@@ -160,9 +161,6 @@ def main(
         training = start("td3_plus_bc", "none", sequence, place)
         races["evaluation steps"] = race(*evaluations(training, threads), max(1, rounds // 3))
         plain, costs = our_updates(training), {}
-        for replay in ("orl", "bc", "joint"):
-            other = our_updates(start("td3_plus_bc", replay, sequence, place))
-            costs[replay] = race(plain, other, max(1, rounds // 5))["ratio"]
         unrecorded = our_updates(start("td3_plus_bc", "none", sequence, place), recorded=False)
         costs["none, unrecorded"] = race(plain, unrecorded, max(1, rounds // 5))["ratio"]
     answers = {command: answer_seconds(command) for command in ("--help", "list")}

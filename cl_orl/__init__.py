@@ -21,6 +21,7 @@ _MODULES = {
     "Strategy": "strategies.base",
     "SweepError": "errors",
     "Task": "strategies.base",
+    "UnsupportedError": "errors",
     "Update": "strategies.base",
     "UsageError": "errors",
     "fit_dynamics": "experiment.dynamics",
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from cl_orl.algos.learner import Learner as Learner
     from cl_orl.errors import DivergedError as DivergedError
     from cl_orl.errors import SweepError as SweepError
+    from cl_orl.errors import UnsupportedError as UnsupportedError
     from cl_orl.errors import UsageError as UsageError
     from cl_orl.experiment.api import run as run
     from cl_orl.experiment.dynamics import fit_dynamics as fit_dynamics

@@ -8,6 +8,10 @@ class UsageError(ValueError):
     """A mistake in the options, files or plug-in. The message names cause and fix."""
 
 
+class UnsupportedError(UsageError):
+    """A strategy or a selector needs something that this learner does not have."""
+
+
 class DivergedError(ArithmeticError):
     """Training produced a number that is not finite."""
 

@@ -26,6 +26,7 @@ from cl_orl.experiment import registry
 from cl_orl.experiment.learners import choose_learner
 from cl_orl.nets.denoiser import DenoiserConfig
 from cl_orl.nets.layout import Layout
+from cl_orl.testing import miniature
 
 ROOT = Path(__file__).parent.parent
 OBSERVATIONS, ACTIONS = 5, 2
@@ -43,21 +44,8 @@ SMALL_FLAGS = [f"--set={key}={value}" for key, value in SMALL.items()]
 
 LEARNERS = list(registry.LEARNERS.built_in)
 GENERATIVE = ["diffusion_bc", "diffusion_ql", "diffusion_dice", "qvpo", "gmpo", "fql"]
-SMALL_FIELDS = {
-    "batch_size": 32,
-    "n_action_samples": 3,
-    "rollout_batch_size": 40,
-    "rollout_interval": 25,
-    "rollout_horizon": 2,
-    "rollouts_kept": 2,
+SMALL_FIELDS = miniature.SMALL | {
     "dynamics": EnsembleConfig(3, 2, (16, 16), batch_size=32, max_epochs=2),
-    "carried_model_steps": 6,
-    "behaviour_batch_size": 48,
-    "n_timesteps": 3,
-    "n_candidates": 4,
-    "n_noisy_copies": 2,
-    "n_selection_critics": 3,
-    "average_start": 2,
     "denoiser": DenoiserConfig((32, 32), time_size=8),
     "guidance": DenoiserConfig((32, 32), "swish", 8),
 }
@@ -80,17 +68,8 @@ def make_learner(
 
 def small_settings(algo):
     """The `--set` values that make any learner as small as `SMALL` makes the default one."""
-    _, keys = choose_learner(algo).configure({"steps": 10**6})
-    settings = {key: value for key, value in SMALL.items() if not key.startswith("algo.")}
-    for key in keys:
-        name = key.rpartition(".")[2]
-        if name == "hidden_units":
-            settings[key] = "16,16"
-        elif name in SMALL_FIELDS:
-            settings[key] = SMALL_FIELDS[name]
-        elif key.startswith("algo.dynamics."):
-            settings[key] = getattr(SMALL_FIELDS["dynamics"], name)
-    return settings
+    quick = {key: value for key, value in SMALL.items() if not key.startswith("algo.")}
+    return quick | miniature.small_settings(algo)
 
 
 def stock_weights(algo):

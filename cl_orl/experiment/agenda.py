@@ -16,7 +16,7 @@ from cl_orl.experiment.folder import Identity, RunFolder, digest
 from cl_orl.experiment.grid import MOST_RUNS, Cell, check_size, combinations
 from cl_orl.experiment.jobs import Job, plugin_files
 from cl_orl.experiment.options import Options
-from cl_orl.experiment.settings import resolve
+from cl_orl.experiment.settings import check_keys, resolve
 from cl_orl.tasks.plan import Plan
 from cl_orl.tasks.sequence import SequenceTask, prepare
 
@@ -69,6 +69,7 @@ def _runs(cells: Sequence[Cell], reference: bool) -> Iterator[tuple[Plan, Option
         if reference and len(cell.plan.entries) > 1:
             variants.append(cell.options.model_copy(update={"replay": "independent"}))
         for options in variants:
+            check_keys(options.set)
             usual = resolve(options.model_copy(update={"set": {}}), lenient=True).by_key
             known |= usual
             for chosen in combinations(options.set, usual):

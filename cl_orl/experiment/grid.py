@@ -104,7 +104,7 @@ def _values(key: str, value: Any, is_list: bool) -> list[Any]:
     if not is_list:
         return _listed(value, f"set {key}")
     if isinstance(value, str):
-        return re.findall(r"[\[(][^\])]*[\])]", value) or [value]
+        return re.findall(r"\[[^][]*]|\([^()]*\)", value) or [value]
     nested = isinstance(value, Sequence) and value and isinstance(value[0], list | tuple)
     return list(value) if nested else [value]
 

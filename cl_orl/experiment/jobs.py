@@ -1,6 +1,5 @@
 """One piece of a sweep's work, and what a worker process does with it."""
 
-import os
 import tempfile
 import threading
 import time
@@ -40,31 +39,23 @@ class Job:
     is_first_task: bool = False
 
 
-@dataclass(frozen=True)
-class Channel:
-    """How a job and its sweep keep in touch, wherever each of them runs."""
-
-    progress: Path
-    """Holds the job's update count. The sweep removes its folder to stop the job."""
-    parent: int | None
-    """The sweep's process, if it started the worker."""
-
-    def updates(self) -> int:
-        with suppress(OSError, ValueError):
-            return int(self.progress.read_text())
-        return 0
-
-
 class Failed(Exception):
     """A job went wrong in a way that another attempt would repeat."""
 
 
-def perform(job: Job, channel: Channel, device: str) -> None:
+def updates_made(progress: Path) -> int:
+    with suppress(OSError, ValueError):  # It may be half written.
+        return int(progress.read_text())
+    return 0
+
+
+def perform(job: Job, progress: Path, device: str) -> None:
+    """The job writes its update count to `progress`, and stops if that file's folder goes."""
     import cl_orl.algos  # noqa: F401  (before d3rlpy, to keep it quiet)
     from cl_orl.engine.interrupts import Stopped
     from cl_orl.experiment.execution import Execution
 
-    reporter = _Reporter(channel)
+    reporter = _Reporter(progress)
     with _ONE_AT_A_TIME, reporter.notices(), _with_files(job) as options:
         started = time.monotonic()
         try:
@@ -112,9 +103,9 @@ def _with_files(job: Job) -> Iterator[Options]:
 
 
 class _Reporter(Display):
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, progress: Path) -> None:
         super().__init__(visible=False)
-        self._channel, self._reported_at = channel, 0.0
+        self._progress, self._reported_at = progress, 0.0
 
     def emit(self, record: object) -> None:
         """The sweep has shown the same notices, once."""
@@ -123,8 +114,7 @@ class _Reporter(Display):
         if time.monotonic() - self._reported_at >= _SECONDS_PER_REPORT:
             self._reported_at = time.monotonic()
             with suppress(OSError):
-                self._channel.progress.write_text(str(updates))
+                self._progress.write_text(str(updates))
 
     def wants_stop(self) -> bool:
-        orphaned = self._channel.parent not in (None, os.getppid())
-        return orphaned or not self._channel.progress.parent.exists()
+        return not self._progress.parent.exists()

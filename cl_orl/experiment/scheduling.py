@@ -10,7 +10,7 @@ from pathlib import Path
 from cl_orl.engine.interrupts import Stopped, deferred_signals
 from cl_orl.errors import UsageError
 from cl_orl.experiment.agenda import Agenda
-from cl_orl.experiment.jobs import Channel, Failed, Job
+from cl_orl.experiment.jobs import Failed, Job, updates_made
 from cl_orl.experiment.progress import Display
 from cl_orl.experiment.workers import Workers
 
@@ -26,7 +26,7 @@ class Schedule:
         slow_first = sorted(agenda.runs, key=lambda job: job.identity["replay_batch"] is None)
         self._waiting = agenda.first_tasks + slow_first
         self._unfinished = set(self._waiting)
-        self._running: dict[Future[None], tuple[Job, Channel]] = {}
+        self._running: dict[Future[None], tuple[Job, Path]] = {}
         self._attempts: Counter[Job] = Counter()
         self._total, self._done = sum(job.updates for job in self._waiting), 0
         self._runs, self._ended = len(agenda.runs), 0
@@ -48,7 +48,7 @@ class Schedule:
             while self._unfinished:
                 while self._workers.has_room() and (job := self._next()):
                     path = next(files)
-                    self._running[self._workers.start(job, path)] = job, Channel(path, None)
+                    self._running[self._workers.start(job, path)] = job, path
                 ended, _ = wait(self._running, _SECONDS_PER_LOOK, FIRST_COMPLETED)
                 if signals:
                     raise Stopped(signals[0])
@@ -84,7 +84,7 @@ class Schedule:
 
     def _show(self) -> None:
         made = sum(
-            max(0, channel.updates() - (job.first_task.updates if job.first_task else 0))
-            for job, channel in self._running.values()
+            max(0, updates_made(path) - (job.first_task.updates if job.first_task else 0))
+            for job, path in self._running.values()
         )
         self._display.show(self._done + made, f"{self._ended} of {self._runs} runs")

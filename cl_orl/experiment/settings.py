@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,9 +77,8 @@ def resolve(options: Options, *, lenient: bool = False) -> Settings:
     settings |= strategy.settings(
         given | {"replay_alpha": extras.replay_alpha}, options.preset, learner
     )
+    check_keys(options.set)
     for key in options.set:
-        if key in (*Options.model_fields, "dataset", "tasks", "source"):
-            raise UsageError(f"{key} is an option of its own: use --{key}, not --set.")
         if key not in settings and not lenient:
             raise unknown_name("setting", key, settings)
 
@@ -119,6 +119,12 @@ def resolve(options: Options, *, lenient: bool = False) -> Settings:
     return Settings(
         plugins, learner, config, strategy, allowance, extras, json.loads(json.dumps(shown))
     )
+
+
+def check_keys(keys: Iterable[str]) -> None:
+    for key in keys:
+        if key in (*Options.model_fields, "dataset", "tasks", "source"):
+            raise UsageError(f"{key} is an option of its own: use --{key}, not --set.")
 
 
 def _check_warm_up(extras: Extras, steps: int) -> None:

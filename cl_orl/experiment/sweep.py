@@ -125,9 +125,7 @@ def carry_out(options: Mapping[str, Any]) -> Outcome:
         from cl_orl.experiment.scheduling import Schedule
 
         agenda = make_agenda(work, out, reference=how.reference)
-        log.info(
-            "%d runs are finished, and %d left, in %s", len(agenda.finished), len(agenda.runs), out
-        )
+        log.info("Runs: %d finished, %d to do, in %s", len(agenda.finished), len(agenda.runs), out)
         if workers is None:
             return Outcome(agenda, {})
         schedule = Schedule(agenda, workers, display, how.retries)

@@ -2,20 +2,22 @@
 
 import os
 import signal
+import threading
+import time
 from concurrent.futures import Future
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
 
-from loky import ProcessPoolExecutor
+from joblib.externals.loky import ProcessPoolExecutor
 
 from cl_orl.envs.rollouts import usable_cores
 from cl_orl.errors import UsageError
-from cl_orl.experiment.jobs import Channel, Job, perform
+from cl_orl.experiment.jobs import Job, perform
 
 # These networks leave a GPU mostly idle, but each process takes a share of its memory.
 _WORKERS_PER_GPU = 4
-_IDLE_SECONDS = 120
 
 
 class Workers(Protocol):
@@ -36,30 +38,21 @@ class LocalWorkers:
         self._pools = {0: self._new_pool()}
         self._running: dict[int, Future[None]] = {}
         self._pools[0].submit(_warm_up)
-        self._count, self._device, self._threads = count, device, threads
+        self._wanted = count, device, threads
 
     def has_room(self) -> bool:
-        return sum(not future.done() for future in self._running.values()) < len(self.devices())
+        return sum(not future.done() for future in self._running.values()) < len(self._devices)
 
-    def devices(self) -> list[str]:
-        """That of each worker."""
-        import torch
-
-        from cl_orl.engine.placement import choose_device
-
-        count, chosen = self._count or max(1, usable_cores() // self._threads), [self._device]
-        if choose_device(self._device).type == "cuda":
-            if ":" not in self._device:
-                chosen = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-            count = self._count or min(count, _WORKERS_PER_GPU * len(chosen))
-        return [chosen[slot % len(chosen)] for slot in range(count)]
+    @cached_property
+    def _devices(self) -> list[str]:
+        return worker_devices(*self._wanted)
 
     def start(self, job: Job, progress: Path) -> "Future[None]":
         busy = {slot for slot, future in self._running.items() if not future.done()}
         slot = min(set(range(len(busy) + 1)) - busy)
         if slot not in self._pools:
             self._pools[slot] = self._new_pool()
-        work = (perform, job, Channel(progress, os.getpid()), self.devices()[slot])
+        work = (perform, job, progress, self._devices[slot])
         try:
             future: Future[None] = self._pools[slot].submit(*work)
         except RuntimeError:  # Its process has died.
@@ -74,9 +67,23 @@ class LocalWorkers:
             pool.shutdown(kill_workers=slot not in self._running or self._running[slot].done())
 
     def _new_pool(self) -> ProcessPoolExecutor:
-        # Ctrl-C reaches every process. A run handles it, and an idle worker waits for the sweep.
-        quiet = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
-        return ProcessPoolExecutor(1, timeout=_IDLE_SECONDS, env=self._environment, **quiet)
+        return ProcessPoolExecutor(
+            1, initializer=_serve, initargs=(os.getpid(),), env=self._environment
+        )
+
+
+def worker_devices(count: int | None, device: str, threads: int) -> list[str]:
+    """One for each local worker. Without a `count`, they fill the cores or the GPUs."""
+    import torch
+
+    from cl_orl.engine.placement import choose_device
+
+    usual, chosen = max(1, usable_cores() // threads), [device]
+    if choose_device(device).type == "cuda":
+        if ":" not in device:
+            chosen = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+        usual = min(usual, _WORKERS_PER_GPU * len(chosen))
+    return [chosen[slot % len(chosen)] for slot in range(count or usual)]
 
 
 class DaskWorkers:
@@ -101,7 +108,7 @@ class DaskWorkers:
         return True
 
     def start(self, job: Job, progress: Path) -> "Future[None]":
-        work = (perform, job, Channel(progress, None), job.options.device)
+        work = (perform, job, progress, job.options.device)
         future: Future[None] = self._executor.submit(*work)
         return future
 
@@ -109,6 +116,18 @@ class DaskWorkers:
         self._executor.shutdown(wait=False)
         if self._own:
             self._client.close()
+
+
+def _serve(parent: int) -> None:
+    # Ctrl-C reaches every process. A run handles it, and an idle worker waits for the sweep.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def end_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)  # The sweep was killed, and its runs go back to their last checkpoints.
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
 
 
 def _warm_up() -> None:

@@ -66,7 +66,7 @@ class Configurable:
     """For a preset, the settings that differ from their defaults."""
 
     def check_learner(self, learner: Learner[Any]) -> None:
-        """Raise `UsageError` if the learner lacks something. Called before any training."""
+        """Raise `UnsupportedError` if the learner lacks something. Called before any training."""
 
 
 class Strategy(Configurable):

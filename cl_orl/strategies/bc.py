@@ -13,7 +13,7 @@ from cl_orl.strategies.keeps_rows import KeepsRows
 
 def labelled(rows: Batch, groups: list[Group]) -> Batch:
     """These rows, with what each network now gives for them under its group's name."""
-    return replace(rows, labels=rows.labels | {group.name: group.label(rows) for group in groups})
+    return replace(rows, labels={group.name: group.label(rows) for group in groups})
 
 
 class CloneOutputs(KeepsRows):

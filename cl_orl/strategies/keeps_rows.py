@@ -1,5 +1,7 @@
 """The base of every strategy that keeps transitions."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -18,8 +20,8 @@ class KeepsRows(Strategy, RandomTransition):
     first_task = "plain"
     default_selector: ClassVar[str | None] = None
     """The name that `--select` has by default."""
-    _chooses = True
-    """False if another strategy of its stack fills the memory, and it only adds its labels."""
+    _labellers: Sequence[Any] | None = ()
+    """The others of its stack that keep rows. None if one of those fills the memory."""
     selector: Selector | None = None
     """The choice of `--select`, which goes before the strategy's own `select`."""
 
@@ -33,15 +35,18 @@ class KeepsRows(Strategy, RandomTransition):
         return rows
 
     def end_task(self, task: Task, learner: Learner[Any]) -> None:
-        if task.is_last:
-            return
-        selector = self.selector or self
-        rows = selected_rows(selector, task, learner) if self._chooses else self.memory.pop()
-        self.memory.add(self.label(rows, learner))
+        if self._labellers is not None and not task.is_last:
+            rows = selected_rows(self.selector or self, task, learner)
+            for part in (self, *self._labellers):
+                labelled = part.label(rows, learner)
+                rows = replace(labelled, labels=rows.labels | labelled.labels)
+            self.memory.add(rows)
 
-    def share_memory(self, chooser: "KeepsRows") -> None:
-        """Use the rows that an earlier strategy of the same stack keeps."""
-        self.memory, self._chooses = chooser.memory, False
+    def share_memory(self, others: Sequence["KeepsRows"]) -> None:
+        """Keep rows for the later strategies of a stack too, with their labels."""
+        self._labellers = list(others)
+        for other in others:
+            other.memory, other._labellers = self.memory, None
 
     def rehearsed(self, update: Update) -> Batch:
         """This update's `replay_batch` rows from memory: the same ones in every hook."""

@@ -24,19 +24,12 @@ class Memory:
             return
         self.rows = rows if self.rows is None else Batch.concatenate([self.rows, rows])
         self.sizes.append(len(rows))
-        self._index()
+        self._sizes = torch.tensor(self.sizes, device=rows.rewards.device)
+        self._starts = self._sizes.cumsum(0) - self._sizes
 
     def newest(self) -> Batch:
         """A copy of the rows that were added last."""
         return self._filled()[-self.sizes[-1] :]
-
-    def pop(self) -> Batch:
-        """Take those rows out again."""
-        newest = self.newest()
-        self.sizes.pop()
-        self.rows = self._filled()[: len(self)] if self.sizes else None
-        self._index()
-        return newest
 
     def sample_task(self, task: int, count: int) -> Batch:
         """Draw rows of one task, with replacement. Tasks are numbered as they were added."""
@@ -56,9 +49,3 @@ class Memory:
         if self.rows is None:
             raise IndexError("the memory is empty: check `if self.memory` before sampling")
         return self.rows
-
-    def _index(self) -> None:
-        self._sizes = torch.tensor(
-            self.sizes, device=self.rows.rewards.device if self.rows else None
-        )
-        self._starts = self._sizes.cumsum(0) - self._sizes

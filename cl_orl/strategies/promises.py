@@ -21,7 +21,7 @@ def first_task(cls: type[Strategy]) -> str | None:
     unpromised = (
         not _adds_no_code(base) and "first_task" not in vars(base) for base in cls.__mro__
     )
-    return None if any(unpromised) else cls.first_task
+    return None if any(unpromised) or cls.first_task not in ("plain", "own") else cls.first_task
 
 
 def _adds_no_code(cls: type) -> bool:

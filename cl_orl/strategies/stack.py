@@ -16,9 +16,8 @@ class Stack(Strategy):
 
     def __init__(self, parts: Sequence[Strategy]) -> None:
         self.parts = list(parts)
-        keepers = [part for part in parts if isinstance(part, KeepsRows)]
-        for keeper in keepers[1:]:
-            keeper.share_memory(keepers[0])
+        if keepers := [part for part in parts if isinstance(part, KeepsRows)]:
+            keepers[0].share_memory(keepers[1:])
 
     def begin_task(self, task: Task, learner: Learner[Any]) -> None:
         for part in self.parts:

@@ -5,6 +5,7 @@ import torch
 from cl_orl import Replay
 from cl_orl.engine.placement import choose_device, full_precision
 from cl_orl.engine.updater import Updater
+from cl_orl.experiment.registry import SELECTORS, STRATEGIES
 from tests.helpers import GENERATIVE, make_learner, make_rows, make_task
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -35,7 +36,8 @@ def test_updates_on_the_gpu_equal_the_cpu_s():
 @pytest.mark.parametrize(
     "options",
     [
-        *({"replay": replay} for replay in ("none", "orl", "bc", "independent", "joint")),
+        *({"replay": replay} for replay in STRATEGIES.built_in),
+        *({"replay": "orl", "select": select} for select in SELECTORS.built_in),
         *({"algo": algo, "replay": "orl"} for algo in ("iql", "cql", "mopo", "d3rlpy:ReBRAC")),
         {"algo": "combo", "replay": "bc", "set": {"replay_model": True}},
     ],

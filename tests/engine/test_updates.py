@@ -12,6 +12,8 @@ from cl_orl import Replay, Strategy
 from cl_orl.engine import stage as stage_module
 from cl_orl.engine.capture import capture
 from cl_orl.engine.updater import Updater
+from cl_orl.experiment.plugins import find_plugin
+from cl_orl.experiment.registry import STRATEGIES as STRATEGY_NAMES
 from cl_orl.strategies.bc import CloneOutputs
 from cl_orl.strategies.independent import Independent
 from cl_orl.strategies.joint import Joint
@@ -59,6 +61,17 @@ def test_an_update_reads_nothing_back_and_changes_state_in_place(cls, algo, head
         feed.prepare(step)
         assert updater.update(step, feed.sample(step, torch.Generator())).is_meta
     assert all(a is b for a, b in zip(before, state(), strict=True))
+
+
+@pytest.mark.parametrize("name", STRATEGY_NAMES.built_in)
+def test_every_built_in_strategy_s_updates_are_recorded_and_read_nothing_back(name, caplog):
+    """The recorder refuses any operation that moves a value to or from the host."""
+    learner, strategy = make_learner(), find_plugin(STRATEGY_NAMES, name).cls()
+    vars(strategy).update(samples=2, most_rows=20)
+    replays = three_tasks(learner, strategy, steps=4).repeater.replays
+    assert replays
+    assert all(replays.values())
+    assert not caplog.text
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ from cl_orl.algos.learner import Learner
 from cl_orl.algos.stock.algorithm import Algorithm
 from cl_orl.algos.stock.columns import NEXT_ACTIONS, RETURNS_TO_GO, next_actions, returns_to_go
 from cl_orl.algos.stock.folding import fold_task
-from cl_orl.errors import UsageError
+from cl_orl.errors import UnsupportedError, UsageError
 from cl_orl.nets.heads import with_one_hot
 from cl_orl.nets.layout import Tasks
 from cl_orl.nets.parameters import Parameters
@@ -139,7 +139,7 @@ class Stock(Learner[LearnableConfig]):
         twin.algorithm.index(batch)
         twin.algorithm.update(batch, step, gradients.__setitem__)
         if not rows.extras and not all(g.isfinite().all() for g in gradients.values()):
-            raise UsageError(
+            raise UnsupportedError(
                 f"{self._name} needs each row's next action or return-to-go, which only rows of "
                 "`task.data` have. Choose a strategy that rehearses such rows, or another learner."
             )
@@ -217,7 +217,7 @@ class Stock(Learner[LearnableConfig]):
         return "critic" if "critic" in name or "value" in name else "policy"
 
     def _refuse(self, need: str, *_: Any) -> NoReturn:
-        raise UsageError(
+        raise UnsupportedError(
             f"The strategy needs {need}, which d3rlpy's {self._name} does not give. "
             "Choose a strategy that acts through batches and gradients, such as orl, or a built-in "
             "learner."

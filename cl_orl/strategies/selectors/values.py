@@ -7,14 +7,14 @@ from torch import Tensor
 
 from cl_orl.algos.batch import Batch
 from cl_orl.algos.learner import Group, Learner
-from cl_orl.errors import UsageError
+from cl_orl.errors import UnsupportedError
 
 
 def critic_of(learner: Learner[Any], user: str = "This selector") -> Group:
     for group in learner.groups():
         if group.role == "critic":
             return group
-    raise UsageError(
+    raise UnsupportedError(
         f"{user} needs Q-values, and this learner has no critic. Choose another --select or --algo."
     )
 

@@ -1,0 +1,46 @@
+"""A sweep of eight strategies, beside the same runs made one after another.
+
+    python benchmarks/sweep.py [--seed N] [--json FILE]
+
+Both go through the command line with its defaults, so a single run uses every core. The exit
+status is 1 if the target is missed. Run it on an idle machine.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import typer
+
+REPLAYS = ["none", "orl", "bc", "ewc", "l2", "mas", "agem", "independent"]
+DATASET, MOST_SHARE = "cheetah_dir_medium", 0.6
+
+
+def seconds(*arguments: object) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "cl_orl", *map(str, arguments), "--dataset", DATASET]
+        began = time.perf_counter()
+        subprocess.run([*command, "--out", folder], capture_output=True, check=True)
+        return time.perf_counter() - began
+
+
+def main(seed: int = 0, json_file: Path | None = typer.Option(None, "--json")) -> None:  # noqa: B008
+    seconds("sweep", "--dry-run")  # This generates the data, if the cache lacks it.
+    # The sweep is in the middle, so that a machine that slows down favours neither.
+    singles = {name: seconds("run", "--replay", name, "--seed", seed) for name in REPLAYS[::2]}
+    sweep = seconds("sweep", "--replay", ",".join(REPLAYS), "--seeds", seed)
+    singles |= {name: seconds("run", "--replay", name, "--seed", seed) for name in REPLAYS[1::2]}
+    share = sweep / sum(singles.values())
+    print(f"Sweep {sweep:.0f} s, single runs {sum(singles.values()):.0f} s: {share:.0%}")
+    if json_file:
+        figures = {"sweep_seconds": sweep, "single_seconds": singles, "share": share}
+        json_file.write_text(json.dumps(figures, indent=1) + "\n", encoding="utf-8")
+    if share > MOST_SHARE:
+        sys.exit(f"Missed: the target is {MOST_SHARE:.0%}.")
+
+
+if __name__ == "__main__":
+    typer.run(main)

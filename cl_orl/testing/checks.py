@@ -1,0 +1,64 @@
+"""What every strategy has to get right."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from cl_orl.engine.placement import torch_threads
+from cl_orl.errors import UnsupportedError, UsageError
+from cl_orl.experiment.registry import LEARNERS
+from cl_orl.testing.miniature import ROWS, Learned, learn, settings_for
+
+_ALGORITHMS = (*LEARNERS.built_in, "d3rlpy:TD3PlusBC")
+
+
+def check_strategy(
+    replay: Any,
+    *,
+    select: Any = None,
+    algos: Sequence[Any] = _ALGORITHMS,
+    set: Mapping[str, Any] | None = None,
+) -> dict[Any, str]:
+    """Raise `AssertionError` unless the strategy runs, resumes exactly and keeps to its memory.
+
+    `replay`, `select` and `set` are as in `cl_orl.run`. Each of `algos` learns three tiny tasks.
+    Returns the reason for each learner that was refused with an `UnsupportedError`.
+    """
+    refusals = {}
+    with torch_threads(1), tempfile.TemporaryDirectory() as folder:
+        for algo in algos:
+            settings = settings_for(algo, replay, select, set or {})
+            try:
+                whole = learn(settings, recorded=True)
+                if not _same(whole, learn(settings)):
+                    raise AssertionError(
+                        f"With {algo}, a second run ends with other weights. Keep state in `self`, "
+                        "draw from the global generators, and say `capturable` only if it is."
+                    )
+                if not _same(whole, learn(settings, checkpoint=Path(folder, "checkpoint"))):
+                    raise AssertionError(
+                        f"With {algo}, a resumed run ends with other weights. Keep all state in "
+                        "attributes of `self`, and change none in `groups` or `policy`."
+                    )
+                parts = settings.strategy.parts.values()
+                larger = learn(settings, rows=4 * ROWS).memory_bytes
+            except UnsupportedError as refusal:
+                refusals[algo] = str(refusal)
+                continue
+            except UsageError as error:
+                raise AssertionError(f"With {algo}: {error}") from error
+            if larger > whole.memory_bytes and not any(p.cls.sees_earlier_tasks for p in parts):
+                raise AssertionError(
+                    f"With {algo}, four times the data makes it keep {larger:,} bytes in place of "
+                    f"{whole.memory_bytes:,}. Keep no more of a task than `task.budget` rows."
+                )
+    if len(refusals) == len(algos):
+        raise AssertionError(f"No learner was accepted: {refusals}")
+    return refusals
+
+
+def _same(one: Learned, other: Learned) -> bool:
+    return all(torch.equal(weights, other.weights[name]) for name, weights in one.weights.items())

@@ -1,0 +1,125 @@
+"""Runs that take a moment: tiny networks, a few updates, made-up data and no simulator."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import cl_orl.algos  # noqa: F401  (before d3rlpy, to keep it quiet)
+from cl_orl.data.transitions import Transitions
+from cl_orl.engine.training import Training
+from cl_orl.errors import unknown_name
+from cl_orl.experiment.learners import choose_learner
+from cl_orl.experiment.options import Options
+from cl_orl.experiment.settings import Settings, resolve
+from cl_orl.tasks.sequence import SequenceTask
+
+TASKS, ROWS, MEMORY, STEPS = 3, 48, 10, 6
+_OBSERVATIONS, _ACTIONS, _EPISODE, _BLOCK = 5, 2, 12, 3
+SMALL = {
+    "hidden_units": (16, 16),
+    "batch_size": 32,
+    "behaviour_batch_size": 48,
+    "n_action_samples": 3,
+    "rollout_batch_size": 40,
+    "rollout_interval": 25,
+    "rollout_horizon": 2,
+    "rollouts_kept": 2,
+    "members": 3,
+    "elites": 2,
+    "max_epochs": 2,
+    "carried_model_steps": 6,
+    "n_timesteps": 3,
+    "n_candidates": 4,
+    "n_noisy_copies": 2,
+    "n_selection_critics": 3,
+    "average_start": 2,
+}
+"""Small values for the learners' settings, by the last word of their keys."""
+
+
+def small_settings(algo: Any) -> dict[str, Any]:
+    _, keys = choose_learner(algo).configure({"steps": 10**6})
+    return {key: SMALL[name] for key in keys if (name := key.rpartition(".")[2]) in SMALL}
+
+
+def settings_for(algo: Any, replay: Any, select: Any, given: Mapping[str, Any]) -> Settings:
+    names = {"algo": algo, "replay": replay, "select": select}
+    sizes = {"memory": MEMORY, "steps": STEPS, "set": small_settings(algo) | dict(given)}
+    usual = {"preset": "quick", "seed": 0, "device": "cpu", "threads": 1, "out": None}
+    settings = resolve(Options.check(**names, **sizes, **usual), lenient=True)
+    for key in given.keys() - settings.by_key.keys():
+        if not key.startswith("algo."):  # Those may be for another learner.
+            raise unknown_name("setting", key, settings.by_key)
+    return settings
+
+
+@dataclass(frozen=True)
+class Learned:
+    weights: dict[str, Tensor]
+    """Of each task's policy at the end, as `task.network`."""
+    memory_bytes: int
+
+
+def learn(
+    settings: Settings, *, rows: int = ROWS, recorded: bool = False, checkpoint: Path | None = None
+) -> Learned:
+    """With `checkpoint`, a new learner and strategy take over from that file after every block."""
+    sequence = [_made_up_task(index, rows) for index in range(TASKS)]
+
+    def start() -> Training:
+        training = settings.start(sequence, torch.device("cpu"))
+        training.fit_model = lambda model, data: None  # An unfitted one will do.
+        return training
+
+    def resumed(training: Training, state: Mapping[str, Tensor]) -> tuple[Training, Any]:
+        assert checkpoint is not None
+        training.checkpointer.save(checkpoint, state, {})
+        return (fresh := start()), fresh.checkpointer.load(checkpoint)[0]
+
+    training, memory_bytes = start(), 0
+    for index in range(TASKS):
+        training.policies()
+        stage = training.stage(index)
+        for first in range(0, stage.task.steps, _BLOCK):
+            if checkpoint and first > 0:
+                training, state = resumed(training, stage.state())
+                stage = training.stage(index, begun=True)
+                stage.restore(state)
+            stage.repeater.records &= recorded
+            stage.train_block(first, lambda count: None, _BLOCK)
+        stage.end()
+        memory_bytes = max(memory_bytes, training.audit_memory(index))
+        if checkpoint:
+            training, _ = resumed(training, {})
+    snapshots = enumerate(policy.snapshot() for policy in training.policies())
+    return Learned({f"{j}.{k}": w for j, own in snapshots for k, w in own.items()}, memory_bytes)
+
+
+def _made_up_task(index: int, rows: int) -> SequenceTask:
+    """Random walks. Each task's actions are another function of the state."""
+    stream = np.random.default_rng(index)
+    mapping = stream.normal(size=(_OBSERVATIONS, _ACTIONS))
+    walks = stream.normal(size=(rows // _EPISODE, _EPISODE + 1, _OBSERVATIONS)).cumsum(1) / 3
+    states, successors = (
+        x.reshape(rows, -1).astype(np.float32) for x in (walks[:, :-1], walks[:, 1:])
+    )
+    data = Transitions(
+        observations=states,
+        actions=np.sin(states @ mapping).astype(np.float32),
+        rewards=successors[:, index],
+        next_observations=successors,
+        terminals=np.arange(rows) == _EPISODE - 1,
+        episode_ids=np.arange(rows) // _EPISODE,
+    )
+    facts: dict[str, Any] = {
+        "observation_size": _OBSERVATIONS,
+        "action_size": _ACTIONS,
+        "transitions": rows,
+    }
+    facts |= {"sha256": data.fingerprint(), "action_bounds": [[-1] * _ACTIONS, [1] * _ACTIONS]}
+    return SequenceTask(f"task {index}", None, "made up", lambda: data, facts)

@@ -1,0 +1,11 @@
+from cl_orl import Penalty
+
+
+class Magnitude(Penalty):
+    """Hold each weight in proportion to its size: large weights are taken to matter most."""
+
+    alpha = 1e4
+    power: float = 1.0
+
+    def importance(self, group):
+        return self.anchors[group.name].abs() ** self.power

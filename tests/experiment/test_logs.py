@@ -1,0 +1,101 @@
+import os
+import struct
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from tensorboardX.proto.event_pb2 import Event
+
+from cl_orl import UsageError
+from cl_orl.engine.chain import Chain
+from cl_orl.engine.updater import Updater
+from tests.helpers import SMALL_FLAGS
+
+
+def column(run, name):
+    """(task, updates, value) for each point."""
+    return np.loadtxt(run.folder / "training_logs" / "csv" / f"{name}.csv", delimiter=",", ndmin=2)
+
+
+def test_csv_has_each_evaluation_and_each_block_s_mean_loss(run, monkeypatch):
+    critic_losses, update = [], Updater.update
+
+    def watch(self, *arguments):
+        critic_losses.append(float((losses := update(self, *arguments))[0]))
+        return losses
+
+    monkeypatch.setattr("cl_orl.engine.stage.is_capturable", lambda cls: False)
+    monkeypatch.setattr(Updater, "update", watch)
+    result = run(steps=200, set={"eval_points": 2})
+    means = np.reshape(critic_losses, (4, 100)).mean(1)
+    expected = np.column_stack([[0, 0, 1, 1], [100, 200, 300, 400], means])
+    np.testing.assert_allclose(column(result, "critic_loss"), expected)
+    points = [[point["updates"], point["returns"][1]] for point in result.curves]
+    assert column(result, "task_1_return")[:, 1:].tolist() == points
+
+
+def test_a_resumed_run_logs_no_point_twice(run, tmp_path, monkeypatch):
+    whole, end = run(steps=200), Chain._end_task
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            Chain, "_end_task", lambda self, stage: 1 / (1 - stage.task.index) and end(self, stage)
+        )
+        with pytest.raises(ZeroDivisionError):
+            run(steps=200, out=tmp_path / "cut")
+    resumed = run(steps=200, out=tmp_path / "cut")
+    for name in ("actor_loss", "task_0_score"):
+        assert column(resumed, name).tolist() == column(whole, name).tolist()
+
+
+def scalars(path):
+    """A TensorBoard file is records of a length, a checksum, an event and another checksum."""
+    content = path.read_bytes()
+    while content:
+        (length,) = struct.unpack_from("<Q", content)
+        event, content = Event.FromString(content[12 : 12 + length]), content[16 + length :]
+        yield from ((it.tag, event.step, it.simple_value) for it in event.summary.value)
+
+
+def test_tensorboard_has_the_same_points_by_update(run):
+    result = run(set={"logs": "csv,tensorboard"})
+    (path,) = (result.folder / "training_logs" / "tensorboard").rglob("events.*")
+    found = [point[1:] for point in scalars(path) if point[0] == "metrics/task_0_return"]
+    np.testing.assert_allclose(found, column(result, "task_0_return")[:, 1:], rtol=1e-6)
+
+
+def test_weights_and_biases_offline(tiny, tmp_path):
+    offline = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "HOME": str(tmp_path)}
+    flags = ["--dataset", str(tiny), "--steps", "5", "--set", "logs=wandb", *SMALL_FLAGS]
+    done = subprocess.run(
+        [sys.executable, "-m", "cl_orl", "run", *flags],
+        env=os.environ | offline,
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert done.stdout.startswith("tiny (generated data)")
+    (path,) = tmp_path.glob("wandb/offline-run-*/*.wandb")
+    assert all(name in path.read_bytes() for name in (b"critic_loss", b"task_1_score", b"algo.tau"))
+
+
+def test_logs_are_no_part_of_a_run_s_identity_and_can_be_off(run):
+    silent = run(out=None, set={"logs": "none"})
+    assert not (silent.folder / "training_logs").exists()
+    assert run(out=None).folder == silent.folder
+
+
+def test_a_missing_extra_is_named(run, monkeypatch):
+    monkeypatch.setattr("cl_orl.experiment.logs.find_spec", lambda name: None)
+    with pytest.raises(UsageError, match=r"cl-orl\[tensorboard\]"):
+        run(set={"logs": "tensorboard"})
+
+
+def test_the_map_of_kept_states_shows_the_selector_s_rows_among_the_data(run):
+    result = run(replay="orl", select="coverage", memory=30)
+    assert [path.name for path in (result.folder / "kept").iterdir()] == ["0.npz"]
+    with np.load(result.folder / "kept" / "0.npz") as file:
+        data, kept = file["data"], file["kept"]
+    assert (data.shape, kept.shape) == ((600, 2), (30, 2))
+    assert np.abs(kept[:, None] - data).sum(2).min(1).max() < 1e-4
+    assert data[:, 0].var() > data[:, 1].var() > 1

@@ -1,0 +1,132 @@
+"""Every strategy and selector on every learner."""
+
+from functools import cache
+
+import pytest
+import torch
+
+from cl_orl import UnsupportedError
+from cl_orl.experiment.registry import SELECTORS, STRATEGIES
+from cl_orl.testing import check_strategy
+from cl_orl.testing.miniature import learn, settings_for
+from tests.helpers import LEARNERS
+
+ALGOS = [*LEARNERS, "d3rlpy:ReBRAC"]
+REPLAYS = [name for name in STRATEGIES.built_in if name != "none"]
+WEIGHTED = ["ewc", "si", "r_walk", "l2", "mas", "orl", "bc", "generative", "joint"]
+MODEL = {"select.model_width": 8, "select.model_members": 3, "select.model_elites": 2}
+QUICK = {
+    **{name: {"replay.samples": 3} for name in ("ewc", "r_walk", "mas")},
+    "oer": MODEL | {"select.passes": 2},
+    "generative": {"replay.width": 8},
+}
+
+
+def settings(algo, replay, select=None, **more):
+    return settings_for(algo, replay, select, QUICK.get(replay, {}) | more)
+
+
+@cache
+def fine_tuned(algo, **more):
+    return learn(settings(algo, "none", **more)).weights
+
+
+def largest_change(weights, plain):
+    return {name: float((weights[name] - plain[name]).abs().max()) for name in plain}
+
+
+@pytest.mark.parametrize("replay", REPLAYS)
+@pytest.mark.parametrize("algo", ALGOS)
+def test_it_runs_and_is_not_fine_tuning(algo, replay):
+    learned = learn(settings(algo, replay))
+    assert all(weights.isfinite().all() for weights in learned.weights.values())
+    assert largest_change(learned.weights, fine_tuned(algo))["0.actor"] > 1e-6
+    assert learned.memory_bytes > 0
+
+
+@pytest.mark.parametrize("replay", WEIGHTED)
+@pytest.mark.parametrize("algo", ["td3_plus_bc", "diffusion_bc", "d3rlpy:TD3PlusBC"])
+def test_at_zero_strength_it_is_fine_tuning(algo, replay):
+    idle = learn(settings(algo, replay, replay_alpha=0.0)).weights
+    torch.testing.assert_close(idle, fine_tuned(algo))
+
+
+@pytest.mark.parametrize("replay", [name for name in REPLAYS if name != "oer"])
+def test_it_reaches_the_critic_and_a_carried_model(replay):
+    """The memories' gradients seldom oppose the model's, so projections may leave it alone."""
+    weights = learn(settings("combo", replay, replay_model=True)).weights
+    changes = largest_change(weights, fine_tuned("combo", replay_model=True))
+    assert changes["0.critic"] > 1e-6
+    assert changes["0.dynamics"] > 1e-6 or replay.endswith("gem")
+
+
+@pytest.mark.parametrize("heads", ["single", "one_hot"])
+@pytest.mark.parametrize("replay", ["ewc", "si", "packnet", "oer", "generative"])
+def test_it_needs_no_heads(replay, heads):
+    weights = learn(settings("iql", replay, heads=heads)).weights
+    assert largest_change(weights, fine_tuned("iql", heads=heads))["0.actor"] > 1e-6
+
+
+@pytest.mark.parametrize(
+    ("replay", "algo"),
+    [
+        *((replay, "td3_plus_bc") for replay in REPLAYS),
+        *((replay, "gmpo") for replay in ("r_walk", "packnet", "oer")),
+        *((replay, "d3rlpy:TD3PlusBC") for replay in ("r_walk", "packnet", "oer", "generative")),
+        ("bc+agem+si", "bc"),
+        ("oer+packnet", "td3_plus_bc"),
+    ],
+)
+def test_it_resumes_exactly_and_keeps_to_its_memory(replay, algo):
+    assert check_strategy(replay, algos=[algo], set=QUICK.get(replay.split("+")[0])) == {}
+
+
+def selector_settings(select):
+    modelled = "model" in select or select in ("generate", "mbes")
+    return MODEL if modelled else {"select.width": 8} if select == "siamese" else {}
+
+
+@pytest.mark.parametrize(
+    ("select", "replay"),
+    [
+        *((select, "bc") for select in list(SELECTORS.built_in)[1:]),
+        *(
+            (select, replay)
+            for select in ("random_episode", "generate", "mbes")
+            for replay in ("orl", "gem", "agem", "oer")
+        ),
+    ],
+)
+def test_a_selector_changes_what_a_strategy_learns(select, replay):
+    """Without this, a strategy that drops a selector's rows would pass for fine-tuning."""
+    chosen = learn(settings_for("td3_plus_bc", replay, select, selector_settings(select)))
+    assert largest_change(chosen.weights, fine_tuned("td3_plus_bc"))["0.actor"] > 1e-6
+    assert largest_change(chosen.weights, at_random(replay).weights)["0.actor"] > 0
+    assert chosen.memory_bytes == at_random(replay).memory_bytes
+
+
+@cache
+def at_random(replay):
+    return learn(settings_for("td3_plus_bc", replay, "random_transition", {}))
+
+
+@pytest.mark.parametrize("algo", ["iql", "mopo", "diffusion_dice", "d3rlpy:TD3PlusBC"])
+@pytest.mark.parametrize("select", ["max_supervise", "siamese", "generate", "mbes"])
+def test_selectors_that_ask_the_learner_serve_every_kind(select, algo):
+    retrain = {"select.exploration": "retrain_actor", "select.retrain_steps": 1, "select.passes": 2}
+    given = selector_settings(select) | (retrain if select == "mbes" else {})
+    assert learn(settings_for(algo, "agem", select, given)).memory_bytes > 0
+
+
+@pytest.mark.parametrize(
+    ("algo", "replay", "select", "given", "reason"),
+    [
+        ("bc", "orl", "max_supervise", {}, "no critic"),
+        ("diffusion_bc", "oer", None, {"select.exploration": "retrain_actor"}, "no critic"),
+        ("d3rlpy:BCQ", "ewc", None, {}, "the same action for a state"),
+        ("d3rlpy:ReBRAC", "orl", "generate", MODEL, "next action"),
+    ],
+)
+def test_a_pair_that_cannot_work_is_refused_with_its_reason(algo, replay, select, given, reason):
+    with pytest.raises(UnsupportedError, match=reason):
+        learn(settings_for(algo, replay, select, given))

@@ -1,0 +1,95 @@
+import itertools
+import re
+
+import pytest
+import torch
+
+from cl_orl import Replay, Strategy, UnsupportedError, UsageError
+from cl_orl.testing import check_strategy
+from cl_orl.testing.miniature import learn, settings_for
+from tests.helpers import ROOT
+
+CALLS = itertools.count(1)
+
+
+class UsesAGlobal(Strategy):
+    def add_loss(self, update, group):
+        return next(CALLS) * group.network.weights.square().sum()
+
+
+class BreaksItsPromise(Strategy):
+    capturable = True
+
+    def add_loss(self, update, group):
+        return update.step * group.network.weights.square().sum()
+
+
+class RestartsOnResume(Strategy):
+    def groups(self, learner):
+        self.calls = 0
+        return []
+
+    def add_loss(self, update, group):
+        self.calls += 1
+        return self.calls * group.network.weights.square().sum()
+
+
+class HoardsRows(Replay):
+    def end_task(self, task, learner):
+        self.memory.add(task.data)
+
+
+class HoardsStates(Strategy):
+    def end_task(self, task, learner):
+        self.states = task.data.observations
+
+
+class NeedsACritic(Strategy):
+    def check_learner(self, learner):
+        if len(learner.groups()) < 2:
+            raise UnsupportedError("It needs a critic.")
+
+
+@pytest.mark.parametrize(
+    ("cls", "message"),
+    [
+        (UsesAGlobal, "a second run"),
+        (BreaksItsPromise, "`capturable` only if"),
+        (RestartsOnResume, "a resumed run"),
+        (HoardsRows, "--memory allows"),
+        (HoardsStates, "four times the data"),
+        (NeedsACritic, "No learner was accepted"),
+    ],
+)
+def test_it_finds_each_kind_of_fault(cls, message):
+    with pytest.raises(AssertionError, match=message):
+        check_strategy(cls, algos=["bc"])
+
+
+def test_it_returns_the_refusals():
+    assert check_strategy(NeedsACritic, algos=["bc", "iql"]) == {"bc": "It needs a critic."}
+
+
+def test_an_unknown_setting_is_an_error():
+    with pytest.raises(UsageError, match=r"replay\.margin"):
+        check_strategy("gem", set={"replay.margn": 1})
+
+
+@pytest.mark.parametrize(
+    ("replay", "select"),
+    [
+        ("orl", "boldest.py:Boldest"),
+        ("magnitude.py:Magnitude", None),
+        ("agreement.py:Agreement", None),
+    ],
+)
+def test_the_guide_s_examples_are_the_files_and_work(replay, select):
+    (name,) = re.findall(r"\w+\.py", f"{replay} {select}")
+    assert (ROOT / "examples" / name).read_text() in (ROOT / "docs/writing.md").read_text()
+    plain = learn(settings_for("iql", "orl" if select else "none", None, {})).weights
+    replay, select = (
+        x and x.replace(name, str(ROOT / "examples" / name)) for x in (replay, select)
+    )
+    assert check_strategy(replay, select=select, algos=["iql"]) == {}
+    own = learn(settings_for("iql", replay, select, {})).weights
+    assert not torch.equal(own["0.actor"], plain["0.actor"])
