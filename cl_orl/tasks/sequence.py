@@ -1,7 +1,7 @@
 """A sequence of tasks, ready for the engine."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -43,16 +43,22 @@ class SequenceTask:
         data = self.read()
         if data.fingerprint() != self.provenance["sha256"]:
             raise UsageError(f"The data of {self.name} changed during the run. Restore it.")
-        actions = to_unit_range(data.actions, self.provenance["action_bounds"])
-        return replace(data, actions=actions.clip(-1.0, 1.0))
+        return with_unit_actions(data, self.provenance["action_bounds"])
 
     def score(self, mean_return: float | None) -> float | None:
-        """A return on the scale of the references. Without them, the return itself."""
-        references = self.provenance["references"]
-        if mean_return is None or references is None:
-            return mean_return
-        low, high = references["random"], references["expert"]
-        return float(100.0 * (mean_return - low) / (high - low))
+        return None if mean_return is None else score(mean_return, self.provenance["references"])
+
+
+def with_unit_actions(data: Transitions, bounds: tuple[Any, Any]) -> Transitions:
+    return replace(data, actions=to_unit_range(data.actions, bounds).clip(-1.0, 1.0))
+
+
+def score(mean_return: float, references: Mapping[str, Any] | None) -> float:
+    """A return on the scale of the references. Without them, the return itself."""
+    if references is None:
+        return mean_return
+    low, high = references["random"], references["expert"]
+    return float(100.0 * (mean_return - low) / (high - low))
 
 
 def prepare(plan: Plan) -> list[SequenceTask]:

@@ -55,14 +55,7 @@ class Setting:
 
     @property
     def description(self) -> dict[str, Any]:
-        """All that defines the simulator, as JSON."""
-        described: dict[str, Any] = {}
-        if self.task:
-            parameters = self.task.parameters | {"inertia": self.task.inertia}
-            described = {"task": str(self.task), "params": parameters}
-        elif self.gymnasium:
-            described = {"env": self.gymnasium.robot, "env_kwargs": self.gymnasium.kwargs}
-        return dict(json.loads(json.dumps(described, default=repr)))
+        return describe(self.task or self.gymnasium)
 
     def fitted_to(self, data: Transitions) -> "Setting":
         """With the capsule inertia that replays this data."""
@@ -91,7 +84,7 @@ class Setting:
     def _generated(self) -> Transitions:
         entry = self.entry
         if self.task:
-            rows = entry.transitions or FAMILIES[self.task.family].transitions
+            rows = entry.transitions or usual_transitions(self.task)
             return generation.cached(self.task, str(entry.generate), rows)
         return self._random_rollouts
 
@@ -100,10 +93,26 @@ class Setting:
         """Kept in memory and not in the cache, which could not tell when the code changes."""
         env = self.gymnasium
         assert env is not None
-        rows = self.entry.transitions or _RANDOM_TRANSITIONS
+        rows = self.entry.transitions or usual_transitions(None)
         data = generation.roll_out(env, [partial(random_actions, env)], rows, env.robot)
         low, high = (np.asarray(bound, np.float32) for bound in env.action_bounds)
         return replace(data, actions=from_unit_range(data.actions, low, high))
+
+
+def usual_transitions(task: FamilyTask | None) -> int:
+    """How many are generated, unless the entry says."""
+    return FAMILIES[task.family].transitions if task else _RANDOM_TRANSITIONS
+
+
+def describe(simulator: FamilyTask | GymnasiumTask | None) -> dict[str, Any]:
+    """All that defines it, as JSON."""
+    described: dict[str, Any] = {}
+    if isinstance(simulator, FamilyTask):
+        parameters = simulator.parameters | {"inertia": simulator.inertia}
+        described = {"task": str(simulator), "params": parameters}
+    elif simulator:
+        described = {"env": simulator.robot, "env_kwargs": simulator.kwargs}
+    return dict(json.loads(json.dumps(described, default=repr)))
 
 
 def _family_task(name: str, entry: TaskEntry, plan: Plan) -> FamilyTask:
