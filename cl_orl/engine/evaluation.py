@@ -1,8 +1,8 @@
 """Scoring policies by rollouts in their tasks' simulators."""
 
 import threading
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,7 +14,15 @@ from cl_orl.algos.learner import Learner
 from cl_orl.engine.inputs import Scaler, to_inputs
 from cl_orl.engine.placement import torch_threads
 from cl_orl.envs.base import Array, Environment
-from cl_orl.envs.rollouts import Moment, batches, episode_returns, in_threads, start_streams
+from cl_orl.envs.rollouts import (
+    Moment,
+    Policy,
+    batches,
+    episode_returns,
+    in_threads,
+    play,
+    start_streams,
+)
 from cl_orl.errors import DivergedError
 from cl_orl.randomness import derive_seed, named_stream, seeded
 
@@ -33,45 +41,74 @@ class Evaluator:
 
     def mean_returns(self, policies: Sequence[Learner[Any]], episodes: int) -> list[float | None]:
         """The mean return of `policies[j]` on task j, or None if that has no simulator."""
-        envs = {task: env for task, env in enumerate(self.envs) if env is not None}
+        returns = self.returns(dict(enumerate(policies)), episodes)
+        return [float(returns[j].mean()) if j in returns else None for j in range(len(policies))]
+
+    def returns(self, policies: Mapping[int, Learner[Any]], episodes: int) -> dict[int, Array]:
+        """Each episode's return, for those of these tasks that have a simulator."""
+        envs = {task: env for task in policies if (env := self.envs[task]) is not None}
+        some = next(iter(policies.values()))
         # Threads overlap one's physics with another's policy. Policies take turns, since
         # they would only fight over the GIL, unless their passes are long enough to release it.
-        turn: Turn = nullcontext() if policies[0].acts_slowly else threading.Lock()
+        turn: Turn = nullcontext() if some.acts_slowly else threading.Lock()
         spans = batches(episodes, _EPISODES_AT_ONCE)
-        jobs = [
-            partial(self._returns, env, policies[task], task, numbers, turn)
-            for task, env in envs.items()
-            for numbers in spans
-        ]
-        threads = self.threads if all(env.thread_safe for env in envs.values()) else 1
-        # An environment that draws on the global generators must not disturb training.
-        with torch_threads(1), seeded(policies[0].layout.device, self.seed, "environments"):
-            returns = iter(in_threads(jobs, threads))
-        means = {
-            task: float(np.concatenate([next(returns) for _ in spans]).mean()) for task in envs
-        }
-        if not np.isfinite(list(means.values())).all():
-            raise DivergedError("A simulator gave a reward that is not finite")
-        return [means.get(task) for task in range(len(policies))]
 
-    def _returns(
-        self,
-        env: Environment,
-        learner: Learner[Any],
-        task: int,
-        numbers: range,
-        turn: Turn,
-    ) -> Array:
+        def job(task: int, span: range) -> Array:
+            policy = self._policy(envs[task], policies[task], task, span, turn)
+            return episode_returns(envs[task], policy, self._starts(span))
+
+        jobs = [partial(job, task, span) for task in envs for span in spans]
+        threads = self.threads if all(env.thread_safe for env in envs.values()) else 1
+        with self._apart(some):
+            parts = iter(in_threads(jobs, threads))
+        returns = {task: np.concatenate([next(parts) for _ in spans]) for task in envs}
+        if not all(np.isfinite(own).all() for own in returns.values()):
+            raise DivergedError("A simulator gave a reward that is not finite")
+        return returns
+
+    def watch(
+        self, learner: Learner[Any], task: int, episodes: int, see: Callable[[Any], None]
+    ) -> float:
+        """Show `see` each state of the first of so many episodes, and give that one's return.
+
+        The others of its batch run too: rounding and a sampler's noise depend on them.
+        """
+        env, span = self.envs[task], batches(episodes, _EPISODES_AT_ONCE)[0]
+        assert env is not None
+        policy, total = self._policy(env, learner, task, span, nullcontext()), 0.0
+
+        def watched(now: Moment) -> Array:
+            if now.episodes[0] == 0:
+                see(now.states[0])
+            return policy(now)
+
+        with self._apart(learner):
+            for step in play(env, watched, self._starts(span)):
+                if step.episodes[0] != 0:
+                    break
+                total += float(step.rewards[0])
+        return total
+
+    @contextmanager
+    def _apart(self, learner: Learner[Any]) -> Iterator[None]:
+        """An environment that draws on the global generators must not disturb training."""
+        with torch_threads(1), seeded(learner.layout.device, self.seed, "environments"):
+            yield
+
+    def _starts(self, numbers: range) -> list[np.random.Generator]:
+        return start_streams([derive_seed(self.seed, "evaluation starts")], numbers)
+
+    def _policy(
+        self, env: Environment, learner: Learner[Any], task: int, numbers: range, turn: Turn
+    ) -> Policy:
         noise = named_stream(learner.layout.device, self.seed, "evaluation noise", numbers.start)
 
         def policy(now: Moment) -> Array:
-            with turn:
+            with turn, torch.no_grad():
                 inputs = to_inputs(now.observations, self.scaler, learner.layout)
                 actions = learner.act(inputs, task, noise).cpu().numpy()[:, : env.action_size]
             if not np.isfinite(actions).all():
                 raise DivergedError(f"The policy of task {task} gave an action that is not finite")
             return actions
 
-        starts = start_streams([derive_seed(self.seed, "evaluation starts")], numbers)
-        with torch.no_grad():
-            return episode_returns(env, policy, starts)
+        return policy

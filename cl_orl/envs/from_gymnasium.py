@@ -31,7 +31,7 @@ class GymnasiumTask(Environment):
         if horizon is not None:
             self.kwargs["max_episode_steps"] = horizon
         first = self._make()
-        self._idle = [first]
+        self._idle, self.metadata = [first], first.metadata
         actions = first.action_space
         if not (
             isinstance(actions, Box) and actions.low.dtype.kind == "f" and actions.is_bounded()
