@@ -1,0 +1,77 @@
+"""What evaluating a finished run gives. Printing one gives its table."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import BaseModel
+
+from cl_orl.reporting.provenance import origin, scale
+from cl_orl.reporting.text import lines, number, pad, printable
+
+
+class TaskRow(BaseModel):
+    task: int
+    name: str
+    origin: str
+    """Of the data that it was learned from."""
+
+
+class Measured(TaskRow):
+    score: float
+    references: dict[str, Any] | None
+    mean_return: float
+    standard_error: float | None
+    """Of the mean return, over episodes."""
+    returns: list[float]
+
+
+class Estimated(TaskRow):
+    estimated_value: float
+
+
+class Assessment(BaseModel):
+    after: int | None
+    """The last task that had been learned, or None before training."""
+    seed: int
+
+    def _table(self, note: str, tasks: Sequence[TaskRow], columns: dict[str, list[str]]) -> str:
+        stage = "before training" if self.after is None else f"after task {self.after}"
+        data = origin([dict(task) for task in tasks])
+        names = pad(["task", *(f"{task.task}  {printable(task.name)}" for task in tasks)], "<")
+        table = lines(names, *(pad([title, *cells], ">") for title, cells in columns.items()))
+        return f"The policies {stage} ({data} data), evaluation seed {self.seed}\n{note}\n\n{table}"
+
+
+class Evaluation(Assessment):
+    """Returns that were measured in the simulators."""
+
+    method: str = "rollouts"
+    episodes: int
+    tasks: list[Measured]
+
+    def __str__(self) -> str:
+        columns = {
+            "score": [number(task.score) for task in self.tasks],
+            "return": [number(task.mean_return, 2) for task in self.tasks],
+            "standard error": [number(task.standard_error, 2) for task in self.tasks],
+        }
+        note = f"Means of {self.episodes:,} episodes. {scale([dict(task) for task in self.tasks])}"
+        return self._table(note, self.tasks, columns)
+
+
+class Estimates(Assessment):
+    """Values that were estimated from data."""
+
+    method: str = "fqe"
+    gamma: float
+    steps: int
+    tasks: list[Estimated]
+
+    def __str__(self) -> str:
+        note = (
+            f"Estimates, not measured returns: FQE on each task's data, {self.steps:,} updates.\n"
+            f"A value sums the rewards from a start state, discounted by {self.gamma}, with no "
+            "time limit."
+        )
+        values = [f"{task.estimated_value:.4g}" for task in self.tasks]
+        return self._table(note, self.tasks, {"estimated value": values})
