@@ -4,6 +4,7 @@ Q(s, a) <- r + gamma (1 - terminal) Q'(s', pi(s')). The estimate is the mean of 
 the data's start states. A time limit is not a terminal, so the sum goes on past it.
 """
 
+import logging
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -24,7 +25,10 @@ from cl_orl.engine.inputs import Scaler, fit_scaler, to_batch, to_inputs
 from cl_orl.errors import DivergedError, UsageError
 from cl_orl.randomness import seeded
 
+log = logging.getLogger(__name__)
+
 _BATCH_SIZE = 256
+_UPDATES_PER_BACKUP = 20
 _NEGLECTED = 1e-3
 """The share of the discounted sum that lies beyond the last backup."""
 
@@ -40,6 +44,12 @@ class Estimator:
             raise UsageError(
                 f"With gamma {self.gamma}, FQE looks {self._backups:,} steps ahead, and needs many "
                 "updates for each. Raise --fqe-steps, or lower --gamma."
+            )
+        if self.steps < (enough := _UPDATES_PER_BACKUP * self._backups):
+            log.warning(
+                "With gamma %s, estimates may fall short unless --fqe-steps is %s or more.",
+                self.gamma,
+                f"{enough:,}",
             )
 
     @property

@@ -59,7 +59,9 @@ def test_estimates_match_closed_forms_in_the_data_s_own_rewards(run):
 def test_an_old_run_s_estimates_are_labelled_and_repeatable(cli):
     stored = ROOT / "tests/stored/format1"
     command = ["evaluate", stored / "finished", "--fqe", "--fqe-steps", 10, "--gamma", 0.5]
-    table = cli(*command, "--data-dir", stored).out
+    printed = cli(*command, "--data-dir", stored)
+    assert "--fqe-steps is 200 or more" in printed.err
+    table = printed.out
     found = json.loads(
         cli(*command, "--dataset", stored / "sequence.json", "--task=1", "--json").out
     )
