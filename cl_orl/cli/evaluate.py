@@ -6,8 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from cl_orl.cli.export import After, Algo, Folder, Force, stage
-from cl_orl.cli.options import option
+from cl_orl.cli.options import After, Algo, Folder, Force, option, stage
 from cl_orl.errors import UsageError
 
 

@@ -4,18 +4,7 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
-from cl_orl.cli.options import option
-from cl_orl.errors import UsageError
-
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A finished run's folder.")]
-After = Annotated[
-    str | None,
-    option("I|none", "The stage: after task I, or before training. [default: the last task]"),
-]
-Algo = Annotated[str | None, option("FILE.py:CLASS", "The run's learner, if it is your own.")]
-Force = Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")]
+from cl_orl.cli.options import After, Algo, Folder, Force, option, stage
 
 
 def export(
@@ -37,11 +26,3 @@ def export(
         run = load_run(folder, algo)
         run.export(to, task, stage(after), force=force)
     print(f"The policy of {run.tasks[task]}: {to}", file=sys.stderr)
-
-
-def stage(after: str | None) -> int | None:
-    """`--after`, as `Run` takes it."""
-    try:
-        return -1 if after is None else None if after.lower() == "none" else int(after)
-    except ValueError:
-        raise UsageError(f"--after takes a task's number or none, not {after!r}.") from None

@@ -8,9 +8,13 @@ import typer
 
 from cl_orl import __version__
 from cl_orl.cli import data
+from cl_orl.cli.evaluate import evaluate
+from cl_orl.cli.export import export
 from cl_orl.cli.listing import list_names
+from cl_orl.cli.report import report
 from cl_orl.cli.run import run
-from cl_orl.errors import DivergedError, UsageError
+from cl_orl.cli.sweep import sweep
+from cl_orl.errors import DivergedError, SweepError, UsageError
 
 app = typer.Typer(
     help="Continual offline reinforcement learning: learn tasks in turn, and measure forgetting.",
@@ -21,6 +25,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 app.command("run")(run)
+app.command("sweep")(sweep)
+app.command("report")(report)
+app.command("evaluate")(evaluate)
+app.command("export")(export)
 app.add_typer(data.app, name="data")
 app.command("list")(list_names)
 
@@ -47,7 +55,7 @@ def main() -> None:
         app(prog_name="cl-orl")
     except UsageError as error:
         _fail(error, status=2)
-    except (DivergedError, OSError) as error:
+    except (DivergedError, SweepError, OSError) as error:
         _fail(error, status=1)
 
 

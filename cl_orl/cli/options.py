@@ -22,6 +22,21 @@ Source = Annotated[
     str | None, option("NAME", "generated or official data, for a name that has both.")
 ]
 Steps = Annotated[int | None, option("N", "Updates per task. [default: the preset's]")]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A finished run's folder.")]
+After = Annotated[
+    str | None,
+    option("I|none", "The stage: after task I, or before training. [default: the last task]"),
+]
+Algo = Annotated[str | None, option("FILE.py:CLASS", "The run's learner, if it is your own.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")]
+
+
+def stage(after: str | None) -> int | None:
+    """`--after`, as `Run` takes it."""
+    try:
+        return -1 if after is None else None if after.lower() == "none" else int(after)
+    except ValueError:
+        raise UsageError(f"--after takes a task's number or none, not {after!r}.") from None
 
 
 def assignment(text: str) -> tuple[str, str]:

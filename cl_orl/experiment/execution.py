@@ -1,7 +1,5 @@
 """Carrying out one run, from checked options to its result.json."""
 
-import hashlib
-import json
 import logging
 import platform
 from collections.abc import Iterator
@@ -21,10 +19,11 @@ from cl_orl.engine.record import Record
 from cl_orl.errors import DivergedError
 from cl_orl.experiment.folder import Identity, RunFolder
 from cl_orl.experiment.logs import open_logs
-from cl_orl.experiment.options import SWITCHES, Extras, Options
+from cl_orl.experiment.options import Options
 from cl_orl.experiment.progress import Display
 from cl_orl.experiment.settings import Settings, resolve
 from cl_orl.experiment.trial import try_plugins
+from cl_orl.reporting.identity import identity
 from cl_orl.reporting.metrics import metrics
 from cl_orl.reporting.result import ModelErrors, Result
 from cl_orl.tasks.plan import Plan
@@ -59,17 +58,7 @@ class Execution:
 
     @property
     def identity(self) -> Identity:
-        """What makes two runs the same run. A preset is only a name for other settings."""
-        usual = [key for key in SWITCHES if self.config[key] in (None, getattr(Extras(), key))]
-        identity = {k: v for k, v in self.config.items() if k not in ("preset", *usual)}
-        facts = [task.provenance for task in self.sequence]
-        identity["data_sha256"] = [fact["sha256"] for fact in facts]
-        # Measured references follow from the environment, and may differ in their last digits.
-        scales = [fact["references"] for fact in facts]
-        scales = [scale if scale and scale["source"] != "measured" else None for scale in scales]
-        described = json.dumps([[fact["environment"] for fact in facts], scales], sort_keys=True)
-        identity["environment_sha256"] = hashlib.sha256(described.encode()).hexdigest()
-        return identity | {f"{key} code_sha256": value for key, value in self.code_hashes.items()}
+        return identity(self.config, [task.provenance for task in self.sequence], self.code_hashes)
 
     def finish(self, display: Display, started: float) -> Path:
         """Do whatever is left to do, and return the run's folder."""
@@ -95,9 +84,9 @@ class Execution:
         self, display: Display, started: float, first_task: RunFolder | None = None
     ) -> None:
         """`first_task` is the folder of a `learn_first_task` that this run may start from."""
-        folder, identity = self.folder, self.identity
-        with self._chain(display, started, identity) as chain:
-            if folder.is_finished(identity):
+        folder = self.folder
+        with self._chain(display, started, self.identity) as chain:
+            if folder.is_finished(self.identity):
                 return
             if first_task and first_task.first_task.exists() and not chain.record.returns:
                 own = self.settings.strategy.first_task == "own"

@@ -1,7 +1,5 @@
 """A run's folder, which belongs to one identity and to one process at a time."""
 
-import hashlib
-import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,15 +11,12 @@ from filelock import FileLock, Timeout
 
 from cl_orl.errors import UsageError
 from cl_orl.files import remove_leftovers
+from cl_orl.reporting.identity import digest
 from cl_orl.reporting.result import FORMAT, read_json, write_json
 
 Identity = dict[str, Any]
 """A run's scientific settings, and the hashes of its data and plug-ins."""
 RUNS = Path("results", "runs")
-
-
-def digest(identity: Identity) -> str:
-    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
 
 
 @dataclass(frozen=True)

@@ -78,8 +78,6 @@ class Extras(Strict):
     ] = ["csv"]
 
 
-SWITCHES = ("replay_critic", "replay_model", "n_begin_steps", "reward_scale", "reward_shift")
-"""These are part of a run's identity only where they are not at their defaults."""
 DEFAULT_MEMORY = 1000
 PRESETS: dict[str, dict[str, Any]] = {
     "quick": {},

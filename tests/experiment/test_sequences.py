@@ -11,6 +11,7 @@ import torch
 from cl_orl import Strategy, UsageError, load_dataset
 from cl_orl.data import generation
 from cl_orl.envs.families import FamilyTask
+from cl_orl.strategies.memory import Memory
 from cl_orl.tasks.plan import make_plan
 from cl_orl.tasks.sequence import prepare
 from cl_orl.tasks.sequence_file import built_in_sequences
@@ -41,6 +42,26 @@ def test_every_built_in_sequence_runs(run, name):
     )
     assert np.isfinite(result.scores).all()
     assert "(generated data)" in str(result)
+
+
+@pytest.mark.parametrize(
+    ("replay", "select"),
+    [
+        ("oer", None),
+        ("generative+mas", None),
+        ("bc+packnet", "generate"),
+        ("gem", "max_model_mean"),
+    ],
+)
+def test_strategies_and_selectors_keep_padding_at_zero(run, replay, select, monkeypatch):
+    added, add = [], Memory.add
+    monkeypatch.setattr(Memory, "add", lambda self, rows: (added.append(rows), add(self, rows)))
+    model = {} if "generative" in replay else {"select.model_width": 8, "select.model_epochs": 1}
+    run(shrunk("mix_random_v0"), replay=replay, select=select, set=model, steps=4, memory=20)
+    hopper = added[0]
+    assert all(column.isfinite().all() for column in hopper.columns.values())
+    assert not hopper.next_observations[:, 11:].any()
+    assert not hopper.actions[:, 3:].any()
 
 
 def test_different_robots_are_padded_masked_and_not_normalised(run):

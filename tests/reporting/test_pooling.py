@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cl_orl
-from cl_orl.experiment.options import SWITCHES, Extras
+from cl_orl.experiment.options import Extras
 from cl_orl.reporting.api import Report
 from cl_orl.reporting.identity import USUAL, identity
 from cl_orl.reporting.methods import Lineup, methods_of
@@ -20,7 +20,7 @@ SCORES = ending_at(50)
 
 
 def test_the_usual_values_are_the_defaults_of_a_run():
-    assert {key: getattr(Extras(), key) for key in SWITCHES} == USUAL
+    assert {key: getattr(Extras(), key) for key in USUAL} == USUAL
 
 
 def test_real_runs_keep_their_identity_and_their_numbers(run):

@@ -81,6 +81,21 @@ def test_it_resumes_exactly_and_keeps_to_its_memory(replay, algo):
     assert check_strategy(replay, algos=[algo], set=QUICK.get(replay.split("+")[0])) == {}
 
 
+@pytest.mark.parametrize(
+    ("replay", "key", "value"),
+    [
+        *((replay, "samples", 4) for replay in ("ewc", "r_walk", "mas")),
+        *((replay, "damping", 1e-4) for replay in ("si", "r_walk")),
+        ("gem", "margin", 2.0),
+        ("packnet", "retrain_share", 0.5),
+        *(("generative", key, 2) for key in ("width", "model_share", "most_rows")),
+    ],
+)
+def test_every_setting_changes_the_weights(replay, key, value):
+    usual, other = (learn(settings("bc", replay, **it)) for it in ({}, {f"replay.{key}": value}))
+    assert largest_change(usual.weights, other.weights)["0.actor"] > 0
+
+
 def selector_settings(select):
     modelled = "model" in select or select in ("generate", "mbes")
     return MODEL if modelled else {"select.width": 8} if select == "siamese" else {}

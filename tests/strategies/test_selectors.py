@@ -190,8 +190,18 @@ def test_mbes_keeps_the_walk_s_rows_first_and_random_ones_for_the_rest():
     assert set(chooser.select(task, policy, 7).tolist()) > {7, 8, 9, 10, 11}
 
 
+def steerable(budget):
+    """A task whose actions decide where it goes, with models that have learned as much."""
+    data = make_rows(600)
+    data.actions.copy_(make_rows(600, seed=1).observations[:, :2].tanh())
+    data.next_observations.copy_(data.observations)[:, :2] += 2 * data.actions
+    task, fit = task_with(data, budget=budget), make_world(data, fitted=True).fit
+    task.world.fit = lambda config: fit(replace(config, batch_size=8, learning_rate=1e-2))
+    return task
+
+
 def test_each_exploration_mode_keeps_other_rows_and_changes_only_copies():
-    learner, task, chosen = make_learner(), task_with(budget=400, fitted=True), set()
+    learner, task, chosen = make_learner(actor_learning_rate=0.01), steerable(400), set()
     before, model = learner.snapshot(), selector("mbes").fitted(task)[0].tensors
     for mode in ("none", "noise", "retrain_actor", "retrain_model"):
         torch.manual_seed(0)
@@ -305,7 +315,7 @@ def test_bc_stores_the_critic_s_values_whatever_the_selector(name):
 )
 def test_every_setting_changes_the_rows(name, setting, base):
     learner = make_learner(actor_learning_rate=0.01, critic_learning_rate=0.01)
-    task, kept = task_with(fitted=True, rows=300, budget=50), []
+    task, kept = steerable(150), []
     for given_now in (base, base | setting):
         torch.manual_seed(0)
         kept.append(selected_rows(selector(name, **given_now), task, learner).observations)

@@ -236,7 +236,7 @@ class MakesRows(Strategy):
         ({"algo": "d3rlpy:CRR", "set": {"algo.weight_type": "?"}}, "invalid weight type"),
         ({"algo": "d3rlpy:AWAC", "set": {"heads": "per_task"}}, "one head"),
         ({"algo": "d3rlpy:AWAC", "set": {"n_begin_steps": 2}}, "none of its own"),
-        ({"algo": "d3rlpy:AWAC", "replay": "bc"}, "each network's outputs"),
+        ({"algo": "d3rlpy:BCQ", "replay": "bc"}, "the same action for a state"),
         ({"algo": "d3rlpy:AWAC", "replay": WeighsRows}, "a weight for each row"),
         ({"algo": "d3rlpy:ReBRAC", "replay": MakesRows}, "next action"),
     ],
