@@ -31,7 +31,7 @@ def fisher(group: Group, rows: Batch) -> Tensor:
 class EWC(Penalty):
     """F (theta - theta*)^2 / 2, where each task's end sets F to (F + its `fisher`) / 2."""
 
-    alpha = 100.0
+    alpha = 1e6
     unused = NO_ROWS
     samples: PositiveInt = 500
     """The rows of a task on which importance is measured."""

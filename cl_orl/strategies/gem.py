@@ -18,7 +18,7 @@ class GEM(KeepsRows):
     first_task = "plain"
     needs_critics = True
     unused = ("replay_alpha",)
-    margin: NonNegativeFloat = 0.5
+    margin: NonNegativeFloat = 0.05
     """Once any old loss would rise, each old gradient is added at least this many times."""
 
     def change_gradient(self, update: Update, group: Group, gradient: Tensor) -> None:

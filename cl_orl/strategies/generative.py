@@ -23,6 +23,7 @@ class GenerativeReplay(Strategy):
     still as the previous task left it, gives their actions and labels.
     """
 
+    alpha = 0.1
     capturable = True
     first_task = "plain"
     unused = ("memory",)

@@ -7,7 +7,7 @@ from cl_orl.strategies.penalty import NO_ROWS, Penalty
 class L2(Penalty):
     """(theta - theta*)^2 / 2: `ewc` with every weight equally important."""
 
-    alpha = 100.0
+    alpha = 300.0
     unused = NO_ROWS
 
     def importance(self, group: Group) -> float:

@@ -11,7 +11,7 @@ from cl_orl.strategies.penalty import NO_ROWS, Penalty
 class MAS(Penalty):
     """Omega (theta - theta*)^2, where each task adds mean_rows |d ||output||^2 / d theta|."""
 
-    alpha = 100.0
+    alpha = 1e5
     unused = NO_ROWS
     samples: PositiveInt = 500
     """The rows of a task on which importance is measured."""

@@ -19,6 +19,7 @@ class OER(CloneOutputs):
     weight alpha its former self on memory. The other networks are held as in `bc`.
     """
 
+    alpha = 10.0
     capturable = True
     first_task = "own"
     default_selector = "mbes"

@@ -45,7 +45,7 @@ class PathPenalty(Penalty):
 class SI(PathPenalty):
     """Omega (theta - theta*)^2, where each task adds its `credit` to Omega."""
 
-    alpha = 100.0
+    alpha = 1e6
     unused = NO_ROWS
 
     def measure(self, group: Group, task: Task) -> None:
