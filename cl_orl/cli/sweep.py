@@ -56,8 +56,8 @@ def sweep(
             print("{status:9}  {updates:>11,} updates  {work}".format(**row))
         return
     print(Report(*finished_folders(outcome)).render(), end="")
-    for label, reason in outcome.failures.items():
-        print(f"Failed: {label}: {reason}", file=sys.stderr)
+    for failure in outcome.failures.values():
+        print(f"Failed: {failure}", file=sys.stderr)
     if outcome.failures:
         raise typer.Exit(1)
 

@@ -31,7 +31,7 @@ class Schedule:
         self._total, self._done = sum(job.updates for job in self._waiting), 0
         self._runs, self._ended = len(agenda.runs), 0
         self.failures: dict[str, str] = {}
-        """The reason, by the run's label."""
+        """Each failed run's label and the reason, by its folder."""
 
     def run(self, out: Path) -> None:
         try:
@@ -77,8 +77,8 @@ class Schedule:
             return
         self._ended += 1
         if error:
-            self.failures[job.label] = reason
-            log.warning("Failed (%d of %d): %s: %s", self._ended, self._runs, job.label, reason)
+            self.failures[str(job.folder.path)] = failure = f"{job.label}: {reason}"
+            log.warning("Failed (%d of %d): %s", self._ended, self._runs, failure)
         else:
             log.info("Finished (%d of %d): %s", self._ended, self._runs, job.label)
 

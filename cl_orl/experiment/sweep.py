@@ -91,7 +91,8 @@ def sweep(
 
     The options are those of `cl-orl sweep`, with lists for several values; None leaves one to
     `file` or to its default. `scheduler` may also be a Dask client or cluster. The frame's
-    `attrs["failed"]` has the reason for each run that failed. With `dry_run` it lists the work.
+    `attrs["failed"]` has the reason for each failed run, by its folder. With `dry_run` it
+    lists the work.
     """
     options = dict(locals()) | {"device": str(device)}
     outcome = carry_out(options)
@@ -137,8 +138,7 @@ def finished_folders(outcome: Outcome) -> list[Path]:
     """Those that a report can be made of. A failed run's is among them, so that it is named."""
     jobs = outcome.agenda.finished + outcome.agenda.runs
     if len(outcome.failures) == len(jobs):
-        label, reason = next(iter(outcome.failures.items()))
-        raise SweepError(f"Every run failed. The first was {label}: {reason}")
+        raise SweepError(f"Every run failed. The first was {next(iter(outcome.failures.values()))}")
     return [job.folder.path for job in jobs if job.folder.path.exists()]
 
 
