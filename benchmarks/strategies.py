@@ -100,7 +100,7 @@ def main(
     only: str = "",
     device: str = "cpu",
     threads: int = default_threads(),
-    rounds: int = 9,
+    rounds: int = 21,
     json_file: Path | None = typer.Option(None, "--json"),  # noqa: B008
 ) -> None:
     def wanted(names: list[str]) -> list[str]:

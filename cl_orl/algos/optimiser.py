@@ -20,8 +20,10 @@ class Optimiser:
     bookkeeping takes as long as the kernel, and its first use imports the compiler.
     """
 
-    def __init__(self, group: Group, *, one_task_only: bool, steps: int = 1) -> None:
-        """With `one_task_only`, the other tasks' heads never get a gradient.
+    def __init__(
+        self, group: Group, *, one_task_only: bool, steps: int = 1, tasks: int | None = None
+    ) -> None:
+        """Only the first `tasks` heads get gradients, and with `one_task_only` just one of them.
 
         A learning rate that decays does so over this many `steps`.
         """
@@ -33,6 +35,7 @@ class Optimiser:
             raise UsageError(f"The group {group.name!r} must use Adam or AdamW, at a fixed rate.")
         decays = factory.weight_decay > 0 or group.weight_decay is not None
         self._heads_can_drift = self._network.heads > 1 and (decays or not one_task_only)
+        self._at_risk = slice(None if decays else tasks)
         moments = ["mean", "square", "largest_square"] if factory.amsgrad else ["mean", "square"]
         self.state = {name: torch.zeros_like(self._weights) for name in moments}
         self.state["steps"] = torch.zeros((), device=self._weights.device)
@@ -56,10 +59,11 @@ class Optimiser:
             self._adam(gradient)
             return
         # Momentum and weight decay move weights that have no gradient: put such heads back.
-        reached = self._network.head_block(gradient).any((0, 2, 3), keepdim=True)
-        before = [heads.clone() for heads in self._heads]
+        reached = self._network.head_block(gradient)[:, self._at_risk].any((0, 2, 3), keepdim=True)
+        at_risk = [heads[:, self._at_risk] for heads in self._heads]
+        before = [heads.clone() for heads in at_risk]
         self._adam(gradient)
-        for heads, old in zip(self._heads, before, strict=True):
+        for heads, old in zip(at_risk, before, strict=True):
             torch.where(reached, heads, old, out=heads)
 
     def step_head(self, gradient: Tensor, head: int) -> None:

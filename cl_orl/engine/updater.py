@@ -41,7 +41,9 @@ class Updater:
         changers = ("groups", "extend_batch", "add_loss", "change_gradient")
         plain = not any(map(self.hooks.overrides, changers))
         self.optimisers = {
-            group: Optimiser(group, one_task_only=plain, steps=len(self._turns(group)))
+            group: Optimiser(
+                group, one_task_only=plain, steps=len(self._turns(group)), tasks=task.index + 1
+            )
             for group in self.groups
             if self._optimises(group)
         }

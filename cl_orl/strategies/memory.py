@@ -43,7 +43,8 @@ class Memory:
         draws = torch.randint(2**62, (count + 1,), device=device)
         # Tasks take turns from a random start, so none is favoured when turns are left over.
         tasks = (torch.arange(count, device=device) + draws[0]) % len(self.sizes)
-        return rows[self._starts[tasks] + draws[1:] % self._sizes[tasks]]
+        starts, sizes = (x.index_select(0, tasks) for x in (self._starts, self._sizes))
+        return rows[starts + draws[1:] % sizes]
 
     def _filled(self) -> Batch:
         if self.rows is None:
