@@ -55,7 +55,7 @@ class StateModel:
         mean, std, low, high = self.statistics[task]
         noise = torch.randn(count, 1, len(mean), device=mean.device)
         states = torch.cat([self._denoised(task, x) for x in noise.split(_AT_ONCE)]).squeeze(1)
-        return (states * std + mean).clamp(low, high)
+        return torch.clamp(states * std + mean, low, high)
 
     def _denoised(self, task: int, noise: Tensor) -> Tensor:
         given = self.network.given(noise[:, 0, :0], task)
