@@ -4,11 +4,13 @@ import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
-from cl_orl.envs.base import Array
 from cl_orl.errors import UsageError
 from cl_orl.experiment.outputs import output
+
+if TYPE_CHECKING:
+    from cl_orl.envs.base import Array
 
 VIDEO_FORMATS = {
     # Players want 4:2:0 colour, which needs even sides.
@@ -18,7 +20,7 @@ VIDEO_FORMATS = {
 
 
 @contextmanager
-def video_writer(path: Path, per_second: float) -> Iterator[Callable[[Array], None]]:
+def video_writer(path: Path, per_second: float) -> Iterator[Callable[["Array"], None]]:
     """Yields a function that adds a picture. They all have the first one's size."""
     try:
         from imageio_ffmpeg import get_ffmpeg_exe
@@ -27,7 +29,7 @@ def video_writer(path: Path, per_second: float) -> Iterator[Callable[[Array], No
     with output(path) as scratch, ExitStack() as stack:
         pipe: IO[bytes] | None = None
 
-        def add(picture: Array) -> None:
+        def add(picture: "Array") -> None:
             nonlocal pipe
             if pipe is None:
                 height, width, _ = picture.shape

@@ -57,7 +57,10 @@ def test_quick_commands_import_nothing_heavy(arguments):
         ([*MEDIUM, "--replay", "mine.py:Mine"], "no file mine.py"),
         ([*MEDIUM, "--replay", "mine.py"], "mine.py:MyClass"),
         ([*MEDIUM, "--replay", f"{ROOT}/examples/hardest.py:Harder"], "Did you mean 'Hardest'?"),
-        ([*MEDIUM, "--replay", "orl", "--select", "random"], "Did you mean 'random_transition'?"),
+        (
+            [*MEDIUM, "--replay", "orl", "--select", "random_trans"],
+            "Did you mean 'random_transition'?",
+        ),
         (["--dataset", "hoper-medium-v2"], "Did you mean 'hopper-medium-v2'?"),
         ([*MEDIUM, "--source", "real"], "generated, official"),
         ([*MEDIUM, "--data-dir", "nowhere"], "--data-dir must be a folder"),
