@@ -1,5 +1,6 @@
 """A sweep's jobs: each distinct run once, and each first task that runs can share."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,11 +16,13 @@ from cl_orl.experiment.execution import Execution
 from cl_orl.experiment.folder import Identity, RunFolder
 from cl_orl.experiment.grid import MOST_RUNS, Cell, check_size, combinations
 from cl_orl.experiment.jobs import Job, plugin_files
-from cl_orl.experiment.options import Options
+from cl_orl.experiment.options import Extras, Options
 from cl_orl.experiment.settings import check_keys, resolve
 from cl_orl.reporting.identity import digest
 from cl_orl.tasks.plan import Plan
 from cl_orl.tasks.sequence import SequenceTask, prepare
+
+log = logging.getLogger(__name__)
 
 _FIRST_TASKS = ".first_tasks"
 _MATTER_LATER = ("memory", "replay_batch", "replay_alpha", "n_begin_steps")
@@ -42,6 +45,7 @@ def make_agenda(cells: Sequence[Cell], out: Path, *, reference: bool) -> Agenda:
         execution = planner.execution(plan, options)
         job = planner.job(plan, options, execution)
         jobs.setdefault(job.folder.path, (job, execution))
+    _warn_of_ignored(cells, [execution.config for _, execution in jobs.values()])
     finished = [job for job, _ in jobs.values() if job.updates == 0]
     for job in finished:
         del jobs[job.folder.path]
@@ -77,6 +81,14 @@ def _runs(cells: Sequence[Cell], reference: bool) -> Iterator[tuple[Plan, Option
                 yield cell.plan, options.model_copy(update={"set": chosen})
     for key in {key for cell in cells for key in cell.options.set} - known.keys():
         raise unknown_name("setting", key, known)
+
+
+def _warn_of_ignored(cells: Sequence[Cell], configs: list[dict[str, Any]]) -> None:
+    asked = {key for cell in cells for key in cell.options.set if key in Extras.model_fields}
+    asked |= {key for key in ("select", "memory") for cell in cells if getattr(cell.options, key)}
+    for key in sorted(asked):
+        if all(config.get(key, True) is None for config in configs):
+            log.warning("No run of this sweep uses %s, which is ignored.", key)
 
 
 def _varied(runs: list[Options]) -> list[str]:

@@ -231,6 +231,13 @@ def test_a_mistake_exits_2_before_any_work(cli, tiny, in_this_process, arguments
     assert not Path("results").exists()
 
 
+def test_a_setting_that_no_run_uses_is_pointed_out(cli, tiny):
+    flags = ("--replay", "none,orl+ewc", "--memory", 5, "--set", "replay_alpha=1,2", "--dry-run")
+    errors = cli("sweep", "--dataset", tiny, *flags).err
+    assert "No run of this sweep uses replay_alpha" in errors
+    assert "memory" not in errors
+
+
 def test_a_misspelt_key_in_a_file_is_named(cli):
     Path("sweep.json").write_text('{"grids": [{"seed": 1}]}')
     assert (
