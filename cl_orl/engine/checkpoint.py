@@ -66,8 +66,8 @@ class Checkpointer:
         self._holders: dict[str, object] = {"strategy": strategy}
         if isinstance(strategy, Stack):
             self._holders |= {f"part {i}": part for i, part in enumerate(strategy.parts)}
-        if (keeper := keeper_of(strategy)) is not None and keeper.selector is not None:
-            self._holders["selector"] = keeper.selector
+        if (selector := getattr(keeper_of(strategy) or strategy, "selector", None)) is not None:
+            self._holders["selector"] = selector
         self._known = {
             "learner": learner,
             "config": learner.config,

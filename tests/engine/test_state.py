@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from cl_orl import Strategy, UsageError
 from cl_orl.engine.checkpoint import Checkpointer, read_tensors, write_tensors
+from cl_orl.strategies.selectors.random import RandomTransition
 from tests.helpers import make_learner, make_rows
 
 
@@ -146,3 +147,11 @@ def test_a_pickle_is_never_opened_as_one(tmp_path):
     with pytest.raises(UsageError, match="damaged"):
         Checkpointer(make_learner(), Mine()).load(tmp_path / "c")
     assert not (tmp_path / "ran").exists()
+
+
+def test_any_strategy_s_selector_is_stored_under_the_name_that_released_checkpoints_use(tmp_path):
+    strategy = Strategy()
+    strategy.selector = RandomTransition()
+    Checkpointer(make_learner("bc"), strategy).save(tmp_path / "checkpoint", {}, {})
+    state = read_tensors(tmp_path / "checkpoint")[1]["state"]
+    assert state == {"strategy": {"selector": {"kind": "same", "name": "selector"}}, "selector": {}}
