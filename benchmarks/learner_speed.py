@@ -5,15 +5,14 @@
 The exit status is 1 if a target is missed. Run it on an idle machine.
 """
 
-import json
 import os
 import statistics
-import sys
 from pathlib import Path
 from typing import Any
 
 import torch
 import typer
+from outcome import JsonFile, conclude
 from speed import Work, our_updates, quieten, race, rate, start, their_updates
 
 from cl_orl.engine.evaluation import Evaluator
@@ -108,7 +107,7 @@ def main(
     device: str = "cpu",
     threads: int = default_threads(),
     rounds: int = 9,
-    json_file: Path | None = typer.Option(None, "--json"),  # noqa: B008
+    json_file: JsonFile = None,
 ) -> None:
     quieten()
     place, sequence = choose_device(device), prepare(make_plan("cheetah_dir_medium"))
@@ -124,10 +123,7 @@ def main(
         if "memory" in parts:
             row = found["memory"] = memory(sequence, place)
             missed += ["memory"] * (row["later_mb"] > MOST_MEMORY_GROWTH * row["first_quarter_mb"])
-    if json_file:
-        json_file.write_text(json.dumps(found, indent=1) + "\n", encoding="utf-8")
-    if missed:
-        sys.exit(f"Missed: {', '.join(missed)}")
+    conclude(found, json_file, missed)
 
 
 if __name__ == "__main__":

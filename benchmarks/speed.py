@@ -6,7 +6,6 @@ The two take turns, so that a busy spell slows both, and each ratio is the media
 those rounds. The exit status is 1 if a target is missed. Run it on an idle machine.
 """
 
-import json
 import logging
 import statistics
 import subprocess
@@ -14,7 +13,6 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import d3rlpy
@@ -23,6 +21,7 @@ import numpy as np
 import structlog
 import torch
 import typer
+from outcome import JsonFile, conclude
 
 from cl_orl.engine.evaluation import Evaluator
 from cl_orl.engine.placement import choose_device, default_threads, full_precision, torch_threads
@@ -148,7 +147,7 @@ def main(
     device: str = "cpu",
     threads: int = default_threads(),
     rounds: int = 15,
-    json_file: Path | None = typer.Option(None, "--json"),  # noqa: B008
+    json_file: JsonFile = None,
 ) -> None:
     quieten()
     place = choose_device(device)
@@ -175,14 +174,11 @@ def main(
     print(
         *(f"cl-orl {k}: {v:.2f} s (target {SLOWEST_ANSWER})" for k, v in answers.items()), sep="\n"
     )
-    if json_file:
-        setting: dict[str, Any] = {"device": device, "threads": threads, "rounds": rounds}
-        figures = {**setting, "races": races, "update_cost": costs, "answer_seconds": answers}
-        json_file.write_text(json.dumps(figures, indent=1) + "\n", encoding="utf-8")
+    figures = {"device": device, "threads": threads, "rounds": rounds, "races": races}
+    figures |= {"update_cost": costs, "answer_seconds": answers}
     missed = [name for name, row in races.items() if row["ratio"] < TARGETS[name]]
     missed += [name for name, seconds in answers.items() if seconds > SLOWEST_ANSWER]
-    if missed:
-        sys.exit(f"Missed: {', '.join(missed)}")
+    conclude(figures, json_file, missed)
 
 
 if __name__ == "__main__":

@@ -5,17 +5,15 @@
 The exit status is 1 if a target is missed. Run it on an idle machine.
 """
 
-import json
 import re
 import statistics
-import sys
 import time
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import torch
 import typer
+from outcome import JsonFile, conclude
 from speed import Work, rate, start
 
 from cl_orl.algos.dynamics.network import EnsembleConfig
@@ -101,7 +99,7 @@ def main(
     device: str = "cpu",
     threads: int = default_threads(),
     rounds: int = 21,
-    json_file: Path | None = typer.Option(None, "--json"),  # noqa: B008
+    json_file: JsonFile = None,
 ) -> None:
     def wanted(names: list[str]) -> list[str]:
         return [name for name in names if not only or name in only.split(",")]
@@ -120,10 +118,7 @@ def main(
             names += [f"mbes:{mode}" for mode in ("none", "retrain_actor", "retrain_model")]
             found["selectors"] = selector_seconds(wanted(names), place)
             missed += [name for name, it in found["selectors"].items() if it > MOST_SECONDS]
-    if json_file:
-        json_file.write_text(json.dumps(found, indent=1) + "\n", encoding="utf-8")
-    if missed:
-        sys.exit(f"Missed: {', '.join(missed)}")
+    conclude(found, json_file, missed)
 
 
 if __name__ == "__main__":

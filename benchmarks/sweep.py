@@ -6,14 +6,13 @@ Both go through the command line with its defaults, so a single run uses every c
 status is 1 if the target is missed. Run it on an idle machine.
 """
 
-import json
 import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 import typer
+from outcome import JsonFile, conclude
 
 REPLAYS = ["none", "orl", "bc", "ewc", "l2", "mas", "agem", "independent"]
 DATASET, MOST_SHARE = "cheetah_dir_medium", 0.6
@@ -27,7 +26,7 @@ def seconds(*arguments: object) -> float:
         return time.perf_counter() - began
 
 
-def main(seed: int = 0, json_file: Path | None = typer.Option(None, "--json")) -> None:  # noqa: B008
+def main(seed: int = 0, json_file: JsonFile = None) -> None:
     seconds("sweep", "--dry-run")  # This generates the data, if the cache lacks it.
     # The sweep is in the middle, so that a machine that slows down favours neither.
     singles = {name: seconds("run", "--replay", name, "--seed", seed) for name in REPLAYS[::2]}
@@ -35,11 +34,8 @@ def main(seed: int = 0, json_file: Path | None = typer.Option(None, "--json")) -
     singles |= {name: seconds("run", "--replay", name, "--seed", seed) for name in REPLAYS[1::2]}
     share = sweep / sum(singles.values())
     print(f"Sweep {sweep:.0f} s, single runs {sum(singles.values()):.0f} s: {share:.0%}")
-    if json_file:
-        figures = {"sweep_seconds": sweep, "single_seconds": singles, "share": share}
-        json_file.write_text(json.dumps(figures, indent=1) + "\n", encoding="utf-8")
-    if share > MOST_SHARE:
-        sys.exit(f"Missed: the target is {MOST_SHARE:.0%}.")
+    figures = {"sweep_seconds": sweep, "single_seconds": singles, "share": share}
+    conclude(figures, json_file, [f"the target of {MOST_SHARE:.0%}"] * (share > MOST_SHARE))
 
 
 if __name__ == "__main__":

@@ -124,12 +124,10 @@ class Chain:
         record = self.record
         record.policies = [untrained]
         if not with_strategy and any(overrides(p, "policy") for p in parts_of(training.strategy)):
-            points, record.curves = record.curves, []
+            points, record.curves, device = record.curves, [], learner.layout.device
             for point, name in zip(points, record.snapshots, strict=True):
-                then = load_policy(
-                    snapshots / name, type(learner), learner.config, learner.layout.device
-                )[0]
-                policies = training.policies(learner.copy(then.snapshot()))
+                then, _ = load_policy(snapshots / name, type(learner), learner.config, device)
+                policies = training.policies(then)
                 self._evaluate(policies, point["task"], point["updates"], point["episodes"])
             record.returns = [record.curves[0]["returns"]]
         record.snapshots = []
@@ -155,6 +153,7 @@ class Chain:
                 stage.restore(self._within_task)
             self._within_task.clear()
         phases = training.learner.phases(task.steps)
+        blocks_per_point = math.ceil(self._steps / BLOCK / _LOSS_POINTS)
 
         def after_update(count: int) -> None:
             if count in self._during:
@@ -170,9 +169,7 @@ class Chain:
             self._observer.advanced(record.task, self.updates, phase)
             record.step = stage.train_block(record.step, after_update)
             record.train_seconds += self._tick()
-            if (self._steps - record.step) // BLOCK % math.ceil(
-                self._steps / BLOCK / _LOSS_POINTS
-            ) == 0:
+            if (self._steps - record.step) // BLOCK % blocks_per_point == 0:
                 point = {"updates": self.updates, "task": task.index, "losses": stage.losses()}
                 record.losses.append(point)
                 self._log(point)

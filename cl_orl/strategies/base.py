@@ -1,8 +1,8 @@
 """The hooks through which a strategy acts, and what they are shown."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from torch import Tensor
 
@@ -10,6 +10,8 @@ from cl_orl.algos.batch import Batch
 from cl_orl.algos.dynamics.world import World
 from cl_orl.algos.learner import Group, Learner
 from cl_orl.strategies.memory import Memory
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +56,13 @@ class Update:
     """The rows that the learner's losses see: the current task's, then any added ones."""
     scratch: dict[Any, Any] = field(default_factory=dict)
     """For one hook to leave something to a later one. It lasts for this update."""
+
+    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """`compute()`, kept in `scratch` so that every hook of this update gets the same value."""
+        if key not in self.scratch:
+            self.scratch[key] = compute()
+        value: T = self.scratch[key]
+        return value
 
 
 class Configurable:

@@ -24,10 +24,9 @@ class GEM(KeepsRows):
     def change_gradient(self, update: Update, group: Group, gradient: Tensor) -> None:
         if not self.memory:
             return
-        if id(self) not in update.scratch:
-            tasks, count = range(len(self.memory.sizes)), update.task.replay_batch
-            update.scratch[id(self)] = [self.memory.sample_task(task, count) for task in tasks]
-        old = torch.stack([group.gradient(rows) for rows in update.scratch[id(self)]])
+        tasks, count = range(len(self.memory.sizes)), update.task.replay_batch
+        drawn = update.once(id(self), lambda: [self.memory.sample_task(k, count) for k in tasks])
+        old = torch.stack([group.gradient(rows) for rows in drawn])
         gradient.copy_(projected(gradient, old, self.margin))
 
 

@@ -52,9 +52,7 @@ class GenerativeReplay(Strategy):
     def add_loss(self, update: Update, group: Group) -> Tensor | None:
         if not self.generated:
             return None
-        if id(self) not in update.scratch:
-            update.scratch[id(self)] = self.generated.sample(update.task.replay_batch)
-        rows = update.scratch[id(self)]
+        rows = update.once(id(self), lambda: self.generated.sample(update.task.replay_batch))
         return self.alpha * _distilled(group).drift(rows, rows.labels[group.name]).mean()
 
     def end_task(self, task: Task, learner: Learner[Any]) -> None:

@@ -50,7 +50,4 @@ class KeepsRows(Strategy, RandomTransition):
 
     def rehearsed(self, update: Update) -> Batch:
         """This update's `replay_batch` rows from memory: the same ones in every hook."""
-        if self.memory not in update.scratch:
-            update.scratch[self.memory] = self.memory.sample(update.task.replay_batch)
-        rows: Batch = update.scratch[self.memory]
-        return rows
+        return update.once(self.memory, lambda: self.memory.sample(update.task.replay_batch))

@@ -50,7 +50,7 @@ class Penalty(Strategy, ABC):
         }
 
     def change_gradient(self, update: Update, group: Group, gradient: Tensor) -> None:
-        # The penalty's gradient is known, and autograd would take five times the passes.
+        # The penalty's gradient is known, so it needs no autograd.
         if group.name in self._slopes:
             moved = group.network.weights - self.anchors[group.name]
             gradient.addcmul_(self._slopes[group.name], moved)
