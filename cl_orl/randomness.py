@@ -21,24 +21,33 @@ def named_stream(device: torch.device, *path: int | str) -> torch.Generator:
     return stream.manual_seed(derive_seed(*path))
 
 
+class GlobalStates:
+    """Where the global generators of PyTorch, NumPy and Python stand now."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.generators = list({torch.default_generator, global_generator(device)})
+        self._torch = [generator.get_state() for generator in self.generators]
+        self._numpy, self._python = np.random.get_state(), random.getstate()
+
+    def restore(self) -> None:
+        for generator, state in zip(self.generators, self._torch, strict=True):
+            generator.set_state(state)
+        np.random.set_state(self._numpy)
+        random.setstate(self._python)
+
+
 @contextmanager
 def seeded(device: torch.device, *path: int | str) -> Iterator[None]:
     """Put the global generators of PyTorch, NumPy and Python on a stream, for a while."""
-    seed = derive_seed(*path)
-    generators = {torch.default_generator, _global_generator(device)}
-    torch_states = [generator.get_state() for generator in generators]
-    numpy_state, python_state = np.random.get_state(), random.getstate()
-    for generator in generators:
+    seed, before = derive_seed(*path), GlobalStates(device)
+    for generator in before.generators:
         generator.manual_seed(seed)
     np.random.seed(seed % 2**32)
     random.seed(seed)
     try:
         yield
     finally:
-        for generator, state in zip(generators, torch_states, strict=True):
-            generator.set_state(state)
-        np.random.set_state(numpy_state)
-        random.setstate(python_state)
+        before.restore()
 
 
 @contextmanager
@@ -50,14 +59,14 @@ def as_global(stream: torch.Generator | None) -> Iterator[None]:
     if stream is None:
         yield
         return
-    _exchange(stream, _global_generator(stream.device))
+    _exchange(stream, global_generator(stream.device))
     try:
         yield
     finally:
-        _exchange(stream, _global_generator(stream.device))
+        _exchange(stream, global_generator(stream.device))
 
 
-def _global_generator(device: torch.device) -> torch.Generator:
+def global_generator(device: torch.device) -> torch.Generator:
     if device.type != "cuda":
         return torch.default_generator
     torch.cuda.init()

@@ -26,6 +26,7 @@ from cl_orl.experiment import registry
 from cl_orl.experiment.learners import choose_learner
 from cl_orl.nets.denoiser import DenoiserConfig
 from cl_orl.nets.layout import Layout
+from cl_orl.strategies.memory import Memory
 from cl_orl.testing import miniature
 
 ROOT = Path(__file__).parent.parent
@@ -119,8 +120,17 @@ def make_world(data, termination=None, fitted=False):
 def learn(learner, strategy, task, world=None):
     stage = Stage(learner, strategy, task, world or make_world(task.data))
     for first in range(0, task.steps, BLOCK):
-        stage.train_block(first, lambda count: None)
+        stage.train_block(first)
     stage.end()
+    return stage
+
+
+def three_tasks(learner, strategy, steps=30):
+    earlier, device = Memory(), learner.layout.device
+    for index in range(3):
+        task = make_task(index, steps, device=device, earlier=earlier)
+        stage = learn(learner, strategy, task)
+        earlier.add(task.data)
     return stage
 
 

@@ -1,6 +1,6 @@
 """Where a learner's batches come from, while it learns one task."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import TYPE_CHECKING
 
 import torch
@@ -23,6 +23,8 @@ class Feed:
         self.data, self.batch_size, self._other_sizes = data, batch_size, other_sizes
         self.state: dict[str, Tensor] = {}
         """What `prepare` changes, in place. The engine checkpoints it."""
+        self.repeat: Callable[[Hashable, Callable[[], Tensor]], Tensor] = lambda kind, work: work()
+        """For `prepare` to run work that keeps an update's rules, so that it can be recorded."""
 
     def prepare(self, step: int) -> None:
         """Called before each update. It is never recorded, so it can do occasional work."""

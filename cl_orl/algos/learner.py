@@ -48,9 +48,13 @@ class Learner(ABC, Generic[Config]):
     capturable: ClassVar[bool] = True
     """As `Strategy.capturable`, for the losses."""
     unused: ClassVar[tuple[str, ...]] = ("replay_model",)
-    """Which of `replay_critic` and `replay_model` mean nothing to it."""
+    """Which of `replay_critic`, `replay_model` and `precision` mean nothing to it."""
     rehearsal_weight: ClassVar[float | None] = None
     """The weight that suits its losses on rehearsed rows, if `orl`'s usual one does not."""
+    acts_in_steps: ClassVar[bool] = False
+    """Whether `act` launches so many kernels that a GPU should capture it in evaluations."""
+    bfloat16_steps: ClassVar[int] = 0
+    """Up to how many updates a task this very class is known to score the same in bfloat16."""
     _shared: dict[str, Any] | None = None
 
     def __init__(self, config: Config, layout: Layout) -> None:

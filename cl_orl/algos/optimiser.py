@@ -84,13 +84,14 @@ class Optimiser:
         if group.weight_decay is not None:
             gradient = torch.addcmul(gradient, group.weight_decay, self._weights)
         before = self._weights.clone() if group.cosine_decay else None
+        weights = _pieces(self._weights)
         self._kernel(
-            [self._weights],
-            [gradient.contiguous()],
-            [state["mean"]],
-            [state["square"]],
-            [state["largest_square"]] if "largest_square" in state else [],
-            [state["steps"].add_(1)],
+            weights,
+            _pieces(gradient.contiguous()),
+            _pieces(state["mean"]),
+            _pieces(state["square"]),
+            _pieces(state["largest_square"]) if "largest_square" in state else [],
+            [state["steps"].add_(1)] * len(weights),
             **self._settings,
         )
         if before is not None:
@@ -98,6 +99,12 @@ class Optimiser:
             # follows from the count on the device: 1 - (1 + cos x) / 2 = sin^2(x / 2).
             angle = (state["steps"] - 1) * (math.pi / 2 / self._steps)
             self._weights.lerp_(before, angle.sin().square())
+
+
+def _pieces(flat: Tensor) -> list[Tensor]:
+    """A GPU gives each tensor one block of threads per 65,536 numbers, which would leave most of
+    it idle. One launch takes up to 30 tensors, and reads four numbers at a time."""
+    return [flat] if flat.is_cpu else list(flat.split(4 * math.ceil(len(flat) / (4 * 30))))
 
 
 def descend(groups: Sequence[Group], draw: Callable[[], Batch], steps: int) -> None:

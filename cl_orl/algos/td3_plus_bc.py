@@ -22,6 +22,7 @@ class TD3PlusBC(Learner[TD3PlusBCConfig]):
         "paper": {"steps": 150_000, "algo.batch_size": 1024},
     }
     capturable = True
+    bfloat16_steps = 6_000
     fixed = ("q_func_factory",)
 
     def build(self) -> None:

@@ -155,19 +155,17 @@ class Chain:
         phases = training.learner.phases(task.steps)
         blocks_per_point = math.ceil(self._steps / BLOCK / _LOSS_POINTS)
 
-        def after_update(count: int) -> None:
-            if count in self._during:
-                stage.check_finite()
-                record.train_seconds += self._tick()
-                updates = task.index * self._steps + count
-                self._evaluate(
-                    training.policies(), task.index, updates, self._cadence.curve_episodes
-                )
+        def evaluate(count: int) -> None:
+            stage.check_finite()
+            record.train_seconds += self._tick()
+            updates = task.index * self._steps + count
+            self._evaluate(training.policies(), task.index, updates, self._cadence.curve_episodes)
 
+        pauses = {count: partial(evaluate, count) for count in self._during}
         while record.step < self._steps:
             phase = next((name for name, span in phases.items() if record.step in span), "")
             self._observer.advanced(record.task, self.updates, phase)
-            record.step = stage.train_block(record.step, after_update)
+            record.step = stage.train_block(record.step, pauses=pauses)
             record.train_seconds += self._tick()
             if (self._steps - record.step) // BLOCK % blocks_per_point == 0:
                 point = {"updates": self.updates, "task": task.index, "losses": stage.losses()}

@@ -9,8 +9,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from cl_orl.algos.learner import Learner
+from cl_orl.engine import turns
+from cl_orl.engine.capture import Repeater
 from cl_orl.engine.inputs import Scaler, to_inputs
 from cl_orl.engine.placement import torch_threads
 from cl_orl.envs.base import Array, Environment
@@ -25,6 +28,7 @@ from cl_orl.envs.rollouts import (
 )
 from cl_orl.errors import DivergedError
 from cl_orl.randomness import derive_seed, named_stream, seeded
+from cl_orl.strategies.promises import is_capturable
 
 _EPISODES_AT_ONCE = 25
 Turn = AbstractContextManager[Any]
@@ -58,8 +62,10 @@ class Evaluator:
             return episode_returns(envs[task], policy, self._starts(span))
 
         jobs = [partial(job, task, span) for task in envs for span in spans]
-        threads = self.threads if all(env.thread_safe for env in envs.values()) else 1
-        with self._apart(some):
+        self_contained = all(env.thread_safe for env in envs.values())
+        threads = self.threads if self_contained and not _captures(some) else 1
+        turns.wait_for(some.layout.device)  # Other threads launch their kernels on another stream.
+        with self._apart(some), turns.aside() if self_contained else nullcontext():
             parts = iter(in_threads(jobs, threads))
         returns = {task: np.concatenate([next(parts) for _ in spans]) for task in envs}
         if not all(np.isfinite(own).all() for own in returns.values()):
@@ -101,14 +107,29 @@ class Evaluator:
     def _policy(
         self, env: Environment, learner: Learner[Any], task: int, numbers: range, turn: Turn
     ) -> Policy:
-        noise = named_stream(learner.layout.device, self.seed, "evaluation noise", numbers.start)
+        device = learner.layout.device
+        noise = named_stream(device, self.seed, "evaluation noise", numbers.start)
+        repeater = Repeater("Actions", device, records=_captures(learner))
+        kept = torch.empty(len(numbers), learner.layout.observation_size, device=device)
+
+        def act(inputs: Tensor) -> Tensor:
+            if not repeater.records or len(inputs) < len(kept):  # Some episodes have ended.
+                return learner.act(inputs, task, noise)
+            kept.copy_(inputs)
+            return repeater.run("act", lambda: learner.act(kept, task, noise))
 
         def policy(now: Moment) -> Array:
             with turn, torch.no_grad():
                 inputs = to_inputs(now.observations, self.scaler, learner.layout)
-                actions = learner.act(inputs, task, noise).cpu().numpy()[:, : env.action_size]
+                actions = act(inputs).cpu().numpy()[:, : env.action_size]
             if not np.isfinite(actions).all():
                 raise DivergedError(f"The policy of task {task} gave an action that is not finite")
             return actions
 
         return policy
+
+
+def _captures(learner: Learner[Any]) -> bool:
+    """Whether to capture `act`. A process makes one graph at a time, so then threads are out."""
+    on_gpu = learner.layout.device.type == "cuda"
+    return on_gpu and learner.acts_in_steps and is_capturable(type(learner))

@@ -41,7 +41,7 @@ class Fit:
         self._examples.outcomes.div_(model.unit.copy_(torch.where(awkward, sizes, 1.0)))
         self._rows = self._resamples[:, : config.batch_size].to(device, copy=True).contiguous()
         self._optimiser = Optimiser(network.group(), one_task_only=True)
-        self._repeater = Repeater(records=device.type == "cpu")
+        self._repeater = Repeater("The dynamics model's updates", device)
         self._best = network.weights.clone()
         self._best_errors = torch.full((config.members,), torch.inf, device=device)
         self._best_losses = self._best_errors.clone()

@@ -1,4 +1,4 @@
-"""Which device and how many threads a run uses."""
+"""Which device, how many threads and which precision a run uses."""
 
 import re
 from collections.abc import Iterator
@@ -33,6 +33,14 @@ def choose_device(name: str) -> torch.device:
 def default_threads() -> int:
     # PyTorch's own count follows OMP_NUM_THREADS.
     return min(usable_cores(), torch.get_num_threads(), _MOST_THREADS)
+
+
+def choose_precision(name: str, device: torch.device, *, proven: bool) -> torch.dtype:
+    """`auto` is bfloat16 on a CPU with instructions for it, if that is `proven` to score alike."""
+    if name == "auto":
+        faster = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        return torch.bfloat16 if faster and proven else torch.float32
+    return {"float32": torch.float32, "bfloat16": torch.bfloat16}[name]
 
 
 @contextmanager

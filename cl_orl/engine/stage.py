@@ -1,7 +1,10 @@
 """Learning one task: its hooks, its random streams and its updates."""
 
+import logging
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from itertools import pairwise
+from math import isfinite
 from statistics import fmean
 from typing import Any
 
@@ -9,16 +12,21 @@ import torch
 from torch import Tensor
 
 from cl_orl.algos.dynamics.world import World
+from cl_orl.algos.feed import Feed
 from cl_orl.algos.learner import Learner
 from cl_orl.algos.stock.learner import Stock
+from cl_orl.engine import turns
 from cl_orl.engine.capture import Repeater
 from cl_orl.engine.stock_updater import StockUpdater
 from cl_orl.engine.updater import Updater
 from cl_orl.errors import DivergedError
-from cl_orl.randomness import derive_seed, seeded
+from cl_orl.nets.precision import wide_layers_in
+from cl_orl.randomness import derive_seed, named_stream, seeded
 from cl_orl.strategies.base import Strategy, Task
-from cl_orl.strategies.promises import is_capturable
+from cl_orl.strategies.promises import is_capturable, overrides
 from cl_orl.strategies.stack import parts_of
+
+log = logging.getLogger(__name__)
 
 BLOCK = 100
 """The random streams are seeded anew every this many updates. A run that stops between two
@@ -36,7 +44,10 @@ class Stage:
         world: World,
         *,
         begun: bool = False,
+        precision: torch.dtype = torch.float32,
     ) -> None:
+        """`precision` is that of the wide hidden layers' products, within updates."""
+        self._precision = precision
         self.learner, self.strategy, self.task = learner, strategy, task
         self._device, self._seed = learner.layout.device, learner.layout.seed
         if not begun:
@@ -50,10 +61,8 @@ class Stage:
         else:
             self.updater = Updater(learner, strategy, task)
         self.feed = learner.feed(task.data, task.steps, world)
-        self._rows = torch.Generator(self._device)
-        classes = map(type, (learner, *parts_of(strategy)))
-        promised = learner.stays_on_device and all(map(is_capturable, classes))
-        self.repeater = Repeater(records=promised and self._device.type == "cpu")
+        self._rows = named_stream(self._device)
+        self._start_capturing()
 
     def state(self) -> dict[str, Tensor]:
         """What a run that stops within the task has to save, beside the weights."""
@@ -69,23 +78,38 @@ class Stage:
         return seeded(self._device, self._seed, "strategy", self.task.index, *name)
 
     def train_block(
-        self, first: int, after_update: Callable[[int], None], size: int = BLOCK
+        self, first: int, size: int = BLOCK, pauses: Mapping[int, Callable[[], None]] = {}
     ) -> int:
         """Make the updates of the block that starts at `first`, and return the new count.
 
-        `after_update` gets the count so far, and must leave the global generators as they are.
+        `pauses` are called at their counts, and must leave the global generators as they are.
         """
         steps = range(first, min(first + size, self.task.steps))
         self._rows.manual_seed(derive_seed(self._seed, "rows", self.task.index, first))
-        self._unchecked: list[tuple[int, Tensor]] = []
+        cuts = [step for step in steps[1:] if step % self.period == 0 or step in pauses]
+        self._first, self._losses = first, list[Tensor]()
         with self.stream(first):
-            for step in steps:
-                self._unchecked.append((step, self._update(step)))
-                after_update(step + 1)
+            for start, stop in pairwise([first, *cuts, steps.stop]):
+                self._losses.append(self.train_together(range(start, stop)))
+                self._stop = stop
+                if stop in pauses:
+                    pauses[stop]()
         self.check_finite()
         for optimiser in self.updater.optimisers.values():
             optimiser.drop_vanishing_moments()
         return steps.stop
+
+    def train_together(self, steps: range) -> Tensor:
+        """Make these updates of one period as one captured step, and return their losses."""
+        self.strategy.before_update(self.task, self.learner, steps[0])
+        self.feed.prepare(steps[0])
+
+        def updates() -> Tensor:
+            with wide_layers_in(self._precision):
+                losses = [self.updater.update(k, self.feed.sample(k, self._rows)) for k in steps]
+            return losses[0] if len(losses) == 1 else torch.cat(losses)
+
+        return self.repeater.run(tuple(map(self.updater.due, steps)), updates)
 
     def end(self) -> None:
         with self.stream("end"):
@@ -93,34 +117,45 @@ class Stage:
 
     def losses(self) -> dict[str, float]:
         """Each group's mean loss over the last block."""
-        values = iter(torch.cat([losses for _, losses in self._unchecked]).tolist())
         by_group = defaultdict[str, list[float]](list)
-        for step, _ in self._unchecked:
-            for group in self.updater.due(step).groups:
-                by_group[group.name].append(next(values))
+        for _, name, loss in self._each_loss():
+            by_group[name].append(loss)
         return {name: fmean(own) for name, own in by_group.items()} | self.updater.other_losses
 
     def check_finite(self) -> None:
         """Name this block's first bad update. It waits for the device, so it is called rarely."""
+        turns.wait_for(self._device)
         where = f"of task {self.task.index}"
-        if not torch.cat([losses for _, losses in self._unchecked]).isfinite().all():
-            for step, losses in self._unchecked:
-                for group, loss in zip(self.updater.due(step).groups, losses, strict=True):
-                    if not loss.isfinite():
-                        raise DivergedError(
-                            f"The {group.name} loss was {float(loss)} at step {step + 1} {where}"
-                        )
+        if not torch.cat(self._losses).isfinite().all():
+            step, name, loss = next(each for each in self._each_loss() if not isfinite(each[2]))
+            raise DivergedError(f"The {name} loss was {loss} at step {step + 1} {where}")
         for group in self.updater.groups:
             if not group.network.weights.isfinite().all():
-                step = self._unchecked[-1][0] + 1
                 raise DivergedError(
-                    f"The {group.name} weights are not finite at step {step} {where}"
+                    f"The {group.name} weights are not finite at step {self._stop} {where}"
                 )
 
-    def _update(self, step: int) -> Tensor:
-        self.strategy.before_update(self.task, self.learner, step)
-        self.feed.prepare(step)
-        return self.repeater.run(
-            self.updater.due(step),
-            lambda: self.updater.update(step, self.feed.sample(step, self._rows)),
+    def _each_loss(self) -> Iterator[tuple[int, str, float]]:
+        """The step, the group and the value of each loss of this block so far."""
+        values = iter(torch.cat(self._losses).tolist())
+        for step in range(self._first, self._stop):
+            for group in self.updater.due(step).groups:
+                yield step, group.name, next(values)
+
+    def _start_capturing(self) -> None:
+        parts = parts_of(self.strategy)
+        promised = self.learner.stays_on_device and all(
+            map(is_capturable, map(type, (self.learner, *parts)))
         )
+        if not promised and self._device.type == "cuda" and self.task.index == 0:
+            log.warning(
+                "Updates are not captured in CUDA graphs, and so run much slower: the learner or "
+                "the strategy is not `capturable`."
+            )
+        self.repeater = Repeater("Updates", self._device, records=promised)
+        self.feed.repeat = Repeater("Model rollouts", self._device, records=promised).run
+        acts_between = type(self.feed).prepare is not Feed.prepare or any(
+            overrides(part, "before_update") for part in parts
+        )
+        self.period = 1 if acts_between else self.updater.period
+        """So many updates are captured together."""

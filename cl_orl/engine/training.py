@@ -42,7 +42,9 @@ class Training:
         sequence: Sequence[SequenceTask],
         allowance: Allowance,
         rewards: RewardScaling,
+        precision: torch.dtype = torch.float32,
     ) -> None:
+        self.precision = precision
         self.learner, self.strategy = learner, strategy
         self.sequence, self.allowance = sequence, allowance
         learner.phases(self.updates_per_task)  # A budget that cannot be shared out is refused now.
@@ -83,7 +85,9 @@ class Training:
     def stage(self, index: int, *, steps: int | None = None, begun: bool = False) -> Stage:
         """Start on this task, or with `begun` go on. `steps` replaces its number of updates."""
         task = replace(self.task(index), steps=steps or self.updates_per_task)
-        return Stage(self.learner, self.strategy, task, self._world, begun=begun)
+        return Stage(
+            self.learner, self.strategy, task, self._world, begun=begun, precision=self.precision
+        )
 
     def rows(self, index: int) -> tuple[Batch, Tensor]:
         """A task's dataset as the learner sees it, and each row's episode."""

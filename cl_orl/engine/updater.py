@@ -4,6 +4,7 @@ It is shaped for CUDA graphs: shapes are fixed within a task, state changes in p
 nothing is read back to the host.
 """
 
+import math
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
@@ -18,6 +19,8 @@ from cl_orl.algos.learner import Learner
 from cl_orl.algos.optimiser import Optimiser
 from cl_orl.engine.hooks import Hooks
 from cl_orl.strategies.base import Strategy, Task, Update
+
+_LONGEST_PERIOD = 10
 
 
 class Due(NamedTuple):
@@ -50,6 +53,12 @@ class Updater:
         self._links = learner.target_links()
         self.other_losses: dict[str, float] = {}
         """The latest losses of whatever trains itself, rather than through `optimisers`."""
+
+    @property
+    def period(self) -> int:
+        """After so many updates the same groups and links are due again. 1 if that takes long."""
+        period = math.lcm(*(g.period for g in self.optimisers), *(x.period for x in self._links))
+        return period if period <= _LONGEST_PERIOD else 1
 
     def due(self, step: int) -> Due:
         groups = tuple(group for group in self.optimisers if step in self._turns(group))

@@ -87,5 +87,7 @@ def in_threads(jobs: Sequence[Callable[[], T]], threads: int) -> list[T]:
     Each thread plays whole episodes. Sharing out the physics of every single step, as
     MuJoCo's own pool does, loses most of the gain to waking the threads.
     """
+    if threads == 1:
+        return [job() for job in jobs]
     with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(lambda job: job(), jobs))

@@ -75,12 +75,26 @@ def _runs(cells: Sequence[Cell], reference: bool) -> Iterator[tuple[Plan, Option
             variants.append(cell.options.model_copy(update={"replay": "independent"}))
         for options in variants:
             check_keys(options.set)
-            usual = resolve(options.model_copy(update={"set": {}}), lenient=True).by_key
-            known |= usual
-            for chosen in combinations(options.set, usual):
+            for chosen in _choices(options, {}, known):
                 yield cell.plan, options.model_copy(update={"set": chosen})
     for key in {key for cell in cells for key in cell.options.set} - known.keys():
         raise unknown_name("setting", key, known)
+
+
+def _choices(
+    options: Options, chosen: dict[str, Any], known: dict[str, Any]
+) -> Iterator[dict[str, Any]]:
+    """Each way to go on from `chosen`. A value, such as an encoder's type, may bring more keys."""
+    left = {key: values for key, values in options.set.items() if key not in chosen}
+    usual = resolve(options.model_copy(update={"set": chosen}), lenient=True).by_key
+    known |= usual
+    if left.keys().isdisjoint(usual):
+        yield chosen
+        return
+    for more in combinations(left, usual):
+        yield from (
+            _choices(options, chosen | more, known) if left.keys() - more else [chosen | more]
+        )
 
 
 def _warn_of_ignored(cells: Sequence[Cell], configs: list[dict[str, Any]]) -> None:
@@ -129,6 +143,7 @@ class _Planner:
             left * len(execution.sequence),
             execution.code_hashes,
             plugin_files(options),
+            shares_a_gpu=execution.settings.can_share_a_process,
         )
 
     def first_task(self, sharer: Job, execution: Execution, folder: RunFolder) -> Job:
@@ -162,4 +177,5 @@ def _first_task_key(job: Job, execution: Execution) -> str | None:
 
     deciding: Identity = {key: value for key, value in job.identity.items() if matters(key)}
     arithmetic = [job.options.device, job.options.threads, __version__, torch.__version__]
+    arithmetic.append(str(execution.settings.precision(execution.device)))
     return digest(deciding | {"arithmetic": arithmetic})[:24]

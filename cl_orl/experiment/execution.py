@@ -146,6 +146,7 @@ class Execution:
             "device": str(self.device),
             "hardware": torch.cuda.get_device_name(self.device) if on_gpu else platform.machine(),
             "threads": self.threads,
+            "precision": str(self.settings.precision(self.device)).removeprefix("torch."),
             "versions": {"cl_orl": __version__, "python": platform.python_version(), **libraries},
         }
 

@@ -1,10 +1,10 @@
 """One piece of a sweep's work, and what a worker process does with it."""
 
+import logging
 import tempfile
-import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,6 @@ from cl_orl.experiment.plugins import stacked
 from cl_orl.experiment.progress import Display
 from cl_orl.tasks.plan import Plan
 
-# A run seeds the process's global generators, so a worker with several threads takes turns.
-_ONE_AT_A_TIME = threading.Lock()
 _SECONDS_PER_REPORT = 1.0
 
 
@@ -35,12 +33,19 @@ class Job:
     code_hashes: dict[str, str]
     files: dict[str, bytes]
     """The content of each plug-in file, by its path in `options`."""
+    shares_a_gpu: bool
+    """Whether, on a GPU, it runs in a thread beside others."""
     first_task: "Job | None" = None
     is_first_task: bool = False
 
 
 class Failed(Exception):
     """A job went wrong in a way that another attempt would repeat."""
+
+
+def shares(job: Job, device: str) -> bool:
+    """Whether the job takes turns with others in its process."""
+    return job.shares_a_gpu and device.startswith("cuda")
 
 
 def updates_made(progress: Path) -> int:
@@ -52,13 +57,18 @@ def updates_made(progress: Path) -> int:
 def perform(job: Job, progress: Path, device: str) -> None:
     """The job writes its update count to `progress`, and stops if that file's folder goes."""
     import cl_orl.algos  # noqa: F401  (before d3rlpy, to keep it quiet)
+    from cl_orl.engine import turns
     from cl_orl.engine.interrupts import Stopped
+    from cl_orl.engine.placement import choose_device
     from cl_orl.experiment.execution import Execution
 
     reporter = _Reporter(progress)
-    with _ONE_AT_A_TIME, reporter.notices(), _with_files(job) as options:
-        started = time.monotonic()
+    with ExitStack() as stack:
         try:
+            place = choose_device(device)
+            stack.enter_context(turns.sharing(place) if shares(job, place.type) else turns.alone())
+            stack.enter_context(reporter.notices())
+            options, started = stack.enter_context(_with_files(job)), time.monotonic()
             options = options.model_copy(update={"device": device, "out": job.folder.path})
             execution = Execution(options, job.plan, lenient=True)
             execution.code_hashes = job.code_hashes  # A pickled class has lost its file.
@@ -104,11 +114,13 @@ def _with_files(job: Job) -> Iterator[Options]:
 
 class _Reporter(Display):
     def __init__(self, progress: Path) -> None:
-        super().__init__(visible=False)
+        super().__init__(visible=False, once=True)
         self._progress, self._reported_at = progress, 0.0
 
-    def emit(self, record: object) -> None:
-        """The sweep has shown the same notices, once."""
+    def emit(self, record: logging.LogRecord) -> None:
+        """The sweep has shown the notices about settings, once. Those about speed come later."""
+        if record.name in ("cl_orl.engine.capture", "cl_orl.engine.stage"):
+            super().emit(record)
 
     def advanced(self, task: int, updates: int, phase: str = "") -> None:
         if time.monotonic() - self._reported_at >= _SECONDS_PER_REPORT:

@@ -69,6 +69,7 @@ class Extras(Strict):
         Annotated[float, Field(gt=0)] | Literal["range"], WrapValidator(_number_or_range)
     ] = 1.0
     reward_shift: float = 0.0
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
     eval_episodes: int = Field(50, ge=1, le=10_000)
     curve_episodes: int = Field(10, ge=1, le=10_000)
     eval_points: int = Field(4, ge=1, le=10_000)

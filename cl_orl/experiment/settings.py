@@ -11,6 +11,7 @@ from d3rlpy.base import LearnableConfig
 
 from cl_orl.algos.learner import Learner
 from cl_orl.engine.inputs import RewardScaling
+from cl_orl.engine.placement import choose_precision
 from cl_orl.engine.training import Allowance, Training
 from cl_orl.errors import UsageError, unknown_name
 from cl_orl.experiment.learners import choose_learner
@@ -20,6 +21,7 @@ from cl_orl.experiment.plugins import Plugin
 from cl_orl.experiment.strategies import ChosenStrategy, choose_strategy
 from cl_orl.nets.layout import Layout
 from cl_orl.randomness import seeded
+from cl_orl.strategies.promises import is_capturable
 from cl_orl.tasks.sequence import SequenceTask
 from cl_orl.validation import checked
 
@@ -44,6 +46,12 @@ class Settings:
         settings = self.extras.model_dump() | self.config
         return {key: value for key, value in settings.items() if key not in Options.model_fields}
 
+    @property
+    def can_share_a_process(self) -> bool:
+        """Runs that are bound by Python would gain nothing, and W&B has one run to a process."""
+        classes = (self.learner, *(part.cls for part in self.strategy.parts.values()))
+        return all(map(is_capturable, classes)) and "wandb" not in self.extras.logs
+
     def start(self, sequence: list[SequenceTask], device: torch.device) -> Training:
         """A new learner and strategy."""
         seed, sizes = self.config["seed"], tuple(task.sizes for task in sequence)
@@ -58,7 +66,14 @@ class Settings:
         with seeded(device, seed, "strategy"):
             strategy = self.strategy.make(config, learner)
         rewards = RewardScaling(extras.reward_scale, extras.reward_shift)
-        return Training(learner, strategy, sequence, self.allowance, rewards)
+        return Training(
+            learner, strategy, sequence, self.allowance, rewards, self.precision(device)
+        )
+
+    def precision(self, device: torch.device) -> torch.dtype:
+        # A subclass is another algorithm, of which nothing has been shown.
+        proven = self.allowance.steps <= vars(self.learner).get("bfloat16_steps", 0)
+        return choose_precision(self.config["precision"] or "float32", device, proven=proven)
 
 
 def resolve(options: Options, *, lenient: bool = False) -> Settings:

@@ -38,7 +38,7 @@ def try_plugins(settings: Settings, sequence: list[SequenceTask], device: torch.
             training.policies()
             for index in range(min(2, len(sequence))):
                 stage = training.stage(index, steps=_UPDATES)
-                stage.train_block(0, lambda count: None)
+                stage.train_block(0)
                 training.checkpointer.save(checkpoint, {}, {})
                 stage.end()
                 training.audit_memory(index)

@@ -1,23 +1,18 @@
 """Where a sweep's jobs run: in processes on this machine, or on a Dask cluster."""
 
-import os
-import signal
-import threading
-import time
 from concurrent.futures import Future
-from functools import cached_property
+from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
 
-from joblib.externals.loky import ProcessPoolExecutor
-
 from cl_orl.envs.rollouts import usable_cores
 from cl_orl.errors import UsageError
-from cl_orl.experiment.jobs import Job, perform
+from cl_orl.experiment.jobs import Job, perform, shares
+from cl_orl.experiment.processes import Process
 
-# These networks leave a GPU mostly idle, but each process takes a share of its memory.
-_WORKERS_PER_GPU = 4
+# These networks leave a GPU mostly idle. By default CUDA gives streams this many hardware queues.
+_WORKERS_PER_GPU = 8
 
 
 class Workers(Protocol):
@@ -30,14 +25,14 @@ class Workers(Protocol):
 
 
 class LocalWorkers:
-    """Each is a pool of one process, so that its death costs no other worker its job."""
+    """Each has a process, so that its death costs no other its job, unless they share a GPU."""
 
     def __init__(self, count: int | None, device: str, threads: int) -> None:
         """The first starts importing PyTorch at once, while the caller does the same."""
-        self._environment = {"OMP_NUM_THREADS": str(threads)}
-        self._pools = {0: self._new_pool()}
+        self._new_process = partial(Process, {"OMP_NUM_THREADS": str(threads)})
+        self._spare = [self._new_process()]
+        self._processes: dict[int | str, Process] = {}
         self._running: dict[int, Future[None]] = {}
-        self._pools[0].submit(_warm_up)
         self._wanted = count, device, threads
 
     def has_room(self) -> bool:
@@ -50,26 +45,18 @@ class LocalWorkers:
     def start(self, job: Job, progress: Path) -> "Future[None]":
         busy = {slot for slot, future in self._running.items() if not future.done()}
         slot = min(set(range(len(busy) + 1)) - busy)
-        if slot not in self._pools:
-            self._pools[slot] = self._new_pool()
-        work = (perform, job, progress, self._devices[slot])
-        try:
-            future: Future[None] = self._pools[slot].submit(*work)
-        except RuntimeError:  # Its process has died.
-            self._pools[slot] = self._new_pool()
-            future = self._pools[slot].submit(*work)
-        self._running[slot] = future
-        return future
+        device = self._devices[slot]
+        in_thread = shares(job, device)
+        key = device if in_thread else slot
+        if key not in self._processes:
+            self._processes[key] = self._spare.pop() if self._spare else self._new_process()
+        work = partial(perform, job, progress, device)
+        self._running[slot] = self._processes[key].start(work, in_thread=in_thread)
+        return self._running[slot]
 
     def close(self) -> None:
-        """A busy worker is left to save its checkpoint."""
-        for slot, pool in self._pools.items():
-            pool.shutdown(kill_workers=slot not in self._running or self._running[slot].done())
-
-    def _new_pool(self) -> ProcessPoolExecutor:
-        return ProcessPoolExecutor(
-            1, initializer=_serve, initargs=(os.getpid(),), env=self._environment
-        )
+        for process in (*self._spare, *self._processes.values()):
+            process.close()
 
 
 def worker_devices(count: int | None, device: str, threads: int) -> list[str]:
@@ -116,20 +103,3 @@ class DaskWorkers:
         self._executor.shutdown(wait=False)
         if self._own:
             self._client.close()
-
-
-def _serve(parent: int) -> None:
-    # Ctrl-C reaches every process. A run handles it, and an idle worker waits for the sweep.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-    def end_with_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)  # The sweep was killed, and its runs go back to their last checkpoints.
-
-    threading.Thread(target=end_with_parent, daemon=True).start()
-
-
-def _warm_up() -> None:
-    import_module("cl_orl.algos")
-    import_module("cl_orl.experiment.execution")

@@ -14,6 +14,7 @@ from torch.nn import functional
 from cl_orl.nets.heads import head_layer, heads_in_use, new_heads, own_outputs, with_one_hot
 from cl_orl.nets.layout import Layout, MixedTasks, Tasks, repeated
 from cl_orl.nets.parameters import Parameters
+from cl_orl.nets.precision import inner_layer
 
 _aten = torch.ops.aten
 # Each with its backward pass, as a function of the gradient and the input.
@@ -105,5 +106,5 @@ class Conditioned:
     def _before_activations(self, x: Tensor, time_term: Tensor) -> list[Tensor]:
         values = [(x @ self._from_x + (self._state_terms + time_term)).flatten(0, 1)]
         for matrix, bias in self._hidden:
-            values.append(torch.addmm(bias, self._activate(values[-1]), matrix))
+            values.append(inner_layer(self._activate(values[-1]), matrix, bias))
         return values

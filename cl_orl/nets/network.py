@@ -11,7 +11,8 @@ from torch.nn.functional import layer_norm, silu
 from cl_orl.nets.heads import head_layer, heads_in_use, new_heads, own_outputs, with_one_hot
 from cl_orl.nets.layout import Layout, Tasks
 from cl_orl.nets.parameters import Parameters, constant_block, own_constants
-from cl_orl.nets.relu_stack import Layer, ReluStack, Stack, activations
+from cl_orl.nets.precision import inner_layer
+from cl_orl.nets.relu_stack import Layer, ReluStack, Stack, forward_pass
 
 # Many rows pass in pieces. That bounds the memory for a whole dataset, and lets a CPU keep each
 # layer's output in its cache for the next.
@@ -116,7 +117,7 @@ class Network(Parameters):
             filled = sum(self._sizes[: -self.per_task]) if members == self.members else 0
             self._stacks[key] = Stack([*layers, head_layer(heads, first, stop)], filled)
         if not tracked:
-            return activations(inputs, self._stacks[key])[-1]
+            return forward_pass(inputs, self._stacks[key])[0]
         outputs: Tensor = ReluStack.apply(inputs, self.weights, self._stacks[key])
         return outputs
 
@@ -133,9 +134,11 @@ class Network(Parameters):
             return torch.stack(features)
         blocks = iter(trunk)
         for layer in layers:
-            if isinstance(layer, nn.Linear):
+            if layer is layers[0]:
                 matrix, bias = next(blocks), next(blocks)
                 values = torch.baddbmm(bias.unsqueeze(1), values, matrix)
+            elif isinstance(layer, nn.Linear):
+                values = inner_layer(values, next(blocks), next(blocks).unsqueeze(1))
             elif isinstance(layer, nn.LayerNorm):
                 gain, bias = next(blocks), next(blocks)
                 values = layer_norm(values, layer.normalized_shape, eps=layer.eps)

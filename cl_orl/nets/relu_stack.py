@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from cl_orl.nets.precision import inner_type
+
 _relu_backward = torch.ops.aten.threshold_backward.grad_input
 
 
@@ -31,14 +33,16 @@ class Stack(NamedTuple):
     """The layers cover this much of the start of the vector, without a gap."""
 
 
-def activations(inputs: Tensor, stack: Stack) -> list[Tensor]:
-    """The input of each layer, then the output: all [members, rows, width]."""
-    values = [inputs.expand(stack.layers[0].weight.shape[0], -1, -1)]
-    for weight, bias in stack.layers:
-        if len(values) > 1:
-            values[-1].relu_()
-        values.append(torch.baddbmm(bias, values[-1], weight))
-    return values
+def forward_pass(inputs: Tensor, stack: Stack) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
+    """The output, as [members, rows, width], and the two factors of each layer's product."""
+    values, factors = inputs.expand(stack.layers[0].weight.shape[0], -1, -1), []
+    for depth, (weight, bias) in enumerate(stack.layers):
+        dtype = inner_type(weight) if 0 < depth < len(stack.layers) - 1 else weight.dtype
+        factors.append((values.to(dtype), weight.to(dtype)))
+        if depth > 0:
+            factors[-1][0].relu_()
+        values = torch.baddbmm(bias.to(dtype), *factors[-1])
+    return values, factors
 
 
 def _same_place(view: Tensor, flat: Tensor) -> Tensor:
@@ -46,19 +50,19 @@ def _same_place(view: Tensor, flat: Tensor) -> Tensor:
 
 
 class ReluStack(torch.autograd.Function):
-    """`activations(inputs, stack)[-1]`, differentiable in `inputs` and in the flat `weights`."""
+    """The output of `forward_pass`, differentiable in `inputs` and in the flat `weights`."""
 
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weights: Tensor, stack: Stack) -> Tensor:
-        *layer_inputs, output = activations(inputs, stack)
+        output, factors = forward_pass(inputs, stack)
         ctx.stack, ctx.shared_inputs = stack, inputs.ndim == 2
-        ctx.save_for_backward(weights, *layer_inputs)
+        ctx.save_for_backward(weights, *(factor for pair in factors for factor in pair))
         return output
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, delta: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
-        weights, *layer_inputs = ctx.saved_tensors
+        weights, *factors = ctx.saved_tensors
         layers, filled = ctx.stack
         inputs_need_gradient, weights_need_gradient, _ = ctx.needs_input_grad
         gradient = None
@@ -66,17 +70,20 @@ class ReluStack(torch.autograd.Function):
             gradient = torch.empty_like(weights)
             gradient[filled:].zero_()
         for depth in reversed(range(len(layers))):
-            (weight, bias), seen = layers[depth], layer_inputs[depth]
+            seen, weight = factors[2 * depth : 2 * depth + 2]
+            unrounded, delta = delta, delta.to(weight.dtype)
             if gradient is not None:
-                _product(seen.mT, delta, out=_same_place(weight, gradient))
-                torch.sum(delta, 1, keepdim=True, out=_same_place(bias, gradient))
+                of_weight, of_bias = (_same_place(view, gradient) for view in layers[depth])
+                _product(seen.mT, delta, out=of_weight)
+                summand = delta if delta.dtype == of_bias.dtype else unrounded.to(of_bias.dtype)
+                torch.sum(summand, 1, keepdim=True, out=of_bias)
             if depth > 0:
                 # With one output, as in a critic, broadcasting beats a matrix product.
                 delta = delta * weight.mT if weight.shape[2] == 1 else torch.bmm(delta, weight.mT)
                 _relu_backward(delta, seen, 0, grad_input=delta)
         if not inputs_need_gradient:
             return None, gradient, None
-        by_member = torch.bmm(delta, layers[0].weight.mT)
+        by_member = torch.bmm(delta, factors[1].mT)
         if ctx.shared_inputs:
             return by_member[0] if len(by_member) == 1 else by_member.sum(0), gradient, None
         return by_member, gradient, None
@@ -84,7 +91,9 @@ class ReluStack(torch.autograd.Function):
 
 def _product(left: Tensor, right: Tensor, out: Tensor) -> None:
     """`out = left @ right`, computed in the direction in which `out` lies in memory."""
-    if out.stride(1) == 1:
+    if out.dtype != left.dtype:
+        out.copy_(left @ right)
+    elif out.stride(1) == 1:
         torch.bmm(right.mT, left.mT, out=out.mT)
     else:
         torch.bmm(left, right, out=out)

@@ -14,6 +14,7 @@ USUAL = {
     "n_begin_steps": 0,
     "reward_scale": 1.0,
     "reward_shift": 0.0,
+    "precision": "auto",
 }
 """Settings that older results lack, with the values that those runs had."""
 DATA_KEYS = ("dataset", "tasks", "data_sha256", "environment_sha256")

@@ -33,7 +33,7 @@ def check_strategy(
             settings = settings_for(algo, replay, select, set or {})
             try:
                 whole = learn(settings, recorded=True)
-                if not _same(whole, learn(settings)):
+                if whole.misrecorded or not _same(whole, learn(settings)):
                     raise AssertionError(
                         f"With {algo}, a second run ends with other weights. Keep state in `self`, "
                         "draw from the global generators, and say `capturable` only if it is."

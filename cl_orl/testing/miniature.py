@@ -11,6 +11,7 @@ from torch import Tensor
 
 import cl_orl.algos  # noqa: F401  (before d3rlpy, to keep it quiet)
 from cl_orl.data.transitions import Transitions
+from cl_orl.engine.capture import MISMATCH
 from cl_orl.engine.training import Training
 from cl_orl.errors import unknown_name
 from cl_orl.experiment.learners import choose_learner
@@ -63,6 +64,8 @@ class Learned:
     weights: dict[str, Tensor]
     """Of each task's policy at the end, as `task.network`."""
     memory_bytes: int
+    misrecorded: bool
+    """Whether a recorded update gave other numbers than the update itself."""
 
 
 def learn(
@@ -81,7 +84,7 @@ def learn(
         training.checkpointer.save(checkpoint, state, {})
         return (fresh := start()), fresh.checkpointer.load(checkpoint)[0]
 
-    training, memory_bytes = start(), 0
+    training, memory_bytes, misrecorded = start(), 0, False
     for index in range(TASKS):
         training.policies()
         stage = training.stage(index)
@@ -91,13 +94,16 @@ def learn(
                 stage = training.stage(index, begun=True)
                 stage.restore(state)
             stage.repeater.records &= recorded
-            stage.train_block(first, lambda count: None, _BLOCK)
+            stage.period = 1  # Or so few updates would never get as far as a replay.
+            stage.train_block(first, _BLOCK)
+            misrecorded |= stage.repeater.obstacle == MISMATCH
         stage.end()
         memory_bytes = max(memory_bytes, training.audit_memory(index))
         if checkpoint:
             training, _ = resumed(training, {})
     snapshots = enumerate(policy.snapshot() for policy in training.policies())
-    return Learned({f"{j}.{k}": w for j, own in snapshots for k, w in own.items()}, memory_bytes)
+    weights = {f"{j}.{k}": w for j, own in snapshots for k, w in own.items()}
+    return Learned(weights, memory_bytes, misrecorded)
 
 
 def _made_up_task(index: int, rows: int) -> SequenceTask:

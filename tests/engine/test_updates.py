@@ -1,7 +1,9 @@
 """An update is shaped for capture, and capturing it changes no number."""
 
+import gc
 import logging
-from collections import defaultdict
+import weakref
+from functools import partial
 
 import pytest
 import torch
@@ -10,57 +12,28 @@ from d3rlpy.optimizers import AdamFactory, AdamWFactory
 
 from cl_orl import Replay, Strategy
 from cl_orl.engine import stage as stage_module
-from cl_orl.engine.capture import capture
-from cl_orl.engine.updater import Updater
+from cl_orl.engine.evaluation import Evaluator
+from cl_orl.engine.kernels import Kernels
+from cl_orl.engine.stage import Stage
+from cl_orl.envs.families import FamilyTask
 from cl_orl.experiment.plugins import find_plugin
 from cl_orl.experiment.registry import STRATEGIES as STRATEGY_NAMES
+from cl_orl.nets.layout import Layout
 from cl_orl.strategies.bc import CloneOutputs
 from cl_orl.strategies.independent import Independent
 from cl_orl.strategies.joint import Joint
-from cl_orl.strategies.memory import Memory
 from cl_orl.strategies.none import FineTune
-from tests.helpers import LEARNERS, learn, make_learner, make_rows, make_task, make_world
+from tests.helpers import (
+    GENERATIVE,
+    LEARNERS,
+    learn,
+    make_learner,
+    make_task,
+    make_world,
+    three_tasks,
+)
 
 STRATEGIES = [FineTune, Replay, CloneOutputs, Independent, Joint]
-
-
-def three_tasks(learner, strategy, steps=30):
-    earlier, device = Memory(), learner.layout.device
-    for index in range(3):
-        task = make_task(index, steps, device=device, earlier=earlier)
-        stage = learn(learner, strategy, task)
-        earlier.add(task.data)
-    return stage
-
-
-@pytest.mark.parametrize("algo", LEARNERS)
-@pytest.mark.parametrize(
-    ("cls", "heads"),
-    [(FineTune, "per_task"), (Replay, "per_task"), (CloneOutputs, "one_hot"), (Joint, "single")],
-)
-def test_an_update_reads_nothing_back_and_changes_state_in_place(cls, algo, heads):
-    """The meta device holds no values, so any read to the host raises."""
-    learner, strategy, earlier = make_learner(algo, heads=heads, device="meta"), cls(), Memory()
-    for old in (0, 1):
-        rows = make_rows(20, old, device="meta")
-        earlier.add(rows)
-        if hasattr(strategy, "memory"):
-            strategy.memory.add(strategy.label(rows, learner))
-    task = make_task(2, device="meta", earlier=earlier)
-    updater, feed = (
-        Updater(learner, strategy, task),
-        learner.feed(task.data, 10, make_world(task.data)),
-    )
-
-    def state():
-        weights = (network.weights for network in learner.networks.values())
-        return [*updater.state().values(), *feed.state.values(), *weights]
-
-    before = state()
-    for step in sorted({0, 1, *(span.start for span in learner.phases(10).values())}):
-        feed.prepare(step)
-        assert updater.update(step, feed.sample(step, torch.Generator())).is_meta
-    assert all(a is b for a, b in zip(before, state(), strict=True))
 
 
 @pytest.mark.parametrize("name", STRATEGY_NAMES.built_in)
@@ -68,9 +41,8 @@ def test_every_built_in_strategy_s_updates_are_recorded_and_read_nothing_back(na
     """The recorder refuses any operation that moves a value to or from the host."""
     learner, strategy = make_learner(), find_plugin(STRATEGY_NAMES, name).cls()
     vars(strategy).update(samples=2, most_rows=20)
-    replays = three_tasks(learner, strategy, steps=4).repeater.replays
+    replays = three_tasks(learner, strategy, steps=6).repeater.replays
     assert replays
-    assert all(replays.values())
     assert not caplog.text
 
 
@@ -89,11 +61,39 @@ def test_every_built_in_strategy_s_updates_are_recorded_and_read_nothing_back(na
 )
 def test_recorded_updates_equal_eager_ones_bit_for_bit(cls, options, monkeypatch):
     recorded, eager = make_learner(**options), make_learner(**options)
-    assert all(three_tasks(recorded, cls()).repeater.replays.values())
+    assert three_tasks(recorded, cls()).repeater.replays
     monkeypatch.setattr(stage_module, "is_capturable", lambda plugin: False)
     three_tasks(eager, cls())
     for name, network in recorded.networks.items():
         assert torch.equal(network.weights, eager.networks[name].weights)
+
+
+@pytest.mark.parametrize("algo", ["mopo", "combo"])
+def test_recorded_rollouts_equal_eager_ones_bit_for_bit(algo, monkeypatch):
+    def feed():
+        task, learner = make_task(0, 30), make_learner(algo, rollout_interval=5)
+        return learn(learner, FineTune(), task, make_world(task.data, lambda x: x[:, 0] > 1)).feed
+
+    recorded = feed()
+    assert recorded.repeat.__self__.replays
+    monkeypatch.setattr(stage_module, "is_capturable", lambda plugin: False)
+    torch.testing.assert_close(recorded.state, feed().state, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("algo", GENERATIVE)
+def test_recorded_actions_give_the_returns_of_eager_ones(algo, monkeypatch, caplog):
+    """Only a GPU records them by itself. A hopper's episodes end one by one."""
+    env = FamilyTask.parse("hopper:0").env
+    small = make_learner(algo)
+    learner = type(small)(small.config, Layout(env.observation_size, env.action_size, 1))
+    evaluate = partial(Evaluator([env], None, 0, threads=1).returns, {0: learner}, 4)
+    eager, replays = evaluate()[0], []
+    monkeypatch.setattr("cl_orl.engine.evaluation._captures", lambda learner: True)
+    call = Kernels.__call__
+    monkeypatch.setattr(Kernels, "__call__", lambda self: replays.append(call(self)))
+    assert evaluate()[0].tolist() == eager.tolist()
+    assert len(replays) > 3
+    assert not caplog.text
 
 
 def test_a_subclass_s_hooks_run_in_every_update_unless_it_promises():
@@ -129,21 +129,53 @@ def test_a_broken_promise_falls_back_to_eager_updates_and_says_so(caplog):
     assert "run slower" in caplog.text
 
 
-def test_a_replay_sees_new_inputs_and_starts_its_temporaries_afresh():
-    x = torch.arange(6.0).view(2, 3)
+def test_a_promise_that_only_the_numbers_show_to_be_broken_changes_none(caplog):
+    class Fades(Strategy):
+        capturable = True
 
-    def step():
-        total = torch.zeros(3)
-        total += x.mul_(2).sum(0)
-        largest, where = x.t().max(1)
-        return total + largest * torch.arange(3) + where
+        def change_gradient(self, update, group, gradient):
+            gradient += 1 / (1 + update.step)
 
-    replay = capture(step, defaultdict(list)).replay
-    for _ in range(3):
-        before = x.normal_().clone()
-        replayed = replay().clone()
-        x.copy_(before)
-        assert torch.equal(replayed, step())
+    class FadesOpenly(Fades):
+        capturable = False
+
+    promised, open_about_it = make_learner(), make_learner()
+    learn(promised, Fades(), make_task(0, 30))
+    assert "other numbers" in caplog.text
+    learn(open_about_it, FadesOpenly(), make_task(0, 30))
+    assert torch.equal(promised.actor.weights, open_about_it.actor.weights)
+
+
+@pytest.mark.parametrize(("algo", "period"), [("bc", 1), ("td3_plus_bc", 2), ("diffusion_ql", 5)])
+def test_a_whole_period_is_captured_as_one_step(algo, period):
+    replays = learn(make_learner(algo), FineTune(), make_task(0, 30)).repeater.replays
+    assert {len(kind) for kind in replays} == {period}
+
+
+def test_a_pause_within_a_period_sees_exactly_its_count_of_updates():
+    seen, learner, shorter = [], make_learner(), make_learner()
+    task = make_task(0, 40)
+    stage = Stage(learner, FineTune(), task, make_world(task.data))
+    stage.train_block(0, pauses={21: lambda: seen.append(learner.snapshot())})
+    learn(shorter, FineTune(), make_task(0, 21))
+    torch.testing.assert_close(seen, [shorter.snapshot()], rtol=0, atol=0)
+    unpaused = learn(make_learner(), FineTune(), task)
+    assert torch.equal(learner.critic.weights, unpaused.learner.critic.weights)
+    assert stage.losses() == unpaused.losses()
+
+
+@pytest.mark.parametrize("algo", ["td3_plus_bc", "combo", "diffusion_ql"])
+def test_a_finished_task_s_data_and_buffers_are_freed_at_once(algo):
+    """Left to the cycle collector, they would pile up over a long sequence."""
+    learner, strategy, task = make_learner(algo), Replay(), make_task(0, 80)
+    gc.disable()
+    try:
+        stage = learn(learner, strategy, task)
+        kept = [weakref.ref(x) for x in (stage, stage.repeater, stage.feed, task.data.actions)]
+        del stage, task
+        assert [reference() for reference in kept] == [None] * 4
+    finally:
+        gc.enable()
 
 
 def test_an_idle_head_stays_put_under_momentum_and_weight_decay():

@@ -124,9 +124,9 @@ def test_a_first_task_is_trained_once_and_changes_no_number(
 ):
     trained, train = [], Stage.train_block
 
-    def count(self, *arguments):
+    def count(self, *arguments, **named):
         trained.extend([self.task.index] * (self.task.steps != 4))  # A trial has four.
-        return train(self, *arguments)
+        return train(self, *arguments, **named)
 
     monkeypatch.setattr(Stage, "train_block", count)
     small = small_settings(algo) | {"eval_points": 2, "eval_episodes": 1}
@@ -231,6 +231,16 @@ def test_a_mistake_exits_2_before_any_work(cli, tiny, in_this_process, arguments
     assert not Path("results").exists()
 
 
+def test_a_key_that_another_setting_brings_applies_to_the_runs_that_get_it(tiny):
+    given = {"algo.encoder_factory.type": "vector,simba", "algo.encoder_factory.n_blocks": "1,2"}
+    found = work(tiny, algo="bc", set=given, reference=False)
+    assert [label.replace("algo.encoder_factory.", "").split()[3:-1] for label in found] == [
+        ["type=vector"],
+        ["type=simba", "n_blocks=1"],
+        ["type=simba", "n_blocks=2"],
+    ]
+
+
 def test_a_setting_that_no_run_uses_is_pointed_out(cli, tiny):
     flags = ("--replay", "none,orl+ewc", "--memory", 5, "--set", "replay_alpha=1,2", "--dry-run")
     errors = cli("sweep", "--dataset", tiny, *flags).err
@@ -315,6 +325,6 @@ def test_workers_are_spread_over_the_gpus(monkeypatch):
     monkeypatch.setattr("torch.cuda.is_available", lambda: True)
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
     monkeypatch.setattr("cl_orl.experiment.workers.usable_cores", lambda: 64)
-    assert worker_devices(None, "auto", 1) == ["cuda:0", "cuda:1"] * 4
+    assert worker_devices(None, "auto", 1) == ["cuda:0", "cuda:1"] * 8
     assert worker_devices(3, "cuda:1", 1) == ["cuda:1"] * 3
     assert worker_devices(None, "cpu", 4) == ["cpu"] * 16

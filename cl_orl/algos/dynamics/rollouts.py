@@ -10,7 +10,7 @@ from cl_orl.algos.batch import Batch
 from cl_orl.algos.dynamics.ensemble import Ensemble, single_task
 from cl_orl.algos.dynamics.world import World
 from cl_orl.algos.feed import Feed
-from cl_orl.randomness import named_stream
+from cl_orl.randomness import derive_seed, named_stream
 
 if TYPE_CHECKING:
     from cl_orl.algos.dynamics.model_based import ModelBased
@@ -35,6 +35,7 @@ class SyntheticBuffer:
         places = torch.where(keep, places, self.capacity)
         for name, column in self.rows.columns.items():
             column.index_copy_(0, places, rows.columns[name])
+            column[-1].zero_()  # A GPU writes to it in no fixed order.
         self.written += keep.sum()
 
     def sample(self, count: int, stream: torch.Generator) -> Batch:
@@ -68,6 +69,7 @@ class RolloutFeed(Feed):
         self.buffer = SyntheticBuffer(data, kept * config.rollout_size)
         layout = single_task(learner.layout, data.task)
         self.model = Ensemble(config.dynamics, layout, world.termination)
+        self._stream = named_stream(layout.device)
         # The model is saved too: a run may resume on a machine that would fit another.
         self.state = {f"model.{name}": tensor for name, tensor in self.model.tensors.items()}
         self.state |= {"written": self.buffer.written, **self.buffer.rows.columns}
@@ -76,8 +78,9 @@ class RolloutFeed(Feed):
         if step == self._updates.start:
             self.model.load(self._fitted().tensors)
         if step in self._rollouts_at:
-            layout = self._learner.layout
-            self._roll_out(named_stream(layout.device, layout.seed, "rollout", self._task, step))
+            seed = derive_seed(self._learner.layout.seed, "rollout", self._task, step)
+            self._stream.manual_seed(seed)
+            self.repeat("rollout", self._roll_out)
 
     def sample(self, step: int, stream: torch.Generator) -> Batch:
         if step not in self._updates:
@@ -87,8 +90,9 @@ class RolloutFeed(Feed):
         mixed = Batch.concatenate(parts)
         return replace(mixed, task=self._task, streams=((self.batch_size, stream),))
 
-    def _roll_out(self, stream: torch.Generator) -> None:
-        learner, world = self._learner, self._world
+    def _roll_out(self) -> torch.Tensor:
+        """Add to the buffer, and return how many rows it has been given so far."""
+        learner, world, stream = self._learner, self._world, self._stream
         rows = self.data.sample(learner.config.rollout_batch_size, stream)
         running = torch.ones_like(rows.rewards, dtype=torch.bool)
         for _ in range(learner.config.rollout_horizon):
@@ -105,3 +109,4 @@ class RolloutFeed(Feed):
             self.buffer.add(rows, running)
             running &= ~ended
             rows = replace(rows, observations=rows.next_observations)
+        return self.buffer.written

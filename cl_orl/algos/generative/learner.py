@@ -31,6 +31,7 @@ class Generative(Learner[Config]):
     """Its `actor` is a denoiser. Several actions for each state are [rows, count, size]."""
 
     capturable = True
+    acts_in_steps = True
     rehearsal_weight = 0.3
 
     def build(self) -> None:

@@ -69,6 +69,7 @@ class Stock(Learner[LearnableConfig]):
         "paper": {"steps": 1_000_000, "heads": "one_hot"},
     }
     capturable = False
+    unused = ("replay_model", "precision")
 
     def build(self) -> None:
         if self.layout.heads == "per_task":

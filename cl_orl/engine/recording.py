@@ -1,0 +1,131 @@
+"""The tensor operations of one step, written down while it runs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils.weak import WeakIdKeyDictionary
+
+from cl_orl.randomness import global_generator
+
+_aten = torch.ops.aten
+
+
+@dataclass(eq=False)
+class Block:
+    """The memory behind some tensors."""
+
+    nbytes: int
+    device: torch.device
+    storage: torch.UntypedStorage | None
+    """None for a temporary, which the step itself makes. Holding those would take gigabytes."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a tensor lay at one moment."""
+
+    block: Block
+    dtype: torch.dtype
+    geometry: tuple[Any, ...]
+    """Its offset, shape and strides."""
+
+
+def places_in(tree: Any) -> list[Place]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Place)]
+
+
+class Call(NamedTuple):
+    op: OpOverload
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    created: list[Place]
+
+    @property
+    def is_random(self) -> bool:
+        return torch.Tag.nondeterministic_seeded in self.op.tags
+
+    @property
+    def written(self) -> list[Place]:
+        """The arguments that it changes in place."""
+        schema = self.op._schema.arguments
+        given = dict(zip((argument.name for argument in schema), self.args, strict=False))
+        changed = (a.name for a in schema if a.alias_info and a.alias_info.is_write)
+        return places_in([(given | self.kwargs).get(name) for name in changed])
+
+
+@dataclass(frozen=True)
+class Recording:
+    calls: list[Call]
+    result: Place
+    device: torch.device
+    obstacle: str
+    """Why the calls cannot stand in for the step. It is empty if they can."""
+
+    def state(self) -> list[Tensor]:
+        """All that the step changes and that outlasts it."""
+        types = {place.block: place.dtype for call in self.calls for place in call.written}
+        return [
+            torch.empty(0, dtype=dtype, device=self.device).set_(block.storage)
+            for block, dtype in types.items()
+            if block.storage is not None
+        ]
+
+    def generators(self) -> list[torch.Generator]:
+        """Those that the step draws from."""
+        usual = global_generator(self.device)
+        return list({c.kwargs.get("generator") or usual for c in self.calls if c.is_random})
+
+
+def record(step: Callable[[], Tensor], device: torch.device) -> tuple[Tensor, Recording]:
+    """Run `step` once, for real."""
+    with _Recorder(device) as recorder:
+        result = step()
+    return result, Recording(recorder.calls, recorder.place(result), device, recorder.obstacle)
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self.calls: list[Call] = []
+        self.obstacle = ""
+        self._device, self._blocks = device, WeakIdKeyDictionary()
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Nothing is compiled here, and importing the compiler takes seconds.
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        placed, placed_by_name = tree_map_only(Tensor, self.place, (args, kwargs or {}))
+        result = op(*args, **(kwargs or {}))
+        outputs = [leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)]
+        fresh = [output for output in outputs if output.untyped_storage() not in self._blocks]
+        created = [self.place(output, temporary=True) for output in fresh]
+        call = Call(op, placed, placed_by_name, created)
+        if _involves_host(op, args):
+            self.obstacle = self.obstacle or f"{op} moves values to or from Python"
+        if call.created or (op._schema.is_mutable and torch.Tag.inplace_view not in op.tags):
+            self.calls.append(call)
+            if any(place.block.device != self._device for place in places_in(call)):
+                self.obstacle = self.obstacle or f"{op} uses a tensor that is not on {self._device}"
+        return result
+
+    def place(self, tensor: Tensor, *, temporary: bool = False) -> Place:
+        storage = tensor.untyped_storage()
+        if storage not in self._blocks:
+            self._blocks[storage] = Block(0, tensor.device, None if temporary else storage)
+        block = self._blocks[storage]
+        block.nbytes = storage.nbytes()  # An `out` argument may have grown.
+        return Place(block, tensor.dtype, (tensor.storage_offset(), tensor.shape, tensor.stride()))
+
+
+def _involves_host(op: OpOverload, args: Any) -> bool:
+    if op.overloadpacket in (_aten.index, _aten.index_put, _aten.index_put_):
+        return any(index is not None and index.dtype == torch.bool for index in args[1])
+    reads = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(op.tags)
+    return bool(reads) or op is _aten.lift_fresh.default
