@@ -91,7 +91,7 @@ def samples(algo: str, settings: dict[str, Any], seed: int = 0, steps: int = 300
     no_model: Any = None
     stage = Stage(learner, FineTune(), task, World(torch.zeros(1), torch.ones(1), None, no_model))
     for first in range(0, steps, BLOCK):
-        stage.train_block(first, lambda count: None)
+        stage.train_block(first)
     return learner.act(data.observations[:1000], 0, torch.Generator().manual_seed(seed))
 
 

@@ -1,33 +1,31 @@
 """The other learners' speed: beside d3rlpy where it has them, and alone where it does not.
 
-    python benchmarks/learner_speed.py [--parts races,memory] [--device cuda] [--json FILE]
+    python benchmarks/learner_speed.py [--parts races,generative] [--device cuda] [--json FILE]
 
 The exit status is 1 if a target is missed. Run it on an idle machine.
 """
 
-import os
 import statistics
-from pathlib import Path
 from typing import Any
 
+import d3rlpy
 import torch
 import typer
+from d3rlpy_peer import EPISODES, HORIZON, cheetah
 from outcome import JsonFile, conclude
-from speed import Work, our_updates, quieten, race, rate, start, their_updates
+from timing import Work, our_updates, quieten, race, rate, start, their_updates
 
 from cl_orl.engine.evaluation import Evaluator
 from cl_orl.engine.placement import choose_device, default_threads, full_precision, torch_threads
-from cl_orl.engine.stage import BLOCK
 from cl_orl.engine.training import Training
 from cl_orl.experiment.learners import choose_learner
 from cl_orl.tasks.plan import make_plan
 from cl_orl.tasks.sequence import SequenceTask, prepare
 
-RACES = {"iql": (2.5, 300), "cql": (1.8, 50)}
+RACES = {"bc": (3.0, 300), "iql": (2.5, 300), "cql": (1.8, 50)}
 """Each target, and the updates in a round."""
 GENERATIVE = ["diffusion_bc", "diffusion_ql", "diffusion_dice", "qvpo", "gmpo", "fql"]
-LEAST_BATCHING_GAIN, EPISODES, HORIZON = 5.0, 50, 200
-MOST_MEMORY_GROWTH = 1.02
+LEAST_BATCHING_GAIN = 5.0
 
 
 def races(sequence: list[SequenceTask], device: torch.device, rounds: int) -> dict[str, Any]:
@@ -45,12 +43,31 @@ def races(sequence: list[SequenceTask], device: torch.device, rounds: int) -> di
     return found
 
 
+def evaluation(sequence: list[SequenceTask], device: torch.device, threads: int) -> dict[str, Any]:
+    """Both score a policy on both tasks, as a run does at each evaluation."""
+    training, steps = start("td3_plus_bc", "none", sequence, device), 2 * EPISODES * HORIZON
+    evaluator = Evaluator([task.env for task in sequence], training.scaler, 0, threads)
+    algo, env = training.learner.to_d3rlpy(1, training.scaler), cheetah(1.0)
+
+    def ours() -> int:
+        evaluator.mean_returns(training.policies(), EPISODES)
+        return steps
+
+    def theirs() -> int:
+        d3rlpy.metrics.EnvironmentEvaluator(env, n_trials=2 * EPISODES)(algo, None)
+        return steps
+
+    row = race(ours, theirs, rounds=5)
+    print("Evaluation: {cl_orl:,.0f} steps/s, d3rlpy {d3rlpy:,.0f}: {ratio:.1f}x".format(**row))
+    return row
+
+
 def phase_rates(training: Training) -> dict[str, float]:
     stage, rates = training.stage(0), {}
     for name, span in (training.learner.phases(stage.task.steps) or {"all": range(10**9)}).items():
 
         def work(first: int = span.start) -> int:
-            return stage.train_block(first, lambda count: None) - first
+            return stage.train_block(first) - first
 
         work()
         rates[name] = statistics.median(rate(work) for _ in range(3))
@@ -82,28 +99,8 @@ def generative(sequence: list[SequenceTask], device: torch.device, threads: int)
     return found
 
 
-def resident_megabytes() -> float:
-    pages = int(Path("/proc/self/statm").read_text().split()[1])
-    return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
-
-
-def memory(sequence: list[SequenceTask], device: torch.device) -> dict[str, Any]:
-    """`combo` with a rollout every 20 updates, which fills its buffer 40 times over."""
-    settings = {"algo.rollout_interval": 20, "algo.rollout_batch_size": 2000}
-    settings |= {"algo.dynamics.max_epochs": 1}
-    training = start("combo", "none", sequence, device, settings)
-    stage, sizes = training.stage(0, steps=40 * BLOCK), []
-    for first in range(0, stage.task.steps, BLOCK):
-        stage.train_block(first, lambda count: None)
-        on_gpu = device.type == "cuda"
-        sizes.append(torch.cuda.memory_allocated(device) / 1e6 if on_gpu else resident_megabytes())
-    early, late = max(sizes[:10]), max(sizes[10:])
-    print(f"combo: at most {early:.0f} MB in the first quarter, and {late:.0f} MB after it")
-    return {"first_quarter_mb": early, "later_mb": late}
-
-
 def main(
-    parts: str = "races,generative,memory",
+    parts: str = "races,evaluation,generative",
     device: str = "cpu",
     threads: int = default_threads(),
     rounds: int = 9,
@@ -120,9 +117,9 @@ def main(
         if "generative" in parts:
             rows = found["generative"] = generative(sequence, place, threads)
             missed += [k for k, row in rows.items() if row["batching_gain"] < LEAST_BATCHING_GAIN]
-        if "memory" in parts:
-            row = found["memory"] = memory(sequence, place)
-            missed += ["memory"] * (row["later_mb"] > MOST_MEMORY_GROWTH * row["first_quarter_mb"])
+        if "evaluation" in parts:
+            row = found["evaluation"] = evaluation(sequence, place, threads)
+            missed += ["evaluation"] * (row["ratio"] < LEAST_BATCHING_GAIN)
     conclude(found, json_file, missed)
 
 

@@ -1,7 +1,9 @@
-"""How a benchmark ends."""
+"""What every benchmark may need, without PyTorch: timing a command, and ending."""
 
 import json
+import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,6 +11,13 @@ from typing import Annotated, Any
 import typer
 
 JsonFile = Annotated[Path | None, typer.Option("--json")]
+
+
+def command_seconds(*arguments: object) -> float:
+    """How long a new Python process takes with these arguments."""
+    began = time.perf_counter()
+    subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, check=True)
+    return time.perf_counter() - began
 
 
 def conclude(figures: Any, json_file: Path | None, missed: Sequence[str]) -> None:

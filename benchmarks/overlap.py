@@ -9,7 +9,7 @@ import statistics
 from concurrent.futures import ThreadPoolExecutor
 
 import typer
-from speed import our_updates, rate, start
+from timing import our_updates, rate, start
 
 from cl_orl.engine.evaluation import Evaluator
 from cl_orl.engine.placement import choose_device, default_threads, torch_threads

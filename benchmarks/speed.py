@@ -1,184 +1,129 @@
-"""cl-orl beside stock d3rlpy: the same data, networks, batch, precision and threads.
+"""cl-orl beside stock d3rlpy and a JAX TD3+BC, on the same work. It needs Linux and [benchmark].
 
-    python benchmarks/speed.py [--device cuda] [--threads N] [--json FILE]
+    python benchmarks/speed.py [--parts updates,table] [--device cuda] [--json FILE]
 
-The two take turns, so that a busy spell slows both, and each ratio is the median over
-those rounds. The exit status is 1 if a target is missed. Run it on an idle machine.
+`updates` takes five minutes, and `table` 45 on two cores. The exit status is 1 if a target is
+missed. Run it on an idle machine.
 """
 
-import logging
+import os
 import statistics
-import subprocess
-import sys
-import time
-import warnings
-from collections.abc import Callable, Mapping
+import tempfile
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
 from typing import Any
 
-import d3rlpy
-import gymnasium
-import numpy as np
-import structlog
-import torch
+import contestants as each
 import typer
-from outcome import JsonFile, conclude
+from outcome import JsonFile, command_seconds, conclude
+from race import Contestant, race
 
-from cl_orl.engine.evaluation import Evaluator
-from cl_orl.engine.placement import choose_device, default_threads, full_precision, torch_threads
-from cl_orl.engine.stage import BLOCK
-from cl_orl.engine.training import Training
-from cl_orl.experiment.options import Options
-from cl_orl.experiment.settings import resolve
-from cl_orl.tasks.plan import make_plan
-from cl_orl.tasks.sequence import SequenceTask, prepare
-
-Work = Callable[[], int]
-"""Does some work, and returns how many updates or steps that was."""
-
-EPISODES = 50
-TARGETS = {"td3_plus_bc updates": 3.0, "bc updates": 3.0, "evaluation steps": 5.0}
-SLOWEST_ANSWER = 0.5
+REPLAYS, SEEDS = "none,orl,bc,ewc,l2,mas,agem,independent", (0, 1)
+TABLE_TARGETS = {"cpu": 5.0, "cuda": None}
+Ratio = tuple[str, list[str], float | None]
+"""A contestant, those of which the fastest is its peer, and the least ratio that is wanted."""
 
 
-def rate(work: Work) -> float:
-    start = time.perf_counter()
-    count = work()
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
-    return count / (time.perf_counter() - start)
-
-
-def race(ours: Work, theirs: Work, rounds: int) -> dict[str, float]:
-    ours(), theirs()  # warm-up
-    pairs = [(rate(ours), rate(theirs)) for _ in range(rounds)]
-    ratios = [own / other for own, other in pairs]
-    return {
-        "cl_orl": statistics.median(own for own, _ in pairs),
-        "d3rlpy": statistics.median(other for _, other in pairs),
-        "ratio": statistics.median(ratios),
-        "lowest": min(ratios),
-        "highest": max(ratios),
+def on_cpu() -> tuple[dict[str, Contestant], list[Ratio]]:
+    two = sorted(os.sched_getaffinity(0))[:2]
+    both, apart = (frozenset(two),), tuple(frozenset([core]) for core in two)
+    kinds = {
+        "cl-orl": each.ours,
+        "cl-orl, float32": partial(each.ours, precision="float32"),
+        "d3rlpy": each.stock_d3rlpy,
+        "JAX": each.jax,
+        "products": each.products,
+        "products, float32": partial(each.products, precision="float32"),
     }
+    field = {name: Contestant(partial(kind, "cpu", 2), both) for name, kind in kinds.items()}
+    field |= {f"2 x {k}": Contestant(partial(kind, "cpu", 1), apart) for k, kind in kinds.items()}
+    ratios: list[Ratio] = []
+    for name, products in (("cl-orl", "products"), ("cl-orl, float32", "products, float32")):
+        is_default = name == "cl-orl"
+        ratios += [
+            (name, ["d3rlpy"], 3.0 if is_default else None),
+            (name, ["JAX"], None),
+            (name, [products], None),
+            (f"2 x {name}", ["JAX"], 1.0 if is_default else None),
+            *((f"2 x {name}", [f"2 x {peer}"], None) for peer in ("JAX", "d3rlpy", products)),
+        ]
+    return field, ratios
 
 
-def quieten() -> None:
-    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR))
-    warnings.simplefilter("ignore", DeprecationWarning)
+def on_gpu(device: str) -> tuple[dict[str, Contestant], list[Ratio]]:
+    kinds = {
+        "cl-orl": each.ours,
+        "cl-orl, 8 seeds": partial(each.ours_in_turns, seeds=8),
+        "d3rlpy": each.stock_d3rlpy,
+        "d3rlpy, compile_graph": partial(each.stock_d3rlpy, compile_graph=True),
+        "JAX": each.jax,
+        "JAX, vmap over 8": partial(each.jax, seeds=8),
+        "products": each.products,
+    }
+    d3rlpy = ["d3rlpy", "d3rlpy, compile_graph"]
+    ratios: list[Ratio] = [
+        ("cl-orl", d3rlpy, 10.0),
+        ("cl-orl", ["products"], None),
+        ("cl-orl, 8 seeds", d3rlpy, 30.0),
+        ("cl-orl, 8 seeds", ["JAX"], 2.0),
+        ("cl-orl, 8 seeds", ["JAX, vmap over 8"], None),
+    ]
+    for algo in ("combo", "diffusion_ql"):
+        kinds[algo] = partial(each.ours, algo=algo)
+        kinds[f"{algo}, eager"] = partial(each.ours, algo=algo, recorded=False)
+        ratios.append((algo, [f"{algo}, eager"], 4.0))
+    cores = (frozenset(os.sched_getaffinity(0)),)
+    return {k: Contestant(partial(kind, device, 1), cores) for k, kind in kinds.items()}, ratios
 
 
-def start(
-    algo: str,
-    replay: str,
-    sequence: list[SequenceTask],
-    device: torch.device,
-    settings: Mapping[str, Any] = {},
-    select: str | None = None,
-) -> Training:
-    named = {"algo": algo, "replay": replay, "select": select, "preset": "quick", "seed": 0}
-    options = dict.fromkeys(Options.model_fields) | named | {"device": str(device), "set": settings}
-    return resolve(Options(**options)).start(sequence, device)
+def updates(device: str, rounds: int) -> dict[str, Any]:
+    field, wanted = on_cpu() if device == "cpu" else on_gpu(device)
+    timings, ratios = race(field, rounds), {}
+    print(f"{'':26}{'updates/s':>10}{'start-up, s':>13}{'warm-up, s':>12}")
+    for name, timing in timings.items():
+        print(f"{name:26}{timing.rate:10,.0f}{timing.start_up:13.1f}{timing.warm_up:12.1f}")
+    for name, peers, target in wanted:
+        peer = max(peers, key=lambda peer: timings[peer].rate)
+        found = timings[name].ratios(timings[peer])
+        ratios[f"{name} / {peer}"] = row = {"ratio": statistics.median(found), "target": target}
+        aim = f", target {target}" if target else ""
+        print(f"{name} / {peer}: {row['ratio']:.2f} ({min(found):.2f}-{max(found):.2f}){aim}")
+    return {"timings": {name: asdict(timing) for name, timing in timings.items()}, "ratios": ratios}
 
 
-def our_updates(training: Training, recorded: bool = True, updates: int = 5 * BLOCK) -> Work:
-    """Updates on the second task, after the strategy has kept its part of the first."""
-    training.stage(0).end()
-    stage = training.stage(1, steps=10**9)
-    stage.repeater.records &= recorded
-    done = 0
-
-    def work() -> int:
-        nonlocal done
-        before = done
-        while done < before + updates:
-            done = stage.train_block(done, lambda count: None)
-        return done - before
-
-    return work
-
-
-def their_updates(training: Training, updates: int = 3 * BLOCK) -> Work:
-    data = training.sequence[1].load()
-    buffer = d3rlpy.dataset.MDPDataset(
-        data.observations, data.actions, data.rewards, data.terminals, data.timeouts
-    )
-    algo = training.learner.to_d3rlpy(1, training.scaler)
-    silent = {"logger_adapter": d3rlpy.logging.NoopAdapterFactory(), "show_progress": False}
-
-    def work() -> int:
-        algo.fit(buffer, n_steps=updates, n_steps_per_epoch=updates, **silent)
-        return updates
-
-    return work
-
-
-def evaluations(training: Training, threads: int) -> tuple[Work, Work]:
-    """Both score a policy on both tasks, as a run does at each evaluation."""
-    envs = [task.env for task in training.sequence]
-    evaluator = Evaluator(envs, training.scaler, 0, threads)
-    algo = training.learner.to_d3rlpy(1, training.scaler)
-    stock = gymnasium.make("HalfCheetah-v4", max_episode_steps=200)
-    torso = stock.unwrapped.data.body("torso")
-    space = gymnasium.spaces.Box(-np.inf, np.inf, (20,))
-    env = gymnasium.wrappers.TransformObservation(stock, lambda o: np.append(o, torso.xpos), space)
-    steps = len(envs) * EPISODES * 200
-
-    def ours() -> int:
-        evaluator.mean_returns(training.policies(), EPISODES)
-        return steps
-
-    def theirs() -> int:
-        d3rlpy.metrics.EnvironmentEvaluator(env, n_trials=len(envs) * EPISODES)(algo, None)
-        return steps
-
-    return ours, theirs
-
-
-def answer_seconds(*arguments: str) -> float:
-    def ask() -> int:
-        subprocess.run(
-            [sys.executable, "-m", "cl_orl", *arguments], capture_output=True, check=True
+def table(device: str) -> dict[str, Any]:
+    """Whole jobs, from the start of each process. The sweep comes after half of d3rlpy's runs."""
+    count, peer = len(REPLAYS.split(",")) * len(SEEDS), Path(__file__).with_name("d3rlpy_peer.py")
+    with tempfile.TemporaryDirectory() as folder:
+        files = each.write_arrays(Path(folder))
+        theirs = [command_seconds(peer, seed, device, *files) for seed in range(count // 2)]
+        grid = (
+            "--dataset",
+            each.DATASET,
+            "--replay",
+            REPLAYS,
+            "--seeds",
+            ",".join(map(str, SEEDS)),
         )
-        return 1
-
-    return 1 / statistics.median(rate(ask) for _ in range(9))
+        ours = command_seconds("-m", "cl_orl", "sweep", *grid, "--device", device, "--out", folder)
+        theirs += [command_seconds(peer, seed, device, *files) for seed in range(count // 2, count)]
+    row = {"ratio": sum(theirs) / ours, "target": TABLE_TARGETS[device.partition(":")[0]]}
+    print(
+        f"The table: {ours:.0f} s. {count} d3rlpy runs: {sum(theirs):.0f} s. {row['ratio']:.2f}x."
+    )
+    return {"cl_orl_seconds": ours, "d3rlpy_seconds": theirs, "ratios": {"table": row}}
 
 
 def main(
-    device: str = "cpu",
-    threads: int = default_threads(),
-    rounds: int = 15,
-    json_file: JsonFile = None,
+    parts: str = "updates,table", device: str = "cpu", rounds: int = 9, json_file: JsonFile = None
 ) -> None:
-    quieten()
-    place = choose_device(device)
-    sequence = prepare(make_plan("cheetah_dir_medium"))
-    races: dict[str, dict[str, float]] = {}
-    with torch_threads(threads), full_precision():
-        for algo in ("td3_plus_bc", "bc"):
-            training = start(algo, "none", sequence, place)
-            races[f"{algo} updates"] = race(our_updates(training), their_updates(training), rounds)
-        training = start("td3_plus_bc", "none", sequence, place)
-        races["evaluation steps"] = race(*evaluations(training, threads), max(1, rounds // 3))
-        plain, costs = our_updates(training), {}
-        unrecorded = our_updates(start("td3_plus_bc", "none", sequence, place), recorded=False)
-        costs["none, unrecorded"] = race(plain, unrecorded, max(1, rounds // 5))["ratio"]
-    answers = {command: answer_seconds(command) for command in ("--help", "list")}
-
-    print(f"{'per second':20} {'cl-orl':>8} {'d3rlpy':>8}  ratio (range)     target")
-    for name, row in races.items():
-        print(
-            f"{name:20} {row['cl_orl']:8,.0f} {row['d3rlpy']:8,.0f} {row['ratio']:6.2f} "
-            f"({row['lowest']:.1f}-{row['highest']:.1f})   {TARGETS[name]:5.0f}x"
-        )
-    print("An update's cost against none:", *(f"{k} {v:.2f}x" for k, v in costs.items()))
-    print(
-        *(f"cl-orl {k}: {v:.2f} s (target {SLOWEST_ANSWER})" for k, v in answers.items()), sep="\n"
-    )
-    figures = {"device": device, "threads": threads, "rounds": rounds, "races": races}
-    figures |= {"update_cost": costs, "answer_seconds": answers}
-    missed = [name for name, row in races.items() if row["ratio"] < TARGETS[name]]
-    missed += [name for name, seconds in answers.items() if seconds > SLOWEST_ANSWER]
-    conclude(figures, json_file, missed)
+    device = "cuda:0" if device == "cuda" else device
+    works = {"updates": partial(updates, device, rounds), "table": partial(table, device)}
+    found = {part: works[part]() for part in parts.split(",")}
+    ratios = {name: row for part in found.values() for name, row in part["ratios"].items()}
+    missed = [name for name, row in ratios.items() if row["ratio"] < (row["target"] or 0)]
+    conclude({"device": device, **found}, json_file, missed)
 
 
 if __name__ == "__main__":

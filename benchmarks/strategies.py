@@ -14,7 +14,7 @@ from typing import Any
 import torch
 import typer
 from outcome import JsonFile, conclude
-from speed import Work, rate, start
+from timing import Work, rate, start
 
 from cl_orl.algos.dynamics.network import EnsembleConfig
 from cl_orl.engine.placement import choose_device, default_threads, full_precision, torch_threads
@@ -45,10 +45,10 @@ def updates_at(place: int, replay: str, tasks: list[SequenceTask], device: torch
     training = start("td3_plus_bc", replay, tasks, device, BRIEF.get(replay, {}), select)
     for index in range(place - 1):
         stage = training.stage(index, steps=2)
-        stage.train_block(0, lambda count: None)
+        stage.train_block(0)
         stage.end()
     stage = training.stage(place - 1, steps=10**6)
-    return lambda: stage.train_block(0, lambda count: None, UPDATES)
+    return lambda: stage.train_block(0, UPDATES)
 
 
 def update_costs(names: list[str], device: torch.device, rounds: int) -> dict[str, Any]:
@@ -77,7 +77,7 @@ def selector_seconds(names: list[str], device: torch.device) -> dict[str, float]
     entry = {"task": "cheetah_dir:0", "generate": "medium", "transitions": ROWS}
     training = start("td3_plus_bc", "none", prepare(make_plan({"tasks": [entry]})), device)
     stage, learner = training.stage(0), training.learner
-    stage.train_block(0, lambda count: None, 2000)
+    stage.train_block(0, 2000)
     weights = {name: tensor.clone() for name, tensor in model.tensors.items()}
     world = replace(training.world(0), fit=lambda config: (model.load(weights), model)[1])
     task, found = replace(stage.task, budget=BUDGET, world=world), {}

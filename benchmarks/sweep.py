@@ -6,13 +6,10 @@ Both go through the command line with its defaults, so a single run uses every c
 status is 1 if the target is missed. Run it on an idle machine.
 """
 
-import subprocess
-import sys
 import tempfile
-import time
 
 import typer
-from outcome import JsonFile, conclude
+from outcome import JsonFile, command_seconds, conclude
 
 REPLAYS = ["none", "orl", "bc", "ewc", "l2", "mas", "agem", "independent"]
 DATASET, MOST_SHARE = "cheetah_dir_medium", 0.6
@@ -20,10 +17,7 @@ DATASET, MOST_SHARE = "cheetah_dir_medium", 0.6
 
 def seconds(*arguments: object) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "cl_orl", *map(str, arguments), "--dataset", DATASET]
-        began = time.perf_counter()
-        subprocess.run([*command, "--out", folder], capture_output=True, check=True)
-        return time.perf_counter() - began
+        return command_seconds("-m", "cl_orl", *arguments, "--dataset", DATASET, "--out", folder)
 
 
 def main(seed: int = 0, json_file: JsonFile = None) -> None:

@@ -1,0 +1,92 @@
+"""What the speed benchmarks share: pieces of work, and timing them in turns."""
+
+import logging
+import statistics
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import d3rlpy
+import structlog
+import torch
+
+from cl_orl.engine.stage import BLOCK
+from cl_orl.engine.training import Training
+from cl_orl.experiment.options import Options
+from cl_orl.experiment.settings import resolve
+from cl_orl.tasks.sequence import SequenceTask
+
+Work = Callable[[], int]
+"""Does some work, and returns how many updates or steps that was."""
+
+
+def rate(work: Work) -> float:
+    start = time.perf_counter()
+    count = work()
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return count / (time.perf_counter() - start)
+
+
+def race(ours: Work, theirs: Work, rounds: int) -> dict[str, float]:
+    ours(), theirs()  # warm-up
+    pairs = [(rate(ours), rate(theirs)) for _ in range(rounds)]
+    ratios = [own / other for own, other in pairs]
+    return {
+        "cl_orl": statistics.median(own for own, _ in pairs),
+        "d3rlpy": statistics.median(other for _, other in pairs),
+        "ratio": statistics.median(ratios),
+        "lowest": min(ratios),
+        "highest": max(ratios),
+    }
+
+
+def quieten() -> None:
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR))
+    warnings.simplefilter("ignore", DeprecationWarning)
+
+
+def start(
+    algo: str,
+    replay: str,
+    sequence: list[SequenceTask],
+    device: torch.device,
+    settings: Mapping[str, Any] = {},
+    select: str | None = None,
+) -> Training:
+    named = {"algo": algo, "replay": replay, "select": select, "preset": "quick", "seed": 0}
+    options = dict.fromkeys(Options.model_fields) | named | {"device": str(device), "set": settings}
+    return resolve(Options(**options)).start(sequence, device)
+
+
+def our_updates(training: Training, recorded: bool = True, updates: int = 5 * BLOCK) -> Work:
+    """Updates on the second task, after the strategy has kept its part of the first."""
+    training.stage(0).end()
+    stage = training.stage(1, steps=10**9)
+    stage.repeater.records &= recorded
+    done = 0
+
+    def work() -> int:
+        nonlocal done
+        before = done
+        while done < before + updates:
+            done = stage.train_block(done)
+        return done - before
+
+    return work
+
+
+def their_updates(training: Training, updates: int = 3 * BLOCK) -> Work:
+    data = training.sequence[1].load()
+    buffer = d3rlpy.dataset.MDPDataset(
+        data.observations, data.actions, data.rewards, data.terminals, data.timeouts
+    )
+    algo = training.learner.to_d3rlpy(1, training.scaler)
+    silent = {"logger_adapter": d3rlpy.logging.NoopAdapterFactory(), "show_progress": False}
+
+    def work() -> int:
+        algo.fit(buffer, n_steps=updates, n_steps_per_epoch=updates, **silent)
+        return updates
+
+    return work
