@@ -1,12 +1,12 @@
 """Named random streams, all derived from a run's seed."""
 
 import hashlib
-import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
-import numpy as np
 import torch
+
+from cl_orl.host_randomness import HostStates
 
 
 def derive_seed(*path: int | str) -> int:
@@ -21,33 +21,28 @@ def named_stream(device: torch.device, *path: int | str) -> torch.Generator:
     return stream.manual_seed(derive_seed(*path))
 
 
-class GlobalStates:
+class GlobalStates(HostStates):
     """Where the global generators of PyTorch, NumPy and Python stand now."""
 
     def __init__(self, device: torch.device) -> None:
-        self.generators = list({torch.default_generator, global_generator(device)})
-        self._torch = [generator.get_state() for generator in self.generators]
-        self._numpy, self._python = np.random.get_state(), random.getstate()
+        super().__init__()
+        self._generators = list({torch.default_generator, global_generator(device)})
+        self._torch = [generator.get_state() for generator in self._generators]
+
+    def seed_generators(self, seed: int) -> None:
+        super().seed_generators(seed)
+        for generator in self._generators:
+            generator.manual_seed(seed)
 
     def restore(self) -> None:
-        for generator, state in zip(self.generators, self._torch, strict=True):
+        super().restore()
+        for generator, state in zip(self._generators, self._torch, strict=True):
             generator.set_state(state)
-        np.random.set_state(self._numpy)
-        random.setstate(self._python)
 
 
-@contextmanager
-def seeded(device: torch.device, *path: int | str) -> Iterator[None]:
+def seeded(device: torch.device, *path: int | str) -> AbstractContextManager[None]:
     """Put the global generators of PyTorch, NumPy and Python on a stream, for a while."""
-    seed, before = derive_seed(*path), GlobalStates(device)
-    for generator in before.generators:
-        generator.manual_seed(seed)
-    np.random.seed(seed % 2**32)
-    random.seed(seed)
-    try:
-        yield
-    finally:
-        before.restore()
+    return GlobalStates(device).left_for(derive_seed(*path))
 
 
 @contextmanager

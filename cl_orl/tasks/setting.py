@@ -19,6 +19,7 @@ from cl_orl.envs.behaviour import random_actions
 from cl_orl.envs.families import FAMILIES, FamilyTask
 from cl_orl.envs.from_gymnasium import GymnasiumTask
 from cl_orl.errors import UsageError
+from cl_orl.host_randomness import HostStates
 from cl_orl.tasks import splitter
 from cl_orl.tasks.minari_env import environment_of
 from cl_orl.tasks.physics_check import with_fitting_inertia
@@ -94,7 +95,8 @@ class Setting:
         env = self.gymnasium
         assert env is not None
         rows = self.entry.transitions or usual_transitions(None)
-        data = generation.roll_out(env, [partial(random_actions, env)], rows, env.robot)
+        with HostStates().left_for(seed=0):  # An environment may draw on the global generators.
+            data = generation.roll_out(env, [partial(random_actions, env)], rows, env.robot)
         low, high = (np.asarray(bound, np.float32) for bound in env.action_bounds)
         return replace(data, actions=from_unit_range(data.actions, low, high))
 
