@@ -10,7 +10,9 @@ from torch import Tensor
 
 from cl_orl.algos.batch import Batch
 from cl_orl.nets.parameters import Parameters
+from cl_orl.nets.relu_stack import row_gradient_powers
 
+_ROWS_AT_ONCE = 1024
 Role = Literal["policy", "critic", "model", "coefficient"]
 
 
@@ -60,6 +62,17 @@ class Group:
                 values = (of or self.loss)(row).flatten()
                 gradients = [torch.autograd.grad(x, weights, retain_graph=True)[0] for x in values]
             yield from gradients
+
+    def mean_gradient_power(self, rows: Batch, of: Callable[[Batch], Tensor], power: int) -> Tensor:
+        """mean_rows sum |g| ** power, over the `row_gradients` g of `of`, which is [rows, size]."""
+        total = torch.zeros_like(self.network.weights)
+        for piece in rows.pieces(_ROWS_AT_ONCE):
+            with torch.enable_grad(), self.network.trainable() as weights:
+                at_once = row_gradient_powers(of(piece), weights, power)
+            one_by_one = (gradient.abs() ** power for gradient in self.row_gradients(piece, of))
+            for part in one_by_one if at_once is None else [at_once]:
+                total += part
+        return total / len(rows)
 
     def label(self, rows: Batch) -> Tensor:
         """What to store with these rows, so that `drift` can be measured later: [rows, size]."""

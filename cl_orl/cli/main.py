@@ -1,5 +1,7 @@
 """The `cl-orl` command."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Annotated, NoReturn
@@ -51,6 +53,7 @@ def _options(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
+    atexit.register(gc.freeze)  # Collecting all that PyTorch has imported would take a second.
     try:
         app(prog_name="cl-orl")
     except UsageError as error:

@@ -4,7 +4,7 @@ import math
 import signal
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from operator import itemgetter
 from pathlib import Path
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from cl_orl.algos.learner import Learner
 from cl_orl.engine.checkpoint import Saved, readable
-from cl_orl.engine.evaluation import Evaluator
+from cl_orl.engine.evaluation import Evaluator, Scorer
 from cl_orl.engine.interrupts import Stopped, deferred_signals
 from cl_orl.engine.kept_states import save_kept_states
 from cl_orl.engine.model_cache import fit_or_load
@@ -72,7 +72,7 @@ class Chain:
         cadence: Cadence,
         started: float,
     ) -> None:
-        self._training, self._evaluator, self._observer = training, evaluator, observer
+        self._training, self._scorer, self._observer = training, Scorer(evaluator), observer
         self._files, self._cadence, points = files, cadence, cadence.eval_points
         self._steps, steps = training.updates_per_task, training.allowance.steps
         first = training.learner.model_updates
@@ -200,7 +200,7 @@ class Chain:
     def _evaluate(
         self, policies: list[Learner[Any]], trained: int | None, updates: int, episodes: int
     ) -> list[float | None]:
-        returns = self._evaluator.mean_returns(policies, episodes)
+        returns = self._scorer.mean_returns(policies, episodes)
         scores = [task.score(r) for task, r in zip(self._training.sequence, returns, strict=True)]
         point: dict[str, Any] = {"updates": updates, "task": trained, "episodes": episodes}
         point |= {"returns": returns, "scores": scores}
@@ -225,7 +225,7 @@ class Chain:
 
     def _save(self, within_task: dict[str, Tensor] | None = None) -> None:
         self._tick()
-        content = {"record": asdict(self.record)}
+        content = {"record": vars(self.record)}
         self._training.checkpointer.save(self._files.checkpoint, within_task or {}, content)
         self._tick()
         self._saved_at = self._clock

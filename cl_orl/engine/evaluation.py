@@ -16,6 +16,7 @@ from cl_orl.engine import turns
 from cl_orl.engine.capture import Repeater
 from cl_orl.engine.inputs import Scaler, to_inputs
 from cl_orl.engine.placement import torch_threads
+from cl_orl.engine.policies import fingerprint
 from cl_orl.envs.base import Array, Environment
 from cl_orl.envs.rollouts import (
     Moment,
@@ -43,9 +44,12 @@ class Evaluator:
     seed: int
     threads: int
 
-    def mean_returns(self, policies: Sequence[Learner[Any]], episodes: int) -> list[float | None]:
-        """The mean return of `policies[j]` on task j, or None if that has no simulator."""
-        returns = self.returns(dict(enumerate(policies)), episodes)
+    def mean_returns(
+        self, policies: Sequence[Learner[Any] | None], episodes: int
+    ) -> list[float | None]:
+        """The mean return of `policies[j]` on task j, or None without a policy or a simulator."""
+        given = {task: policy for task, policy in enumerate(policies) if policy is not None}
+        returns = self.returns(given, episodes) if given else {}
         return [float(returns[j].mean()) if j in returns else None for j in range(len(policies))]
 
     def returns(self, policies: Mapping[int, Learner[Any]], episodes: int) -> dict[int, Array]:
@@ -127,6 +131,33 @@ class Evaluator:
             return actions
 
         return policy
+
+
+class Scorer:
+    """Mean returns, for a run that evaluates again and again. No episode is played twice.
+
+    A strategy with a policy for each task changes only one of them at a time.
+    """
+
+    def __init__(self, evaluator: Evaluator) -> None:
+        self._evaluator, self._known = evaluator, dict[tuple[int, int], tuple[str, float | None]]()
+
+    def mean_returns(self, policies: Sequence[Learner[Any]], episodes: int) -> list[float | None]:
+        if not all(env is None or env.thread_safe for env in self._evaluator.envs):
+            # It may draw on the global generators, and so depend on which others are played.
+            self._known.clear()
+        names = {
+            policy: fingerprint(network.weights for network in policy.networks.values())
+            for policy in dict.fromkeys(policies)
+        }
+        changed = [
+            None if self._known.get((task, episodes), ("",))[0] == names[policy] else policy
+            for task, policy in enumerate(policies)
+        ]
+        for task, mean in enumerate(self._evaluator.mean_returns(changed, episodes)):
+            if changed[task] is not None:
+                self._known[task, episodes] = names[policies[task]], mean
+        return [self._known[task, episodes][1] for task in range(len(policies))]
 
 
 def _captures(learner: Learner[Any]) -> bool:

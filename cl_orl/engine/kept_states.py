@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from cl_orl.files import atomic
@@ -14,14 +15,16 @@ def save_kept_states(path: Path, data: Tensor, kept: Tensor) -> None:
     """Write samples of both, projected on the first two principal components of the data's."""
     sample, chosen = _sample(data), _sample(kept)
     centre = sample.mean(0)
-    axes = np.zeros((2, len(centre)), np.float32)
-    components = np.linalg.svd(sample - centre, full_matrices=False).Vh[:2]
+    axes = sample.new_zeros(2, len(centre))
+    # NumPy's would start threads of its own, whatever --threads says, and stall a busy machine.
+    components = torch.linalg.svd(sample - centre, full_matrices=False).Vh[:2]
     axes[: len(components)] = components
+    sample, chosen = ((states - centre) @ axes.T for states in (sample, chosen))
     path.parent.mkdir(exist_ok=True)
     with atomic(path) as scratch, scratch.open("wb") as file:
-        np.savez(file, data=(sample - centre) @ axes.T, kept=(chosen - centre) @ axes.T)
+        np.savez(file, data=sample.numpy(), kept=chosen.numpy())
 
 
-def _sample(states: Tensor) -> np.ndarray:
+def _sample(states: Tensor) -> Tensor:
     rows = np.random.default_rng(0).permutation(len(states))[:_MOST_POINTS]
-    return states[rows].detach().cpu().numpy()
+    return states[rows].detach().cpu()

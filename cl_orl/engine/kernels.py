@@ -6,15 +6,15 @@ of an update on a CPU.
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
-from torch.utils._pytree import tree_leaves, tree_map_only
 
-from cl_orl.engine.recording import Block, Call, Place, Recording, places_in
+from cl_orl.engine.recording import Block, Call, Place, Recording, changed, leaves
 
 _aten = torch.ops.aten
 _FACTORY_OPTIONS = {"dtype", "layout", "device", "pin_memory"}
@@ -41,11 +41,11 @@ class Kernels:
                 kernel()
         # A temporary has a buffer for as long as it is needed.
         temporaries = {place.block for call in changing for place in call.created}
-        last_use = {place.block: call for call in changing for place in places_in(call)}
+        last_use = {block: call for call in changing for block in call.blocks}
         self._kernels: list[Callable[[], Any]] = []
         for call in changing:
             self._kernels += self._bound(call, pool)
-            for block in dict.fromkeys(place.block for place in places_in(call)):
+            for block in call.blocks:
                 is_done = last_use[block] is call and block is not recording.result.block
                 if is_done and block in temporaries:
                     pool[block.nbytes].append(self._buffers[block])
@@ -62,7 +62,9 @@ class Kernels:
             self._buffers[block] = free.pop() if free else new(device=self._device)
         if call.op.__name__.startswith(("empty", "new_empty")):
             return []
-        return [_kernel(call.op, *tree_map_only(Place, self._tensor, call[1:]))]
+        return [
+            _kernel(call.op, *changed(Place, self._tensor, [call.args, call.kwargs, call.created]))
+        ]
 
     def _tensor(self, place: Place) -> Tensor:
         storage = place.block.storage
@@ -77,15 +79,14 @@ def _split_off_constants(calls: list[Call]) -> tuple[list[Call], list[Call]]:
     constants: set[Block] = set()
     constant, changing = [], []
     for call in calls:
-        arguments = () if call.op.overloadpacket in _READ_ONLY_SHAPES else (call.args, call.kwargs)
-        read = {place.block for place in places_in(arguments)}
+        shape_only = call.op.overloadpacket in _READ_ONLY_SHAPES
+        read = set() if shape_only else {place.block for place in call.read}
         created = {place.block for place in call.created}
         if created and read <= constants and not created & written and not call.is_random:
             constants |= created
             # What it takes a shape from may have no buffer yet, and its own result will do.
-            constant.append(
-                call if arguments else call._replace(args=(*call.created, *call.args[1:]))
-            )
+            own_shape = replace(call, args=[*call.created, *call.args[1:]])
+            constant.append(own_shape if shape_only else call)
         else:
             changing.append(call)
     return constant, changing
@@ -103,8 +104,7 @@ def _kernel(op: OpOverload, args: Any, kwargs: Any, outputs: list[Tensor]) -> Ca
         return partial(_entry(variant), *args, **kept, **{out: outputs[0]})
 
     def compute_and_copy() -> None:
-        results = [leaf for leaf in tree_leaves(op(*args, **kwargs)) if isinstance(leaf, Tensor)]
-        for output, value in zip(outputs, results, strict=True):
+        for output, value in zip(outputs, leaves(Tensor, op(*args, **kwargs)), strict=True):
             output.copy_(value)
 
     return compute_and_copy

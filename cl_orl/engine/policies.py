@@ -1,7 +1,7 @@
 """The policies that were scored, stored so that they open without the strategy's code."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from d3rlpy.base import LearnableConfig
 from d3rlpy.preprocessing import MinMaxActionScaler, StandardObservationScaler
+from torch import Tensor
 
 from cl_orl.algos.learner import Learner
 from cl_orl.engine.checkpoint import read_tensors, readable, write_tensors
@@ -16,13 +17,17 @@ from cl_orl.engine.inputs import Scaler
 from cl_orl.nets.layout import Layout
 
 
+def fingerprint(weights: Iterable[Tensor]) -> str:
+    digest = hashlib.sha256()
+    for tensor in weights:
+        digest.update(tensor.cpu().numpy().data)
+    return digest.hexdigest()[:16]
+
+
 def save_policy(folder: Path, learner: Learner[Any], scaler: Scaler) -> str:
     """Write these weights unless they are there already, and return the file's name."""
     weights = {name: tensor.cpu() for name, tensor in learner.snapshot().items()}
-    digest = hashlib.sha256()
-    for tensor in weights.values():
-        digest.update(tensor.numpy().data)
-    path = folder / f"{digest.hexdigest()[:16]}.safetensors"
+    path = folder / f"{fingerprint(weights.values())}.safetensors"
     if not path.exists():
         tensors = {f"weights.{name}": tensor for name, tensor in weights.items()}
         if scaler is not None:

@@ -2,17 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
-from torch.utils.weak import WeakIdKeyDictionary
 
 from cl_orl.randomness import global_generator
 
+T = TypeVar("T")
 _aten = torch.ops.aten
 
 
@@ -36,27 +37,52 @@ class Place:
     """Its offset, shape and strides."""
 
 
-def places_in(tree: Any) -> list[Place]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Place)]
+def leaves(kind: type[T], tree: Any) -> list[T]:
+    """Those of this kind in an operation's arguments. PyTorch's own takes five times as long."""
+    if isinstance(tree, dict | list | tuple):
+        branches = tree.values() if isinstance(tree, dict) else tree
+        return [leaf for branch in branches for leaf in leaves(kind, branch)]
+    return [tree] if isinstance(tree, kind) else []
 
 
-class Call(NamedTuple):
+def changed(kind: type[T], change: Callable[[T], Any], tree: Any) -> Any:
+    """The same arguments, with each of those `leaves` changed."""
+    if isinstance(tree, dict):
+        return {key: changed(kind, change, branch) for key, branch in tree.items()}
+    if isinstance(tree, list | tuple):
+        return [changed(kind, change, branch) for branch in tree]
+    return change(tree) if isinstance(tree, kind) else tree
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
     op: OpOverload
-    args: tuple[Any, ...]
+    args: list[Any]
     kwargs: dict[str, Any]
     created: list[Place]
+
+    @cached_property
+    def read(self) -> list[Place]:
+        return leaves(Place, (self.args, self.kwargs))
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        """Each that it touches, once."""
+        return list(dict.fromkeys(place.block for place in self.read + self.created))
 
     @property
     def is_random(self) -> bool:
         return torch.Tag.nondeterministic_seeded in self.op.tags
 
-    @property
+    @cached_property
     def written(self) -> list[Place]:
         """The arguments that it changes in place."""
+        if not self.op._schema.is_mutable:
+            return []
         schema = self.op._schema.arguments
         given = dict(zip((argument.name for argument in schema), self.args, strict=False))
-        changed = (a.name for a in schema if a.alias_info and a.alias_info.is_write)
-        return places_in([(given | self.kwargs).get(name) for name in changed])
+        names = (a.name for a in schema if a.alias_info and a.alias_info.is_write)
+        return leaves(Place, [(given | self.kwargs).get(name) for name in names])
 
 
 @dataclass(frozen=True)
@@ -94,24 +120,23 @@ class _Recorder(TorchDispatchMode):
         super().__init__()
         self.calls: list[Call] = []
         self.obstacle = ""
-        self._device, self._blocks = device, WeakIdKeyDictionary()
+        self._device, self._blocks = device, WeakKeyDictionary[torch.UntypedStorage, Block]()
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # Nothing is compiled here, and importing the compiler takes seconds.
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        placed, placed_by_name = tree_map_only(Tensor, self.place, (args, kwargs or {}))
+        placed, placed_by_name = changed(Tensor, self.place, (args, kwargs or {}))
         result = op(*args, **(kwargs or {}))
-        outputs = [leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)]
-        fresh = [output for output in outputs if output.untyped_storage() not in self._blocks]
+        fresh = [x for x in leaves(Tensor, result) if x.untyped_storage() not in self._blocks]
         created = [self.place(output, temporary=True) for output in fresh]
         call = Call(op, placed, placed_by_name, created)
         if _involves_host(op, args):
             self.obstacle = self.obstacle or f"{op} moves values to or from Python"
         if call.created or (op._schema.is_mutable and torch.Tag.inplace_view not in op.tags):
             self.calls.append(call)
-            if any(place.block.device != self._device for place in places_in(call)):
+            if any(block.device != self._device for block in call.blocks):
                 self.obstacle = self.obstacle or f"{op} uses a tensor that is not on {self._device}"
         return result
 

@@ -55,7 +55,8 @@ class ReluStack(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weights: Tensor, stack: Stack) -> Tensor:
         output, factors = forward_pass(inputs, stack)
-        ctx.stack, ctx.shared_inputs = stack, inputs.ndim == 2
+        ctx.stack, ctx.shared_inputs, ctx.rows = stack, inputs.ndim == 2, inputs.shape[-2]
+        ctx.power = None
         ctx.save_for_backward(weights, *(factor for pair in factors for factor in pair))
         return output
 
@@ -74,8 +75,11 @@ class ReluStack(torch.autograd.Function):
             unrounded, delta = delta, delta.to(weight.dtype)
             if gradient is not None:
                 of_weight, of_bias = (_same_place(view, gradient) for view in layers[depth])
-                _product(seen.mT, delta, out=of_weight)
                 summand = delta if delta.dtype == of_bias.dtype else unrounded.to(of_bias.dtype)
+                left, right = seen, delta
+                if ctx.power is not None:
+                    left, right, summand = (x.abs() ** ctx.power for x in (left, right, summand))
+                _product(left.mT, right, out=of_weight)
                 torch.sum(summand, 1, keepdim=True, out=of_bias)
             if depth > 0:
                 # With one output, as in a critic, broadcasting beats a matrix product.
@@ -87,6 +91,29 @@ class ReluStack(torch.autograd.Function):
         if ctx.shared_inputs:
             return by_member[0] if len(by_member) == 1 else by_member.sum(0), gradient, None
         return by_member, gradient, None
+
+
+def row_gradient_powers(values: Tensor, weights: Tensor, power: int) -> Tensor | None:
+    """sum |d values[row, k] / d weights| ** power over rows and k, in one backward pass for each k.
+
+    A row's gradient in a matrix is an outer product, so its power is that of the factors' powers.
+    That needs `weights` to be used by one `ReluStack` pass over these rows and by nothing else.
+    Otherwise the result is None.
+    """
+    users, seen, waiting = [], set(), [values.grad_fn]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            earlier: list[Any] = [function for function, _ in node.next_functions]
+            users += [node for each in earlier if getattr(each, "variable", None) is weights]
+            waiting += earlier
+    only: Any = users[0] if len(users) == 1 else None
+    if not isinstance(getattr(only, "stack", None), Stack) or only.rows != len(values):
+        return None
+    only.power, total = power, torch.zeros_like(weights)
+    for column in values.unbind(1):
+        total += torch.autograd.grad(column.sum(), weights, retain_graph=True)[0]
+    return total
 
 
 def _product(left: Tensor, right: Tensor, out: Tensor) -> None:

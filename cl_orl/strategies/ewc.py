@@ -15,17 +15,14 @@ _MOST_EXACT_OUTPUTS = 8
 def fisher(group: Group, rows: Batch) -> Tensor:
     """mean_rows sum_d (d output_d / d theta)^2. Each row's gradients are squared, then averaged."""
 
-    def outputs(row: Batch) -> Tensor:
-        values = group.output(row)
-        if values.numel() <= _MOST_EXACT_OUTPUTS:
+    def outputs(some: Batch) -> Tensor:
+        values = group.output(some).reshape(len(some), -1)
+        if values.shape[1] <= _MOST_EXACT_OUTPUTS:
             return values
         # With random signs, one pass has the same expectation as a pass for each output.
-        return (values * torch.randn_like(values).sign()).sum()
+        return (values * torch.randn_like(values).sign()).sum(1, keepdim=True)
 
-    total = torch.zeros_like(group.network.weights)
-    for gradient in group.row_gradients(rows, outputs):
-        total.addcmul_(gradient, gradient)
-    return total / len(rows)
+    return group.mean_gradient_power(rows, outputs, 2)
 
 
 class EWC(Penalty):

@@ -3,6 +3,7 @@
 from pydantic import PositiveInt
 from torch import Tensor
 
+from cl_orl.algos.batch import Batch
 from cl_orl.algos.learner import Group
 from cl_orl.strategies.base import Task
 from cl_orl.strategies.penalty import NO_ROWS, Penalty
@@ -17,9 +18,11 @@ class MAS(Penalty):
     """The rows of a task on which importance is measured."""
 
     def measure(self, group: Group, task: Task) -> None:
+        def size(rows: Batch) -> Tensor:
+            return group.output(rows).reshape(len(rows), -1).square().sum(1, keepdim=True)
+
         rows = task.data.subset(self.samples)
-        gradients = group.row_gradients(rows, lambda row: group.output(row).square().sum())
-        self.measured[group.name] += sum(gradient.abs() for gradient in gradients) / len(rows)
+        self.measured[group.name] += group.mean_gradient_power(rows, size, 1)
 
     def importance(self, group: Group) -> Tensor:
         total: Tensor = self.measured[group.name]

@@ -4,9 +4,11 @@ import gc
 import random
 from types import FunctionType, ModuleType
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
+from gymnasium.envs.classic_control import PendulumEnv
 
 from cl_orl import Batch, Replay, Strategy, UsageError
 from cl_orl.data import generation
@@ -207,3 +209,30 @@ def test_7_other_data_under_the_same_name_is_another_run(run, tiny):
     write_sequence(tiny, 0, 1, quality="random")
     with pytest.raises(UsageError, match="the data is not the same"):
         run(out=finished.folder)
+
+
+def test_a_policy_that_has_not_changed_is_not_played_again(run, monkeypatch):
+    played, returns = [], Evaluator.returns
+
+    def noted(self, policies, episodes):
+        played.append(list(policies))
+        return returns(self, policies, episodes)
+
+    monkeypatch.setattr(Evaluator, "returns", noted)
+    saving = run(replay="independent")
+    assert played == [[0, 1], [0], [1]]
+    monkeypatch.setattr("cl_orl.engine.chain.Scorer", lambda evaluator: evaluator)
+    assert numbers(saving) == numbers(run(replay="independent"))
+
+
+class Gusty(PendulumEnv):
+    def step(self, action):
+        return super().step(action + np.random.normal())
+
+
+def test_simulators_that_share_the_global_generators_are_all_played_again(run, monkeypatch):
+    gymnasium.register("Gusty-v0", Gusty, max_episode_steps=9)
+    tasks = [{"env": "Gusty-v0", "generate": "random", "transitions": 90}] * 2
+    saving = run({"tasks": tasks}, replay="independent")
+    monkeypatch.setattr("cl_orl.engine.chain.Scorer", lambda evaluator: evaluator)
+    assert numbers(saving) == numbers(run({"tasks": tasks}, replay="independent"))

@@ -1,12 +1,13 @@
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.spatial import cKDTree
+from scipy.spatial import KDTree, cKDTree
 from scipy.stats import norm, spearmanr
 
 from cl_orl import Batch
@@ -14,8 +15,10 @@ from cl_orl.algos.dynamics.network import EnsembleConfig
 from cl_orl.experiment.registry import SELECTORS
 from cl_orl.experiment.strategies import choose_strategy
 from cl_orl.strategies.bc import CloneOutputs
+from cl_orl.strategies.selectors import geometry
 from cl_orl.strategies.selectors.base import selected_rows
-from cl_orl.strategies.selectors.siamese import Embeddings, farthest_points
+from cl_orl.strategies.selectors.geometry import StateSpace, farthest_points
+from cl_orl.strategies.selectors.siamese import Embeddings
 from cl_orl.strategies.selectors.walks import Walks
 from tests.helpers import OBSERVATIONS, make_learner, make_rows, make_task, make_world
 
@@ -273,12 +276,30 @@ def test_siamese_distances_follow_what_pays_and_do_not_collapse():
     assert 0.85 < learned.mean() / true.mean() < 1.15
 
 
-@given(st.integers(0, 1000))
-def test_each_farthest_point_is_the_farthest_from_those_before(seed):
+@given(st.integers(0, 1000), st.integers(1, 70))
+def test_each_farthest_point_is_the_farthest_from_those_before(seed, finalists):
     points = make_rows(60, seed=seed).observations
-    chosen, distances = farthest_points(points, 8), torch.cdist(points, points)
-    for count in range(1, 8):
+    with patch.multiple(geometry, _FINALISTS=finalists, _QUERIES=4, _CPU_TILE=64):
+        chosen, distances = farthest_points(points, 20), torch.cdist(points, points)
+    for count in range(1, 20):
         assert chosen[count] == distances[chosen[:count]].amin(0).argmax()
+
+
+def test_equal_points_are_each_chosen_once():
+    points = make_rows(3).observations.repeat(7, 1)
+    assert sorted(farthest_points(points, 21).tolist()) == list(range(21))
+
+
+@given(st.integers(2, 900), st.integers(1, 40))
+def test_the_nearest_rows_are_scipy_s(rows, count):
+    states = make_rows(rows, seed=count).observations
+    space, some = StateSpace(states), torch.arange(0, rows, 7)
+    with patch.multiple(geometry, _QUERIES=4, _CPU_TILE=128):
+        squares, found = space.nearest(some, count)
+    points = space.standardised(states)
+    distances, expected = KDTree(points).query(points[some], range(1, min(count, rows) + 1))
+    assert found.sort().values.tolist() == [sorted(own) for own in expected.tolist()]
+    torch.testing.assert_close(squares.sort().values, torch.tensor(distances**2).float())
 
 
 @pytest.mark.parametrize("name", ["random_episode", "max_reward_end", "min_match_mean", "generate"])

@@ -1,9 +1,38 @@
 """Distances among states, and the first rows of episodes."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-_DISTANCES_AT_ONCE = 2**23
+# So many distances are worked out at once: what fits a CPU's cache, or keeps a GPU busy.
+_CPU_TILE, _GPU_TILE = 2**18, 2**26
+_QUERIES, _GROUP, _FINALISTS = 128, 16, 4096
+
+
+class Points:
+    """Squared distances to these points as one product: |p - q|^2 = (p, |p|^2, 1).(-2q, 1, |q|^2).
+
+    They are dealt into groups: member m of group g is row m * groups + g.
+    """
+
+    def __init__(self, points: Tensor) -> None:
+        self.points, self.groups = points, -(-len(points) // _GROUP)
+        lengths = points.square().sum(1)
+        columns = torch.cat([points.T, lengths[None], torch.ones_like(lengths)[None]])
+        columns = pad(columns, (0, -len(points) % _GROUP))
+        columns[-2, len(points) :] = torch.finfo(points.dtype).max  # Padding is never near.
+        self._columns = columns.unflatten(1, (_GROUP, -1)).transpose(0, 1)
+
+    def distances(self, rows: Tensor) -> Iterator[Tensor]:
+        """From these rows to all, as [members, rows, groups], for some of the groups at a time."""
+        queries = self.points[rows]
+        lengths = queries.square().sum(1)
+        factors = torch.column_stack([-2 * queries, torch.ones_like(lengths), lengths])
+        size = (_CPU_TILE if queries.is_cpu else _GPU_TILE) // (_GROUP * len(rows))
+        for tile in self._columns.split(size, dim=2):
+            yield torch.bmm(factors.expand(_GROUP, -1, -1), tile)
 
 
 class StateSpace:
@@ -12,8 +41,7 @@ class StateSpace:
     def __init__(self, states: Tensor) -> None:
         self._mean, std = states.mean(0), states.std(0, correction=0)
         self._std = std.where(std > 1e-6, 1.0)
-        self._points = self.standardised(states)
-        self._lengths = self._points.square().sum(1)
+        self._all = Points(self.standardised(states))
 
     def standardised(self, states: Tensor) -> Tensor:
         return (states - self._mean) / self._std
@@ -23,12 +51,58 @@ class StateSpace:
 
         A row is among its own nearest. They come in no order.
         """
-        count, found = min(count, len(self._points)), []
-        for part in rows.split(max(1, _DISTANCES_AT_ONCE // len(self._points))):
-            partial = torch.addmm(self._lengths, self._points[part], self._points.T, alpha=-2)
-            found.append(partial.topk(count, largest=False, sorted=False))
+        count = min(count, len(self._all.points))
+        at_once = max(1, min(_QUERIES, _CPU_TILE // count))
+        found = [self._nearest(part, count) for part in rows.split(at_once)]
         distances, indices = map(torch.cat, zip(*found, strict=True))
-        return distances + self._lengths[rows, None], indices
+        return distances, indices
+
+    def _nearest(self, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """They lie in the `count` groups whose best member is nearest, so few need sorting."""
+        points, groups = self._all.points, self._all.groups
+        bests = torch.cat([tile.amin(0) for tile in self._all.distances(rows)], dim=1)
+        chosen = bests.topk(min(count, groups), largest=False, sorted=False).indices
+        members = torch.arange(_GROUP, device=rows.device) * groups
+        candidates = (chosen[:, :, None] + members).flatten(1)
+        near = points.index_select(0, candidates.clamp_max(len(points) - 1).flatten())
+        distances = near.unflatten(0, candidates.shape).sub_(points[rows, None]).square_().sum(2)
+        distances.masked_fill_(candidates >= len(points), torch.inf)
+        best = distances.topk(count, largest=False, sorted=False)
+        return best.values, candidates.gather(1, best.indices)
+
+
+def farthest_points(points: Tensor, count: int) -> Tensor:
+    """From a random row, keep adding the row that is farthest from all so far.
+
+    Distances only shrink. So the choice can go on among a few of the farthest rows while it beats
+    all the others' last known distance, which matrix products then bring up to date.
+    """
+    every = Points(points - points.mean(0))
+    nearest = torch.full_like(points[:, 0], torch.inf)
+    chosen = new = torch.randint(len(points), (1,), device=points.device)
+    while len(chosen) < count:
+        for rows in new.split(_QUERIES):
+            found = torch.cat([tile.amin(1) for tile in every.distances(rows)], dim=1)
+            torch.minimum(nearest, found.flatten()[: len(points)], out=nearest)
+        nearest[new] = -torch.inf
+        known, few = nearest.topk(min(_FINALISTS, len(points)))
+        new = few[_farthest_among(every.points[few], known, count - len(chosen))]
+        chosen = torch.cat([chosen, new])
+    return chosen
+
+
+def _farthest_among(points: Tensor, nearest: Tensor, most: int) -> list[int]:
+    """Choose among these, whose distances so far are sorted, until none beats the last one's."""
+    chosen, floor = list[int](), float(nearest[-1])
+    lengths, columns = points.square().sum(1), points.T.contiguous()
+    while len(chosen) < most:
+        distance, row = nearest.max(0)
+        if distance < floor:
+            break
+        chosen.append(int(row))
+        distances = torch.addmv(lengths + lengths[row], columns.T, points[row], alpha=-2)
+        nearest = torch.minimum(nearest, distances).index_fill_(0, row, -torch.inf)
+    return chosen
 
 
 def episode_starts(episodes: Tensor, count: int) -> Tensor:

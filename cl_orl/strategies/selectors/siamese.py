@@ -14,6 +14,7 @@ from cl_orl.nets.layout import Layout
 from cl_orl.nets.network import Network
 from cl_orl.strategies.base import Task
 from cl_orl.strategies.selectors.base import Selector
+from cl_orl.strategies.selectors.geometry import farthest_points
 
 _SAMPLES, _BATCH, _SIZE, _LEARNING_RATE, _TAU = 50_000, 256, 32, 1e-3, 0.05
 _POLICY = "policy"
@@ -74,18 +75,3 @@ def _gaps(values: Tensor) -> Tensor:
     """Each row's distance from its partner in the other half of the batch."""
     gaps: Tensor = (values - values.roll(len(values) // 2, 0)).norm(dim=1)
     return gaps
-
-
-def farthest_points(points: Tensor, count: int) -> Tensor:
-    """From a random row, keep adding the row that is farthest from all so far."""
-    points = points - points.mean(0)
-    lengths, columns = points.square().sum(1), points.T.contiguous()
-    nearest = torch.full_like(lengths, torch.inf)
-    chosen = [torch.randint(len(points), (1,), device=points.device)]
-    while len(chosen) < count:
-        last = chosen[-1]
-        distances = torch.addmm(lengths + lengths[last], points[last], columns, alpha=-2)
-        torch.minimum(nearest, distances[0], out=nearest)
-        nearest[last] = -torch.inf
-        chosen.append(nearest.argmax(0, keepdim=True))
-    return torch.cat(chosen)
