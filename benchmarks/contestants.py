@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -67,20 +68,27 @@ def products(device: str, threads: int, **settings: Any) -> Work:
     import torch
 
     from cl_orl.engine.cuda_graphs import as_graph
-    from cl_orl.engine.recording import places_in, record
+    from cl_orl.engine.recording import record
 
     stage, place = _training(device, threads, **settings).stage(0), torch.device(device)
     stage.repeater.records = False
     _, recording = record(lambda: stage.train_together(range(stage.period)), place)
+
+    @cache
+    def buffer(role: str, size: int, dtype: torch.dtype) -> torch.Tensor:
+        """Products share them, so that no time goes to fetching operands from memory."""
+        return torch.randn(size, dtype=dtype, device=place)
+
     operands = []
     for call in recording.calls:
         if call.op.overloadpacket.__name__ in ("bmm", "baddbmm"):
             left, right = (
-                torch.randn(own.block.nbytes // own.dtype.itemsize, dtype=own.dtype, device=place)
+                buffer(role, own.block.nbytes // own.dtype.itemsize, own.dtype)
                 .as_strided(*own.geometry[1:], own.geometry[0])
-                for own in places_in(call.args)[-2:]
+                for role, own in zip(("left", "right"), call.args[-2:], strict=True)
             )  # fmt: skip
-            operands.append((left, right, torch.bmm(left, right)))
+            shape = (left @ right).shape
+            operands.append((left, right, buffer("out", shape.numel(), left.dtype).view(shape)))
 
     def period() -> None:
         for left, right, out in operands:
@@ -101,8 +109,10 @@ def stock_d3rlpy(device: str, threads: int, *, compile_graph: bool = False) -> W
     import d3rlpy
     import torch
     from d3rlpy_peer import COLUMNS, SILENT
+    from timing import quieten
 
     torch.set_num_threads(threads)
+    quieten()
     data = prepare(make_plan(DATASET))[1].load()
     buffer = d3rlpy.dataset.MDPDataset(*(getattr(data, name) for name in COLUMNS))
     scaler = d3rlpy.preprocessing.StandardObservationScaler()
@@ -112,7 +122,6 @@ def stock_d3rlpy(device: str, threads: int, *, compile_graph: bool = False) -> W
     # One long `fit` in short epochs, so that what it does as it starts is not counted again.
     size = _size(device) // 2
     epochs = config.create(device).fitter(buffer, 10**9, size, **SILENT)
-    d3rlpy.logging.LOG.info = lambda *words, **values: None
 
     def work() -> int:
         next(epochs)
