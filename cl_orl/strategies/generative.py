@@ -42,7 +42,8 @@ class GenerativeReplay(Strategy):
     def begin_task(self, task: Task, learner: Learner[Any]) -> None:
         if self.model is None:
             return
-        count = max(1, min(len(task.data), self.most_rows // task.index))
+        in_all = min(self.most_rows, task.steps * task.replay_batch)  # No more are ever drawn.
+        count = max(1, min(len(task.data), in_all // task.index))
         for old in range(task.index):
             states = self.model.sample(old, count)
             zeros = states.new_zeros(count)
