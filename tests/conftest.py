@@ -10,7 +10,7 @@ from hypothesis import settings
 
 import cl_orl
 from cl_orl.cli.main import main
-from tests.helpers import ROOT, small_settings, write_sequence
+from tests.helpers import ROOT, InThisProcess, small_settings, write_sequence
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
@@ -61,6 +61,11 @@ def run(tiny, tmp_path):
         return cl_orl.run(dataset, set=small | dict(set), **defaults | options)
 
     return small_run
+
+
+@pytest.fixture
+def in_this_process(monkeypatch):
+    monkeypatch.setattr("cl_orl.experiment.sweep.LocalWorkers", InThisProcess)
 
 
 @pytest.fixture

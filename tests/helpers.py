@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from cl_orl.algos.stock.learner import Stock
 from cl_orl.engine.model_cache import fit_or_load
 from cl_orl.engine.stage import BLOCK, Stage
 from cl_orl.experiment import registry
+from cl_orl.experiment.jobs import perform
 from cl_orl.experiment.learners import choose_learner
 from cl_orl.nets.denoiser import DenoiserConfig
 from cl_orl.nets.layout import Layout
@@ -220,6 +222,19 @@ def write_minari(dataset_id, data, env, data_format="hdf5", **options):
 def numbers(run):
     """Everything that must be equal when two runs are the same. Policies are named by hash."""
     return run.returns, run.curves, run.policies, run.metrics, run.cost["memory_bytes"]
+
+
+class InThisProcess:
+    """Workers that spare a test the start of a process."""
+
+    def __init__(self, *options):
+        self._pool, self.close = ThreadPoolExecutor(1), lambda: self._pool.shutdown()
+
+    def has_room(self):
+        return True
+
+    def start(self, job, progress):
+        return self._pool.submit(perform, job, progress, "cpu")
 
 
 def start_cli(*arguments, **options):

@@ -3,7 +3,7 @@
 import logging
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,6 +37,12 @@ class Job:
     """Whether, on a GPU, it runs in a thread beside others."""
     first_task: "Job | None" = None
     is_first_task: bool = False
+
+    @property
+    def models(self) -> Hashable | None:
+        """What it has in common with the jobs whose dynamics models it may share, if it has any."""
+        counts = map(self.identity.get, ("select.model_members", "algo.dynamics.members"))
+        return (self.identity["seed"], *self.identity["data_sha256"]) if any(counts) else None
 
 
 class Failed(Exception):

@@ -4,7 +4,7 @@ import logging
 import tempfile
 from collections import Counter
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from itertools import count
+from itertools import chain, count, tee
 from pathlib import Path
 
 from cl_orl.engine.interrupts import Stopped, deferred_signals
@@ -57,7 +57,10 @@ class Schedule:
                 self._show()
 
     def _next(self) -> Job | None:
-        job = next((job for job in self._waiting if job.first_task not in self._unfinished), None)
+        """A job would sit idle while another fits the same models, so any other goes first."""
+        fitted = {job.models for job, _ in self._running.values()} - {None}
+        ready, again = tee(job for job in self._waiting if job.first_task not in self._unfinished)
+        job = next(chain((job for job in ready if job.models not in fitted), again), None)
         if job is not None:
             self._waiting.remove(job)
         return job

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -17,30 +17,20 @@ from distributed import Client
 import cl_orl
 from cl_orl.engine.checkpoint import read_tensors
 from cl_orl.engine.stage import Stage
-from cl_orl.experiment.jobs import perform
+from cl_orl.experiment.jobs import Failed
 from cl_orl.experiment.workers import worker_devices
-from tests.helpers import ROOT, SMALL, SMALL_FLAGS, numbers, small_settings, start_cli
+from tests.helpers import (
+    ROOT,
+    SMALL,
+    SMALL_FLAGS,
+    InThisProcess,
+    numbers,
+    small_settings,
+    start_cli,
+)
 
 SETTINGS = SMALL | {"eval_points": 2, "checkpoint_seconds": 0}
 QUICK = {"steps": 20, "device": "cpu", "progress": False}
-
-
-class InThisProcess:
-    """Workers that spare a test the start of a process."""
-
-    def __init__(self, *options):
-        self._pool, self.close = ThreadPoolExecutor(1), lambda: self._pool.shutdown()
-
-    def has_room(self):
-        return True
-
-    def start(self, job, progress):
-        return self._pool.submit(perform, job, progress, "cpu")
-
-
-@pytest.fixture
-def in_this_process(monkeypatch):
-    monkeypatch.setattr("cl_orl.experiment.sweep.LocalWorkers", InThisProcess)
 
 
 def runs_in(folder):
@@ -152,6 +142,33 @@ class Meddles(cl_orl.Replay):
 
 def work(dataset, **options):
     return cl_orl.sweep(dataset, dry_run=True, progress=False, **options)["work"].tolist()
+
+
+@pytest.mark.parametrize(
+    "options", [{"replay": "orl", "select": "mbes"}, {"replay": "orl", "algo": "combo"}]
+)
+def test_runs_that_would_wait_for_the_same_model_do_not_start_together(tiny, monkeypatch, options):
+    started, running = [], []
+
+    class TwoIdlers(InThisProcess):
+        def has_room(self):
+            if len(running) < 2:
+                return True
+            running.pop().set_exception(Failed("over"))
+            running.pop().set_exception(Failed("over"))
+            return False
+
+        def start(self, job, progress):
+            started.extend([] if job.is_first_task else [job.identity["seed"]])
+            running.append(Future())
+            return running[-1]
+
+    monkeypatch.setattr("cl_orl.experiment.sweep.LocalWorkers", TwoIdlers)
+    monkeypatch.setattr("cl_orl.experiment.execution.Execution.try_out", lambda self: None)
+    alphas = {"replay_alpha": [1, 2]}
+    with pytest.raises(cl_orl.SweepError):
+        cl_orl.sweep(tiny, seeds=[0, 1], set=alphas, reference=False, **options, **QUICK)
+    assert started == [0, 1, 0, 1]
 
 
 def test_a_class_that_has_promised_nothing_trains_its_own_first_task(tiny):
