@@ -78,6 +78,12 @@ class Comparison:
         return f"{self.label}, {self.origin} data"
 
     @property
+    def budget(self) -> str:
+        counts = [int(run.updates[-1]) // len(self.tasks) for run in self.runs]
+        ends = dict.fromkeys(f"{count:,}" for count in (min(counts), max(counts)))
+        return f"{' to '.join(ends)} updates a task"
+
+    @property
     def is_scored(self) -> bool:
         """Whether every task has a simulator."""
         return not np.isnan(self._first.scores).any()

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import cl_orl
+from cl_orl.reporting.api import Report
 from cl_orl.reporting.discovery import find_runs
 from cl_orl.reporting.groups import compare
 from cl_orl.reporting.plots.curves import learning_curves
@@ -76,3 +77,12 @@ def test_files_have_safe_distinct_names_and_the_page_holds_them(add):
     links = re.findall(r'(?:src|href)="([^"]{0,26})', Path("page.html").read_text())
     assert links.count("data:image/png;base64,iVBO") == len(stems)
     assert all(link.startswith(("data:", "#")) for link in links)
+
+
+def test_plots_and_tables_state_the_budget(add):
+    add(ending_at(50), points=3)
+    assert "in 300 updates a task" in Report("runs").render("markdown")
+    add(ending_at(50), "none", points=10)
+    captions = Report("runs").plot("plots").values()
+    assert len(captions) == 3
+    assert all(text.endswith("generated data, 300 to 1,000 updates a task") for text in captions)

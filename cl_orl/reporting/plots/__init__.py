@@ -30,7 +30,7 @@ def save_plots(comparisons: Sequence[Comparison], folder: Path) -> dict[Path, st
                 if (figure := draw(comparison)) is None:
                     continue
                 file = folder / f"{stem}-{name}.png"
-                captions[file] = f"{title} on {comparison.title}"
+                captions[file] = f"{title} on {comparison.title}, {comparison.budget}"
                 figure.suptitle(style.wrapped(captions[file], int(12 * figure.get_figwidth())))
                 figure.savefig(file)
                 figure.set_layout_engine("none")  # Laid out once, for both files.

@@ -27,8 +27,8 @@ def sources(comparison: Comparison) -> str:
         f"Tasks of {comparison.label}, with the hashes of their {comparison.origin} data: "
         f"{hashes}.",
         scale(datasets) if comparison.is_scored else "A task without a simulator has no scores.",
-        f"Learned by {_all(run.settings['algo'] for run in runs)} on "
-        f"{_all(run.provenance['hardware'] for run in runs)}, with "
+        f"Learned by {_all(run.settings['algo'] for run in runs)} in {comparison.budget}, "
+        f"on {_all(run.provenance['hardware'] for run in runs)}, with "
         f"cl-orl {_all(version.get('cl_orl', 'unknown') for version in versions)} and "
         f"MuJoCo {_all(version.get('mujoco', 'unknown') for version in versions)}.",
     ]
