@@ -26,7 +26,7 @@ from cl_orl.tasks.sequence import SequenceTask, prepare
 
 TARGETS = {
     **dict.fromkeys(("ewc", "si", "r_walk", "l2", "mas"), 1.15),
-    **dict.fromkeys(("orl", "bc", "oer", "generative"), 1.4),
+    **dict.fromkeys(("orl", "bc", "oer", "distill", "generative"), 1.4),
     "agem": 1.8,
     **dict.fromkeys(("gem", "packnet", "joint"), None),
 }

@@ -79,6 +79,9 @@ STRATEGIES = Registry(
         "orl": Entry("cl_orl.strategies.orl:Replay", "The learner's own losses on kept rows"),
         "bc": Entry("cl_orl.strategies.bc:CloneOutputs", "Keep the old outputs on kept rows"),
         "oer": Entry("cl_orl.strategies.oer:OER", "A second actor that only imitates, with mbes"),
+        "distill": Entry(
+            "cl_orl.strategies.distill:Distill", "Imitate the former policy around the kept states"
+        ),
         "generative": Entry(
             "cl_orl.strategies.generative:GenerativeReplay", "bc on states from a diffusion model"
         ),
@@ -133,6 +136,7 @@ SELECTORS = Registry(
         **_ranked("model", "ByModel", "likelihood in the dynamics model", _UNITS),
         **_ranked("supervise", "BySurprise", "TD error", ("row",)),
         "coverage": Entry(f"{_SELECTORS}.coverage:Coverage", "The most isolated states"),
+        "prototypes": Entry(f"{_SELECTORS}.prototypes:Prototypes", "The rows at k-means' centres"),
         "generate": Entry(f"{_SELECTORS}.generate:Generate", "Short rollouts in a dynamics model"),
         "siamese": Entry(f"{_SELECTORS}.siamese:Siamese", "Rows that cover a learned embedding"),
         "mbes": Entry(f"{_SELECTORS}.mbes:MBES", "Real rows that the policy would visit"),

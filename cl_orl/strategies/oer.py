@@ -9,7 +9,7 @@ from cl_orl.algos.batch import Batch
 from cl_orl.algos.learner import Group, Learner
 from cl_orl.nets.parameters import Parameters
 from cl_orl.strategies.base import Task, Update
-from cl_orl.strategies.bc import CloneOutputs, labelled
+from cl_orl.strategies.bc import CloneOutputs, copied_policy, labelled, policy_groups
 
 
 class OER(CloneOutputs):
@@ -28,14 +28,10 @@ class OER(CloneOutputs):
         self.clones: dict[str, Parameters] = {}
 
     def begin_task(self, task: Task, learner: Learner[Any]) -> None:
-        if not self.clones:
-            policies = [group.network for group in _policy_groups(learner)]
-            self.clones = {k: net.copy() for k, net in learner.networks.items() if net in policies}
+        self.clones = self.clones or copied_policy(learner)
 
     def groups(self, learner: Learner[Any]) -> list[Group]:
-        return list(
-            map(_imitation, _policy_groups(self.policy(0, learner)), _policy_groups(learner))
-        )
+        return list(map(_imitation, policy_groups(self.policy(0, learner)), policy_groups(learner)))
 
     def add_loss(self, update: Update, group: Group) -> Tensor | None:
         is_mu = group.role == "policy" and group.network not in self.clones.values()
@@ -50,10 +46,6 @@ class OER(CloneOutputs):
 
     def policy(self, index: int, learner: Learner[Any]) -> Learner[Any]:
         return learner.using(self.clones)
-
-
-def _policy_groups(learner: Learner[Any]) -> list[Group]:
-    return [group for group in learner.retained_groups() if group.role == "policy"]
 
 
 def _imitation(clone: Group, teacher: Group) -> Group:

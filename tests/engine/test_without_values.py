@@ -56,7 +56,7 @@ def third_task(learner, replay):
         if index == 2:
             return stage
         earlier.add(task.data)
-        if hasattr(strategy, "label"):
+        if hasattr(strategy, "label") and replay != "distill":
             strategy.memory.add(strategy.label(make_rows(20, index, device="meta"), learner))
         else:
             stage.end()
@@ -67,7 +67,7 @@ def third_task(learner, replay):
     ("algo", "replay", "layout"),
     [
         *(("td3_plus_bc", replay, {}) for replay in STRATEGIES.built_in),
-        *((algo, replay, {}) for algo in LEARNERS for replay in ("orl", "oer")),
+        *((algo, replay, {}) for algo in LEARNERS for replay in ("orl", "oer", "distill")),
         *((algo, "bc", {"heads": "one_hot"}) for algo in LEARNERS),
         ("iql", "joint", {"heads": "single"}),
         ("combo", "orl", {"layout": {"sizes": [(5, 2), (4, 1), (5, 2), (3, 2)]}}),

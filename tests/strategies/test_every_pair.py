@@ -13,7 +13,7 @@ from tests.helpers import LEARNERS
 
 ALGOS = [*LEARNERS, "d3rlpy:ReBRAC"]
 REPLAYS = [name for name in STRATEGIES.built_in if name != "none"]
-WEIGHTED = ["ewc", "si", "r_walk", "l2", "mas", "orl", "bc", "generative", "joint"]
+WEIGHTED = ["ewc", "si", "r_walk", "l2", "mas", "orl", "bc", "distill", "generative", "joint"]
 MODEL = {"select.model_width": 8, "select.model_members": 3, "select.model_elites": 2}
 QUICK = {
     **{name: {"replay.samples": 3} for name in ("ewc", "r_walk", "mas")},
@@ -61,7 +61,7 @@ def test_it_reaches_the_critic_and_a_carried_model(replay):
 
 
 @pytest.mark.parametrize("heads", ["single", "one_hot"])
-@pytest.mark.parametrize("replay", ["ewc", "si", "packnet", "oer", "generative"])
+@pytest.mark.parametrize("replay", ["ewc", "si", "packnet", "oer", "distill", "generative"])
 def test_it_needs_no_heads(replay, heads):
     weights = learn(settings("iql", replay, heads=heads)).weights
     assert largest_change(weights, fine_tuned("iql", heads=heads))["0.actor"] > 1e-6
@@ -73,6 +73,8 @@ def test_it_needs_no_heads(replay, heads):
         *((replay, "td3_plus_bc") for replay in REPLAYS),
         *((replay, "gmpo") for replay in ("r_walk", "packnet", "oer")),
         *((replay, "d3rlpy:TD3PlusBC") for replay in ("r_walk", "packnet", "oer", "generative")),
+        *(("distill", algo) for algo in ("gmpo", "d3rlpy:TD3PlusBC")),
+        ("orl+distill", "td3_plus_bc"),
         ("bc+agem+si", "bc"),
         ("oer+packnet", "td3_plus_bc"),
     ],

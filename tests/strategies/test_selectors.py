@@ -46,7 +46,7 @@ def test_every_name_is_there():
         for by in ("", "_end", "_mean")
     }
     others = "random_transition random_episode max_supervise min_supervise coverage generate"
-    assert set(SELECTORS.built_in) == ranked | {*others.split(), "siamese", "mbes"}
+    assert set(SELECTORS.built_in) == ranked | {*others.split(), "siamese", "mbes", "prototypes"}
 
 
 @pytest.mark.parametrize("name", SELECTORS.built_in)
@@ -316,6 +316,7 @@ def test_bc_stores_the_critic_s_values_whatever_the_selector(name):
     ("name", "setting", "base"),
     [
         ("coverage", {"samples": 100}, {}),
+        ("prototypes", {"samples": 200}, {}),
         ("siamese", {"width": 9}, {}),
         ("siamese", {"steps": 1}, {}),
         ("generate", {"generate_step": 3}, {}),

@@ -35,12 +35,25 @@ class Points:
             yield torch.bmm(factors.expand(_GROUP, -1, -1), tile)
 
 
+def spreads(states: Tensor) -> Tensor:
+    """Each column's standard deviation, or 1 if it is constant."""
+    std = states.std(0, correction=0)
+    return std.where(std > 1e-6, 1.0)
+
+
+def closest(points: Tensor, others: Tensor) -> Tensor:
+    """For each point, the index of the closest of the others."""
+    centre = others.mean(0)  # Far from the origin, products would round the distances away.
+    others, size = others - centre, _CPU_TILE if points.is_cpu else _GPU_TILE
+    lengths, parts = others.square().sum(1), points.split(max(_QUERIES, size // len(others)))
+    return torch.cat([lengths.addmm(part - centre, others.T, alpha=-2).argmin(1) for part in parts])
+
+
 class StateSpace:
     """Exact neighbour search over every dimension of these states, standardised."""
 
     def __init__(self, states: Tensor) -> None:
-        self._mean, std = states.mean(0), states.std(0, correction=0)
-        self._std = std.where(std > 1e-6, 1.0)
+        self._mean, self._std = states.mean(0), spreads(states)
         self._all = Points(self.standardised(states))
 
     def standardised(self, states: Tensor) -> Tensor:
