@@ -2,9 +2,10 @@
 
     python benchmarks/memory.py [--device cuda] [--json FILE]
 
-On a CPU it reads the resident size, which needs Linux. The exit status is 1 if a target is missed.
+On a CPU it reads the resident size, which needs glibc. The exit status is 1 if a target is missed.
 """
 
+import ctypes
 import os
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -20,7 +21,7 @@ import cl_orl
 from cl_orl.experiment.progress import Display
 
 MOST_GROWTH = 1.02
-"""Beyond what is accounted for. An allocator does not return all that is freed."""
+"""Beyond what is accounted for. Pages that are partly free still count."""
 TASK = {"task": "cheetah_vel:20", "generate": "medium", "transitions": 50_000}
 SMALL_MODEL = {"algo.dynamics.max_epochs": 1, "algo.rollout_batch_size": 2000}
 CASES = {
@@ -33,6 +34,7 @@ CASES = {
 def megabytes(device: str) -> float:
     if device != "cpu":
         return torch.cuda.memory_allocated(device) / 1e6
+    ctypes.CDLL(None).malloc_trim(0)  # Pages that are free, but that glibc keeps, do not count.
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
