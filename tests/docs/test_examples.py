@@ -1,0 +1,117 @@
+"""Each page's commands and Python, as written but on a small scale, among the files they name."""
+
+import json
+import os
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import cl_orl
+from cl_orl.data import generation, own_files
+from cl_orl.data.catalogue import d4rl_files
+from cl_orl.envs.families import FamilyTask
+from cl_orl.experiment.options import Options
+from cl_orl.testing.miniature import small_settings
+from tests.docs.snippets import PAGES, blocks
+from tests.helpers import ROOT, make_columns, write_hdf5
+
+MINE = """
+import dataclasses
+from d3rlpy.algos import TD3PlusBCConfig
+
+@dataclasses.dataclass
+class MyConfig(TD3PlusBCConfig):
+    alpha: float = 0.5
+"""
+FEW_EPISODES = {"eval_episodes": 1, "curve_episodes": 1, "eval_points": 1}
+
+
+class MyStrategy(cl_orl.Replay):
+    pass
+
+
+def commands(page):
+    """The README's two that install are run by .ci/run and benchmarks/main_job.py."""
+    lines = "".join(blocks(page, "console")).replace("\\\n", "").splitlines()
+    each = [shlex.split(line.rpartition("&& .venv/bin/")[2], comments=True) for line in lines]
+    return [words[1:] for words in each if words[0] == "cl-orl"]
+
+
+def scripts(page):
+    """All but the one that needs Slurm."""
+    return [code for code in blocks(page, "python") if "SLURMCluster" not in code]
+
+
+@pytest.fixture(autouse=True)
+def _small(monkeypatch, in_this_process):
+    check, cached = Options.check, generation.cached
+
+    def small_check(**values):
+        small = small_settings(values["algo"]) | FEW_EPISODES | dict(values["set"])
+        return check(**values | {"steps": 6, "set": small, "device": "cpu"})
+
+    monkeypatch.setattr(Options, "check", small_check)
+    monkeypatch.setattr(generation, "cached", lambda task, kind, _: cached(task, kind, 600))
+    monkeypatch.setattr("cl_orl.experiment.finished._FQE_STEPS", 20)
+    # Drawing has its own tests, and needs OpenGL.
+    monkeypatch.setattr("cl_orl.experiment.saved_stage.SavedStage.film", lambda *_: 0.0)
+
+
+@pytest.fixture(autouse=True)
+def _files(_small):
+    shutil.copytree(ROOT / "examples", "examples")
+    Path("mine.py").write_text(MINE)
+    own_files.write(
+        Path("forward.hdf5"), generation.cached(FamilyTask("cheetah_dir", 0), "medium", 0)
+    )
+    hopper = generation.cached(FamilyTask("hopper", 0), "random", 0)
+    own_files.write(Path("hopper.hdf5"), hopper)
+    (cache := Path(os.environ["D4RL_DATASET_DIR"])).mkdir()
+    shutil.copy("hopper.hdf5", cache / d4rl_files()["hopper-medium-replay-v2"].name)
+    write_hdf5("light.h5", make_columns(400, actions=1, timeouts=(199, 399)))
+
+
+def finished_run():
+    for folder, replay in (("more/runs/a", "none"), ("results/runs/b", "none"), ("DIR", "orl")):
+        short = {"algo.gamma": 0.1}  # For which FQE needs few updates.
+        run = cl_orl.run("cheetah_dir_medium", replay=replay, out=folder, set=short)
+    shutil.copytree("DIR", "results/runs/c")
+    return run
+
+
+def pages_with(snippets):
+    return pytest.mark.parametrize("page", [*filter(snippets, PAGES)], ids=lambda page: page.name)
+
+
+@pages_with(commands)
+def test_the_commands_succeed(page, cli):
+    if page.stem in ("policies", "reports"):
+        finished_run()
+    for words in commands(page):
+        outcome = cli(*words)
+        assert not outcome.status, f"{words}: {outcome.err}"
+        for flag in {"--out", "--to", "--plots"} & set(words):
+            assert Path(words[words.index(flag) + 1]).exists()
+
+
+@pages_with(scripts)
+def test_the_python_runs(page):
+    names = {"cl_orl": cl_orl, "MyStrategy": MyStrategy, "folder": "DIR", "__name__": "__main__"}
+    names |= {"observations": np.zeros((3, 20), "float32"), "actions": np.zeros((3, 6), "float32")}
+    if page.stem in ("policies", "reports"):
+        finished_run().export("policy.d3", task=0)
+    for code in scripts(page):
+        exec(compile(code, str(page), "exec"), names)
+
+
+@pages_with(lambda page: blocks(page, "json"))
+def test_the_files_are_accepted(page, cli):
+    for text in blocks(page, "json"):
+        Path("file.json").write_text(text)
+        is_sweep = "dataset" in json.loads(text)
+        words = ["sweep", "file.json", "--dry-run"] if is_sweep else ["run", "--dataset=file.json"]
+        outcome = cli(*words)
+        assert not outcome.status, outcome.err
