@@ -31,6 +31,15 @@ def unwritable_cache(folder: Path, error: OSError) -> UsageError:
 
 
 @contextmanager
+def writing(path: Path, advice: str = "Use another --out.") -> Iterator[None]:
+    """Explain a failure to write where the user asked."""
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"Cannot write to {path}: {error.strerror or error}. {advice}") from error
+
+
+@contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` once it is whole and on disk."""
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")

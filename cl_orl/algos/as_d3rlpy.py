@@ -77,6 +77,8 @@ class _PolicyImpl(QLearningAlgoImplBase):
 
     def log_likelihood(self, x: Tensor, action: Tensor, estimator: str, steps: int) -> Tensor:
         learner: Any = self._learner
+        if not hasattr(learner, "log_likelihood"):
+            raise NotImplementedError("Only a generative policy has a likelihood.")
         rows = Batch.of_states(self._padded(x), self._task, None)
         rows = replace(rows, actions=self._padded_actions(action))
         densities: Tensor = learner.in_pieces(

@@ -53,8 +53,6 @@ class Optimiser:
         }
 
     def step(self, gradient: Tensor) -> None:
-        if clip := self._group.optimiser.clip_grad_norm:
-            gradient = gradient * (clip / (gradient.norm() + 1e-6)).clamp_max(1.0)
         if not self._heads_can_drift:
             self._adam(gradient)
             return
@@ -81,6 +79,8 @@ class Optimiser:
 
     def _adam(self, gradient: Tensor) -> None:
         group, state = self._group, self.state
+        if clip := group.optimiser.clip_grad_norm:
+            gradient = gradient * (clip / (gradient.norm() + 1e-6)).clamp_max(1.0)
         if group.weight_decay is not None:
             gradient = torch.addcmul(gradient, group.weight_decay, self._weights)
         before = self._weights.clone() if group.cosine_decay else None

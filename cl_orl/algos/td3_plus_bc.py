@@ -53,7 +53,7 @@ class TD3PlusBC(Learner[TD3PlusBCConfig]):
         """mean (pi(s) - a)^2 - lambda Q_1(s, pi(s)), with lambda = alpha / mean |Q_1| per task."""
         actions = self.act(batch.observations, batch.task)
         values = q_values(self.critic, batch.observations, actions, batch.task, 1).squeeze(0)
-        lam = self.config.alpha / batch.task_mean(values.detach().abs())
+        lam = self.config.alpha / batch.task_size(values)
         return self.action_error(actions, batch) - lam * values
 
     def groups(self) -> list[Group]:

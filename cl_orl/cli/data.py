@@ -90,6 +90,6 @@ def split(
     task: RecordedIn = None,
 ) -> None:
     """Split one dataset into tasks, and print the sequence file to run."""
-    from cl_orl.tasks.export import write_split
+    from cl_orl.tasks.split_files import write_split
 
     print(write_split(path, task, by, into, values, out))

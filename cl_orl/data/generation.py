@@ -96,7 +96,7 @@ def cached(task: FamilyTask, quality: str, transitions: int) -> Transitions:
             damaged = " again, since the cached file is damaged" if path.exists() else ""
             log.info("Generating %s data for %s%s.", quality, task, damaged)
             data = generate(task, quality, transitions)
-            own_files.write(path, data, {"task": str(task), "quality": quality})
+            own_files.write(path, data)
     except OSError as error:
         raise unwritable_cache(path.parent, error) from error
     return data

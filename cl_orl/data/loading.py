@@ -63,5 +63,7 @@ def _read_path(path: Path) -> Rows | Transitions:
         return objects.read(pickles.load(path))
     if start.startswith(b"version https://git-lfs"):
         raise DataError("it is a Git LFS pointer, and not the data. Run `git lfs pull`")
+    if path.suffix.lower() == ".json":
+        raise DataError("it is JSON. Name one of a sequence's data files: a run checks them all")
     kind = "it is empty" if not start else "its format is unknown"
     raise DataError(f"{kind}. cl-orl reads HDF5, NPZ, pickles of arrays and Minari folders")

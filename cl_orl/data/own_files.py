@@ -1,6 +1,5 @@
 """The files that cl-orl writes: D4RL's layout, with exact episodes and a label of origin."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
 import h5py
@@ -14,7 +13,7 @@ from cl_orl.files import atomic
 FORMAT = 1
 
 
-def write(path: Path, data: Transitions, labels: Mapping[str, str] | None = None) -> None:
+def write(path: Path, data: Transitions) -> None:
     with atomic(path) as scratch, h5py.File(scratch, "w") as file:
         for name in ("observations", "actions", "rewards", "next_observations", "terminals"):
             file[name] = getattr(data, name)
@@ -26,7 +25,6 @@ def write(path: Path, data: Transitions, labels: Mapping[str, str] | None = None
         if data.final_rewards is not None:
             file["metadata/final_rewards"] = data.final_rewards
         file.attrs.update(
-            labels or {},
             cl_orl_format=FORMAT,
             origin="generated" if data.generated else "file",
             terminal_successors=data.terminal_successors,

@@ -11,12 +11,18 @@ from cl_orl.envs.base import Array
 MOST_BYTES = 32 * 2**30
 
 _NAMES = {
-    "observations": ("observations", "observation", "obs", "states"),
-    "actions": ("actions", "action", "acts"),
-    "rewards": ("rewards", "reward", "rews"),
+    "observations": ("observations", "observation", "obs", "states", "state"),
+    "actions": ("actions", "action", "acts", "act"),
+    "rewards": ("rewards", "reward", "rews", "rew"),
     "terminals": ("terminals", "terminal", "terminations", "terminated", "dones", "done"),
     "timeouts": ("timeouts", "timeout", "truncations", "truncated"),
-    "next_observations": ("next_observations", "next_observation", "next_obs", "next_states"),
+    "next_observations": (
+        "next_observations",
+        "next_observation",
+        "next_obs",
+        "next_states",
+        "next_state",
+    ),
 }
 _REQUIRED = ("observations", "actions", "rewards", "terminals")
 
@@ -56,8 +62,9 @@ def find_keys(keys: Sequence[Any]) -> dict[str, str]:
         if (key := next((name for name in names if name in keys), None))
     }
     if missing := [column for column in _REQUIRED if column not in found]:
+        absent = ", no ".join(map(repr, missing))
         shown = ", ".join(map(str, list(keys)[:12])) or "none"
-        raise DataError(f"its layout is unknown: it has no {missing[0]!r}. Its keys are: {shown}")
+        raise DataError(f"its layout is unknown: it has no {absent}. Its keys are: {shown}")
     return found
 
 
@@ -130,7 +137,10 @@ def flatten(observations: Any) -> Any:
 
 def _episode_columns(episode: Any) -> dict[str, Array]:
     if not isinstance(episode, Mapping):
-        raise DataError(f"there is a {type(episode).__name__} in place of a dictionary of arrays")
+        raise DataError(
+            f"there is a {type(episode).__name__} in place of a dictionary of arrays. Give each "
+            f"episode the keys {', '.join(_REQUIRED)}"
+        )
     keys = find_keys(list(episode))
     columns = {key: _numeric(key, flatten(episode[key]), copy=False) for key in keys.values()}
     steps, seen = len(columns[keys["actions"]]), columns[keys["observations"]]

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple, Protocol
 from torch import Tensor
 
 from cl_orl.algos.learner import Learner
-from cl_orl.engine.checkpoint import Saved, readable
 from cl_orl.engine.evaluation import Evaluator, Scorer
 from cl_orl.engine.interrupts import Stopped, deferred_signals
 from cl_orl.engine.kept_states import save_kept_states
@@ -22,6 +21,7 @@ from cl_orl.engine.model_scores import ModelScores
 from cl_orl.engine.policies import load_policy, save_policy
 from cl_orl.engine.record import Record
 from cl_orl.engine.stage import BLOCK, Stage
+from cl_orl.engine.tensor_files import Saved, readable
 from cl_orl.engine.training import Training
 from cl_orl.strategies.promises import overrides
 from cl_orl.strategies.stack import keeper_of, parts_of

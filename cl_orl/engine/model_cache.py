@@ -15,8 +15,8 @@ from torch import Tensor
 
 from cl_orl.algos.batch import Batch
 from cl_orl.algos.dynamics.ensemble import Ensemble
-from cl_orl.engine.checkpoint import read_tensors, write_tensors
 from cl_orl.engine.model_fitting import Fit
+from cl_orl.engine.tensor_files import read_tensors, write_tensors
 from cl_orl.errors import UsageError
 from cl_orl.files import cache_folder, remove_leftovers, unwritable_cache
 

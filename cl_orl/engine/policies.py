@@ -12,8 +12,8 @@ from d3rlpy.preprocessing import MinMaxActionScaler, StandardObservationScaler
 from torch import Tensor
 
 from cl_orl.algos.learner import Learner
-from cl_orl.engine.checkpoint import read_tensors, readable, write_tensors
 from cl_orl.engine.inputs import Scaler
+from cl_orl.engine.tensor_files import read_tensors, readable, write_tensors
 from cl_orl.nets.layout import Layout
 
 

@@ -70,8 +70,8 @@ class Simulator:
         self.width = 1 + model.nq + model.nv
         self._per_thread = threading.local()
 
-    def states(self, qpos: Array, qvel: Array, time: float = 0.0) -> Array:
-        return np.column_stack([np.full(len(qpos), time), qpos, qvel])
+    def states(self, qpos: Array, qvel: Array) -> Array:
+        return np.column_stack([np.zeros(len(qpos)), qpos, qvel])
 
     def split(self, states: Array) -> tuple[Array, Array, Array]:
         """Views of the time, `qpos` and `qvel` columns. A task may keep more after them."""

@@ -86,15 +86,16 @@ def _choices(
 ) -> Iterator[dict[str, Any]]:
     """Each way to go on from `chosen`. A value, such as an encoder's type, may bring more keys."""
     left = {key: values for key, values in options.set.items() if key not in chosen}
-    usual = resolve(options.model_copy(update={"set": chosen}), lenient=True).by_key
-    known |= usual
-    if left.keys().isdisjoint(usual):
-        yield chosen
-        return
+    # A type's own keys, such as a scheduler's T_max, may have no default.
+    brought = {k: v for k, v in left.items() if f"{k.rpartition('.')[0]}.type" in chosen}
+    probe = chosen | next(combinations(brought, dict.fromkeys(brought)))
+    usual = resolve(options.model_copy(update={"set": probe}), lenient=True).by_key
     for more in combinations(left, usual):
-        yield from (
-            _choices(options, chosen | more, known) if left.keys() - more else [chosen | more]
-        )
+        if more and (left.keys() - more or any(key.endswith(".type") for key in more)):
+            yield from _choices(options, chosen | more, known)
+        else:
+            known |= usual
+            yield chosen | more
 
 
 def _warn_of_ignored(cells: Sequence[Cell], configs: list[dict[str, Any]]) -> None:
@@ -123,7 +124,9 @@ class _Planner:
 
     def execution(self, plan: Plan, options: Options) -> Execution:
         """For the CPU, since a cluster's workers may have GPUs that this machine lacks."""
-        if (key := repr(plan)) not in self._sequences:
+        # NumPy abbreviates long arrays, so data in memory is told apart by its address.
+        in_memory = [id(e.data) for e in plan.entries if not isinstance(e.data, str | Path)]
+        if (key := repr((plan, in_memory))) not in self._sequences:
             self._sequences[key] = prepare(plan)
         on_cpu = options.model_copy(update={"device": "cpu"})
         return Execution(on_cpu, plan, self._sequences[key], lenient=True)

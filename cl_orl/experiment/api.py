@@ -8,7 +8,7 @@ from typing import Any
 
 from cl_orl.experiment.finished import Run, load_run
 from cl_orl.experiment.options import Options, task_numbers
-from cl_orl.experiment.plugins import check_names
+from cl_orl.experiment.plugins import check_names, plugin_file
 from cl_orl.experiment.progress import Display
 from cl_orl.tasks.plan import Dataset, make_plan
 
@@ -62,4 +62,5 @@ def run(
 
     display = Display(visible=progress)
     with display.notices():
-        return load_run(Execution(options, plan).finish(display, started), algo)
+        folder = Execution(options, plan).finish(display, started)
+    return load_run(folder, None if isinstance(algo, str) and not plugin_file(algo) else algo)

@@ -12,6 +12,7 @@ from cl_orl.errors import UsageError
 from cl_orl.experiment.assessments import Estimates, Evaluation
 from cl_orl.experiment.folder import RunFolder
 from cl_orl.experiment.outputs import File, output_path
+from cl_orl.experiment.plugins import plugin_file
 from cl_orl.experiment.registry import LEARNERS, STOCK_PREFIX
 from cl_orl.experiment.video import VIDEO_FORMATS
 from cl_orl.reporting.result import Result
@@ -202,11 +203,18 @@ def load_run(
     own = RunFolder(Path(folder).expanduser().absolute())
     if own.checkpoint.exists() and not own.result.exists():
         raise UsageError(f"The run in {own.path} has not finished. Run its command to continue it.")
-    return Run.read(
+    is_name = isinstance(algo, str) and not plugin_file(algo)
+    run = Run.read(
         own.result,
         folder=own.path,
         # Each is given even as None, or a key of that name in the file would stand in for it.
-        algo=None if isinstance(algo, str) and ".py:" not in algo else algo,
+        algo=None if is_name else algo,
         dataset=dataset,
         data_dir=data_dir and Path(data_dir).expanduser().absolute(),
     )
+    if is_name and algo != run.config["algo"]:
+        raise UsageError(
+            f"This run's learner is {run.config['algo']}, not {algo}. Only one of your own needs "
+            "--algo, as file.py:Class."
+        )
+    return run

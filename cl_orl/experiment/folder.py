@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from cl_orl.errors import UsageError
-from cl_orl.files import remove_leftovers
+from cl_orl.files import remove_leftovers, writing
 from cl_orl.reporting.identity import digest
-from cl_orl.reporting.result import FORMAT, read_json, write_json
+from cl_orl.reporting.result import FORMAT, KEPT, OWNER, RESULT, read_json, write_json
 
 Identity = dict[str, Any]
 """A run's scientific settings, and the hashes of its data and plug-ins."""
@@ -31,7 +31,7 @@ class RunFolder:
 
     @property
     def result(self) -> Path:
-        return self.path / "result.json"
+        return self.path / RESULT
 
     @property
     def checkpoint(self) -> Path:
@@ -43,7 +43,7 @@ class RunFolder:
 
     @property
     def kept(self) -> Path:
-        return self.path / "kept"
+        return self.path / KEPT
 
     @property
     def logs(self) -> Path:
@@ -56,14 +56,12 @@ class RunFolder:
 
     @property
     def _owner(self) -> Path:
-        return self.path / "run.json"
+        return self.path / OWNER
 
     def is_finished(self, identity: Identity) -> bool:
         """Whether this run's result is here. Another run's files are an error."""
-        try:
+        with writing(self.path):
             found = [path for path in (self._owner, self.result, self.checkpoint) if path.exists()]
-        except OSError as error:
-            raise self._unwritable(error) from error
         if self._owner in found:
             self._check_same(read_json(self._owner).get("identity", {}), identity)
         elif found:
@@ -77,17 +75,11 @@ class RunFolder:
         """Hold the folder for this run, if any. The lock ends with the process."""
         lock = FileLock(self.path / ".lock", timeout=0)
         try:
-            try:
+            with writing(self.path):
                 self.path.mkdir(parents=True, exist_ok=True)
-                lock.acquire()
+                self._acquire(lock)
                 if identity and not self.is_finished(identity):
                     write_json(self._owner, {"format": FORMAT, "identity": identity})
-            except Timeout:
-                raise UsageError(
-                    f"Another process is running in {self.path}. Wait for it, or use another --out."
-                ) from None
-            except OSError as error:
-                raise self._unwritable(error) from error
             for path in (
                 self._owner,
                 self.result,
@@ -100,8 +92,13 @@ class RunFolder:
         finally:
             lock.release()
 
-    def _unwritable(self, error: OSError) -> UsageError:
-        return UsageError(f"Cannot write to {self.path}: {error.strerror}. Use another --out.")
+    def _acquire(self, lock: BaseFileLock) -> None:
+        try:
+            lock.acquire()
+        except Timeout:
+            raise UsageError(
+                f"Another process is running in {self.path}. Wait for it, or use another --out."
+            ) from None
 
     def _check_same(self, stored: Identity, wanted: Identity) -> None:
         differences = [

@@ -12,7 +12,7 @@ from typing import Any
 from cl_orl.errors import DivergedError, UsageError
 from cl_orl.experiment.folder import Identity, RunFolder
 from cl_orl.experiment.options import Options
-from cl_orl.experiment.plugins import stacked
+from cl_orl.experiment.plugins import plugin_file, stacked
 from cl_orl.experiment.progress import Display
 from cl_orl.tasks.plan import Plan
 
@@ -93,8 +93,9 @@ def perform(job: Job, progress: Path, device: str) -> None:
 
 def plugin_files(options: Options) -> dict[str, bytes]:
     choices = (options.algo, options.select, *stacked(options.replay))
-    paths = (choice.rpartition(":")[0] for choice in choices if isinstance(choice, str))
-    return {path: Path(path).expanduser().read_bytes() for path in paths if path.endswith(".py")}
+    return {
+        path: Path(path).expanduser().read_bytes() for path in map(plugin_file, choices) if path
+    }
 
 
 @contextmanager

@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from cl_orl.errors import UsageError
-from cl_orl.files import atomic
+from cl_orl.files import atomic, writing
 
 File = str | os.PathLike[str]
+_ADVICE = "Choose another place."
 
 
 def output_path(file: File, suffixes: Collection[str], force: bool) -> Path:
@@ -16,7 +17,7 @@ def output_path(file: File, suffixes: Collection[str], force: bool) -> Path:
     path = Path(file).expanduser()
     if path.suffix not in suffixes:
         raise UsageError(f"{path} must end in {' or '.join(suffixes)}, which chooses its format.")
-    with _writing(path):
+    with writing(path, _ADVICE):
         if path.is_dir():
             raise UsageError(f"{path} is a folder. Choose another name.")
         if path.exists() and not force:
@@ -29,15 +30,6 @@ def output_path(file: File, suffixes: Collection[str], force: bool) -> Path:
 @contextmanager
 def output(path: Path) -> Iterator[Path]:
     """A scratch file, which takes this name only once it is whole."""
-    with _writing(path), atomic(path) as scratch:
+    with writing(path, _ADVICE), atomic(path) as scratch:
         scratch.touch()
         yield scratch
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        reason = error.strerror or error
-        raise UsageError(f"Cannot write {path}: {reason}. Choose another place.") from error

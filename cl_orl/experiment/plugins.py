@@ -35,19 +35,30 @@ class Plugin:
 
     @property
     def files(self) -> list[Path]:
-        names = (getattr(sys.modules.get(c.__module__), "__file__", "") for c in self.own_classes)
-        return [Path(name) for name in dict.fromkeys(names) if name and Path(name).is_file()]
+        return [file for file in dict.fromkeys(map(_file_of, self.own_classes)) if file]
 
     def fingerprint(self) -> str | None:
         """The SHA-256 of the user's code, whatever its line endings. None for a built-in."""
         if not self.own_classes:
             return None
         # A class typed into a notebook has no file.
-        parts = [decode_source(path.read_bytes()) for path in self.files] or [
+        parts = [decode_source(path.read_bytes()) for path in self.files] + [
             repr([(name, _code(member)) for name, member in vars(cls).items()])
             for cls in self.own_classes
+            if not _file_of(cls)
         ]
         return hashlib.sha256("".join(parts).encode()).hexdigest()
+
+
+def _file_of(cls: type) -> Path | None:
+    name = getattr(sys.modules.get(cls.__module__), "__file__", "")
+    return Path(name) if name and Path(name).is_file() else None
+
+
+def plugin_file(choice: Any) -> str | None:
+    """The file of a `file.py:Class`."""
+    file = choice.rpartition(":")[0] if isinstance(choice, str) else ""
+    return file if file.endswith(".py") else None
 
 
 def stacked(replay: Any) -> list[Any]:
@@ -72,12 +83,12 @@ def check_names(algo: Any, replay: Any, select: Any) -> None:
 def _check_name(registry: Registry, choice: Any) -> None:
     if not isinstance(choice, str) or (registry is LEARNERS and choice.startswith(STOCK_PREFIX)):
         return
-    file, _, name = choice.rpartition(":")
     if choice.endswith((".py", ".py:")):
         raise UsageError(f"Name the class too, as in {choice.rstrip(':')}:MyClass.")
-    if not file.endswith(".py"):
+    if not (file := plugin_file(choice)):
         registry.target(choice)
     elif not Path(file).expanduser().is_file():
+        name = choice.rpartition(":")[2]
         raise UsageError(f"There is no file {file} to take {name} from. Check the path.")
 
 
@@ -90,7 +101,7 @@ def find_plugin(registry: Registry, choice: str | type) -> Plugin:
         }
         target = f"{choice.__module__}:{choice.__name__}"
         plugin = Plugin(built_in.get(target, choice.__name__), choice)
-    elif (file := choice.rpartition(":")[0]).endswith(".py"):
+    elif file := plugin_file(choice):
         plugin = _from_file(Path(file).expanduser(), choice.rpartition(":")[2])
     else:
         target = registry.target(choice)

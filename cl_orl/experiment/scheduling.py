@@ -8,11 +8,11 @@ from itertools import chain, count, tee
 from pathlib import Path
 
 from cl_orl.engine.interrupts import Stopped, deferred_signals
-from cl_orl.errors import UsageError
 from cl_orl.experiment.agenda import Agenda
 from cl_orl.experiment.jobs import Failed, Job, updates_made
 from cl_orl.experiment.progress import Display
 from cl_orl.experiment.workers import Workers
+from cl_orl.files import writing
 
 log = logging.getLogger(__name__)
 
@@ -34,15 +34,11 @@ class Schedule:
         """Each failed run's label and the reason, by its folder."""
 
     def run(self, out: Path) -> None:
-        try:
+        with writing(out):
             out.mkdir(parents=True, exist_ok=True)
             scratch = tempfile.TemporaryDirectory(
                 prefix=".sweep-", dir=out, ignore_cleanup_errors=True
             )
-        except OSError as error:
-            raise UsageError(
-                f"Cannot write to {out}: {error.strerror}. Use another --out."
-            ) from error
         files = (Path(scratch.name, str(number)) for number in count())
         with scratch, deferred_signals() as signals, self._display.bar([], 0, self._total):
             while self._unfinished:

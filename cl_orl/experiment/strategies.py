@@ -116,6 +116,11 @@ def _check_stack(plugins: list[Plugin], distinct: int) -> None:
             f"{' and '.join(adding)} each add rows to a batch, and a fair run allows one set of "
             "those. Leave one out."
         )
+    if len(acting := [p.name for p in plugins if p.cls.policy is not Strategy.policy]) > 1:
+        raise UsageError(
+            f"{' and '.join(acting)} each have their own policy to score, and one would undo the "
+            "other. Leave one out."
+        )
 
 
 def _keeper(parts: dict[str, Plugin]) -> Plugin | None:

@@ -2,15 +2,16 @@
 
 import logging
 import os
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cl_orl.errors import UsageError, unknown_name
-from cl_orl.reporting.discovery import OWNER, RESULT, find_runs
+from cl_orl.files import writing
+from cl_orl.reporting.discovery import find_runs
 from cl_orl.reporting.formats import FORMATS
 from cl_orl.reporting.groups import compare
+from cl_orl.reporting.result import OWNER, RESULT
 from cl_orl.reporting.suites import find_suites
 from cl_orl.reporting.tables import TABLES, Study
 from cl_orl.reporting.tables.table import Document, Plot, Table
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
+_NOT_TEXT = (".docx", ".jpg", ".pdf", ".png", ".svg", ".xls", ".xlsx")
 
 
 def report(
@@ -104,11 +106,16 @@ class Report:
     ) -> None:
         """`render` into a file, by default in the format that its suffix suggests."""
         file = _path(out)
-        with _writing(file, "--out"):
+        with writing(file):
             if file.exists() and (
                 file.name in (RESULT, OWNER) or any(map(file.samefile, self._files))
             ):
                 raise UsageError(f"{file} belongs to a run. Use another --out.")
+            if format is None and file.suffix.lower() in _NOT_TEXT:
+                raise UsageError(
+                    f"A report is text, and cannot be {file.name}. Use .tex, .html, .md, .csv or "
+                    ".json, and --plots for figures."
+                )
             by_suffix = {known.suffix: name for name, known in FORMATS.items()}
             format = format or by_suffix.get(file.suffix.lower(), "table")
             text = self.render(format, table=table, plots=plots)
@@ -120,7 +127,7 @@ class Report:
         from cl_orl.reporting.plots import save_plots  # Matplotlib is slow to import.
 
         path = _path(folder)
-        with _writing(path, "--plots"):
+        with writing(path, "Use another --plots."):
             path.mkdir(parents=True, exist_ok=True)
             return save_plots(self._study.comparisons, path)
 
@@ -136,13 +143,3 @@ def _path(path: PathLike) -> Path:
 def _check(kind: str, name: str, known: Collection[str]) -> None:
     if name not in known:
         raise unknown_name(kind, name, known)
-
-
-@contextmanager
-def _writing(path: Path, option: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UsageError(
-            f"Cannot write to {path}: {error.strerror}. Use another {option}."
-        ) from error

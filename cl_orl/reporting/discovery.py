@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from cl_orl.errors import UsageError
+from cl_orl.reporting.result import OWNER, RESULT
 from cl_orl.reporting.runs import Run, read_run
 
-RESULT, OWNER = "result.json", "run.json"
 _MOST_NAMED = 10
 
 

@@ -8,6 +8,8 @@ from cl_orl.reporting.identity import Settings, digest
 from cl_orl.reporting.text import printable
 
 HASH_DIGITS = 8
+USUAL_SELECTORS = {"oer": "mbes", "distill": "prototypes"}
+"""Of the built-in strategies whose default is not `random_transition`."""
 _UNUSED_BY_SOME = ("select", "memory", "replay_batch")
 
 
@@ -23,10 +25,15 @@ def telling_keys(methods: Sequence[Settings]) -> list[list[str]]:
         for key in keys:
             for scope in _scopes(key, method):
                 values[key, scope].add(method.get(key))
-    return [
-        [key for key in method if any(len(values[key, s]) > 1 for s in _scopes(key, method))]
-        for method in methods
-    ]
+
+    def tells(key: str, method: Settings) -> bool:
+        # A strategy's name implies its own selector, unless it also ran with another.
+        implied = key == "select" and method[key] == USUAL_SELECTORS.get(
+            method["replay"], "random_transition"
+        )
+        return any(len(values[key, s]) > 1 for s in _scopes(key, method)[: 1 if implied else None])
+
+    return [[key for key in method if tells(key, method)] for method in methods]
 
 
 def _scopes(key: str, method: Settings) -> list[Hashable]:

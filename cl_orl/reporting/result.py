@@ -11,6 +11,8 @@ from cl_orl.files import atomic
 from cl_orl.validation import checked
 
 FORMAT = 1
+RESULT, OWNER, KEPT = "result.json", "run.json", "kept"
+"""Names in a run's folder."""
 SomeResult = TypeVar("SomeResult", bound="Result")
 
 

@@ -12,7 +12,7 @@ from cl_orl.errors import UsageError
 from cl_orl.reporting.identity import Settings, identity
 from cl_orl.reporting.metrics import metrics
 from cl_orl.reporting.provenance import Origin, Scale
-from cl_orl.reporting.result import read_json
+from cl_orl.reporting.result import KEPT, read_json
 from cl_orl.reporting.statistics import Array
 from cl_orl.validation import checked
 
@@ -97,7 +97,7 @@ class Run:
 
     @property
     def kept(self) -> Path:
-        return self.path.parent / "kept"
+        return self.path.parent / KEPT
 
 
 def read_run(path: Path) -> Run:

@@ -1,30 +1,14 @@
 """Cloning one's former self: `bc` in Gai et al., "OER: Offline Experience Replay", 2023."""
 
-from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
 
 from cl_orl.algos.batch import Batch
 from cl_orl.algos.learner import Group, Learner
-from cl_orl.nets.parameters import Parameters
 from cl_orl.strategies.base import Update
 from cl_orl.strategies.keeps_rows import KeepsRows
-
-
-def labelled(rows: Batch, groups: list[Group]) -> Batch:
-    """These rows, with what each network now gives for them under its group's name."""
-    return replace(rows, labels={group.name: group.label(rows) for group in groups})
-
-
-def policy_groups(learner: Learner[Any]) -> list[Group]:
-    return [group for group in learner.retained_groups() if group.role == "policy"]
-
-
-def copied_policy(learner: Learner[Any]) -> dict[str, Parameters]:
-    """A copy of each of those groups' networks, for `learner.using`."""
-    policies = [group.network for group in policy_groups(learner)]
-    return {name: net.copy() for name, net in learner.networks.items() if net in policies}
+from cl_orl.strategies.labels import labelled
 
 
 class CloneOutputs(KeepsRows):

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from cl_orl.algos.batch import Batch
 from cl_orl.algos.learner import Group, Learner
-from cl_orl.nets.parameters import Parameters
 from cl_orl.strategies.base import Task, Update
-from cl_orl.strategies.bc import CloneOutputs, copied_policy, labelled
+from cl_orl.strategies.bc import CloneOutputs
+from cl_orl.strategies.labels import copied_policy, labelled, other_groups
 from cl_orl.strategies.selectors.geometry import closest, spreads
 
 _SAMPLES = 20_000
@@ -34,12 +34,13 @@ class Distill(CloneOutputs):
     """The other networks are held as in `bc`, with this share of alpha."""
 
     def __init__(self) -> None:
-        self.teacher: dict[str, Parameters] = {}
+        self.teacher: Learner[Any] | None = None
+        """It has a policy of its own, and shares the learner's other networks."""
         self.factors = torch.empty(0)
         """F for each earlier task."""
 
     def label(self, rows: Batch, learner: Learner[Any]) -> Batch:
-        return labelled(rows, [g for g in learner.retained_groups() if g.role != "policy"])
+        return labelled(rows, other_groups(learner))
 
     def end_task(self, task: Task, learner: Learner[Any]) -> None:
         super().end_task(task, learner)
@@ -47,16 +48,16 @@ class Distill(CloneOutputs):
             states, kept = task.data.subset(_SAMPLES).observations, self.memory.newest()
             factor = gap_factor(states, kept.observations)
             self.factors = torch.stack([*self.factors, factor])
-            self.teacher = copied_policy(learner)
+            self.teacher = learner.using(copied_policy(learner))
 
     def add_loss(self, update: Update, group: Group) -> Tensor | None:
-        if not self.memory:
+        if self.teacher is None:
             return None
         if group.role != "policy":
             held = super().add_loss(update, group) if self.critic_share else None
             return None if held is None else self.critic_share * held
         rows = update.once(id(self), lambda: self.neighbours(self.rehearsed(update)))
-        teachers = {g.name: g for g in update.learner.using(self.teacher).groups()}
+        teachers = {g.name: g for g in self.teacher.groups()}
         return self.alpha * group.drift(rows, teachers[group.name].label(rows)).mean()
 
     def neighbours(self, rows: Batch) -> Batch:

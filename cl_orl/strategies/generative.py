@@ -11,7 +11,7 @@ from cl_orl.algos.batch import Batch
 from cl_orl.algos.hints import Positive
 from cl_orl.algos.learner import Group, Learner
 from cl_orl.strategies.base import Strategy, Task, Update
-from cl_orl.strategies.bc import labelled
+from cl_orl.strategies.labels import labelled
 from cl_orl.strategies.memory import Memory
 from cl_orl.strategies.state_model import StateModel
 

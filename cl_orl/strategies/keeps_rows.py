@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from cl_orl.algos.batch import Batch
 from cl_orl.algos.learner import Learner
+from cl_orl.errors import UsageError
 from cl_orl.strategies.base import Strategy, Task, Update
 from cl_orl.strategies.memory import Memory
 from cl_orl.strategies.selectors.base import Selector, selected_rows
@@ -39,6 +40,11 @@ class KeepsRows(Strategy, RandomTransition):
             rows = selected_rows(self.selector or self, task, learner)
             for part in (self, *self._labellers):
                 labelled = part.label(rows, learner)
+                if not isinstance(labelled, Batch):
+                    raise UsageError(
+                        f"{type(part).__name__}.label must return the rows, as in "
+                        f"`dataclasses.replace(rows, labels=...)`, not {type(labelled).__name__}."
+                    )
                 rows = replace(labelled, labels=rows.labels | labelled.labels)
             self.memory.add(rows)
 

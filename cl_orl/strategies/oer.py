@@ -9,7 +9,8 @@ from cl_orl.algos.batch import Batch
 from cl_orl.algos.learner import Group, Learner
 from cl_orl.nets.parameters import Parameters
 from cl_orl.strategies.base import Task, Update
-from cl_orl.strategies.bc import CloneOutputs, copied_policy, labelled, policy_groups
+from cl_orl.strategies.bc import CloneOutputs
+from cl_orl.strategies.labels import copied_policy, labelled, other_groups, policy_groups
 
 
 class OER(CloneOutputs):
@@ -38,8 +39,7 @@ class OER(CloneOutputs):
         return None if is_mu else super().add_loss(update, group)
 
     def label(self, rows: Batch, learner: Learner[Any]) -> Batch:
-        others = [group for group in learner.retained_groups() if group.role != "policy"]
-        return labelled(rows, others + self.groups(learner))
+        return labelled(rows, other_groups(learner) + self.groups(learner))
 
     def end_task(self, task: Task, learner: Learner[Any]) -> None:
         super().end_task(task, self.policy(task.index, learner))
@@ -50,7 +50,10 @@ class OER(CloneOutputs):
 
 def _imitation(clone: Group, teacher: Group) -> Group:
     """The clone's group, with the teacher's schedule and optimiser but a loss of its own."""
+
+    def loss(rows: Batch) -> Tensor:
+        rows = replace(rows, streams=())  # A draw on the learner's stream would shift its batches.
+        return clone.drift(rows, teacher.label(rows))
+
     plain = Group(**{name: getattr(clone, name) for name in Group.__dataclass_fields__})
-    return replace(
-        plain, name=f"cloned {clone.name}", loss=lambda rows: clone.drift(rows, teacher.label(rows))
-    )
+    return replace(plain, name=f"cloned {clone.name}", loss=loss)

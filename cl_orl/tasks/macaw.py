@@ -59,11 +59,16 @@ def official(entry: TaskEntry, data_dir: Path | None) -> TaskEntry:
     family, _, number = str(entry.task).partition(":")
     if entry.generate not in _THIRDS:
         raise UsageError(f"MACAW has no {entry.generate} data. Use --source generated.")
+    if entry.part:
+        raise UsageError(
+            f"A quality is a part of MACAW's file. For `part`, give {entry.task} its `data`."
+        )
     buffers = f"buffers_{STEMS[family]}_train_{{}}_sub_task_0.hdf5"
     tasks = f"env_{STEMS[family]}_train_task{{}}.pkl"
     found = _entry(family, int(number), buffers, tasks, [data_dir] if data_dir else [])
     part = Part(by="time", index=_THIRDS.index(entry.generate), of=3)
-    return found.model_copy(update={"part": part, "name": entry.name, "params": entry.params})
+    kept = {key: getattr(entry, key) for key in ("name", "params", "params_file", "references")}
+    return found.model_copy(update={key: own for key, own in kept.items() if own} | {"part": part})
 
 
 def _entry(family: str, number: int, buffers: str, tasks: str, roots: list[Path]) -> TaskEntry:

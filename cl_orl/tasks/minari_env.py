@@ -1,7 +1,7 @@
 """The simulator of a Minari dataset.
 
-Its stored spec names Python code to import, and comes from a download. So only the id is
-used, and only if it is registered already.
+Its stored spec names Python code to import, and comes from a download. So only its id, arguments
+and time limit are used, and only if that id is registered already.
 """
 
 import logging

@@ -52,8 +52,9 @@ def make_plan(
     if (source or ("official" if is_id or data_dir else "generated")) == "generated":
         if source and not all(entry.generate for entry in entries):
             raise UsageError(f"{sequence.name} has no generated data. Leave out --source.")
-        entries = [e.model_copy(update={"data": None}) if e.generate else e for e in entries]
-        return Plan(sequence.name, entries, folder, data_dir)
+        # A repeated task stays one object, which is prepared once.
+        copies = {id(e): e.model_copy(update={"data": None}) for e in entries if e.generate}
+        return Plan(sequence.name, [copies.get(id(e), e) for e in entries], folder, data_dir)
     if all(e.data is None and str(e.task).partition(":")[0] in macaw.STEMS for e in entries):
         entries = [macaw.official(entry, data_dir) for entry in entries]
         return Plan(sequence.name, entries, folder, data_dir, is_macaw=True)

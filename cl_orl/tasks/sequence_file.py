@@ -75,6 +75,10 @@ class TaskEntry(Strict):
                     raise ValueError(f"`{key}` goes with `{needed}`, which is missing")
         if self.generate and not self.task and (self.generate != "random" or not self.env):
             raise ValueError("`generate` needs a `task`; for an `env` it can only be random")
+        if self.goal and not self.task and self.data is None:
+            raise ValueError("`goal` goes with `task` or `data`, which are missing")
+        if self.goal and self.params.get("goal", self.goal) not in (self.goal, [*self.goal]):
+            raise ValueError("`goal` and the goal in `params` differ. Keep only `goal`")
         if self.references and self.references[0] >= self.references[1]:
             raise ValueError("`references` is the random return, then the higher expert return")
         return self

@@ -1,6 +1,7 @@
 """What every strategy has to get right."""
 
 import tempfile
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import torch
 from cl_orl.engine.placement import torch_threads
 from cl_orl.errors import UnsupportedError, UsageError
 from cl_orl.experiment.registry import LEARNERS
+from cl_orl.reporting.identity import belongs_to_strategy
 from cl_orl.testing.miniature import ROWS, Learned, learn, settings_for
 
 _ALGORITHMS = (*LEARNERS.built_in, "d3rlpy:TD3PlusBC")
@@ -25,9 +27,11 @@ def check_strategy(
     """Raise `AssertionError` unless the strategy runs, resumes exactly and keeps to its memory.
 
     `replay`, `select` and `set` are as in `cl_orl.run`. Each of `algos` learns three tiny tasks.
-    Returns the reason for each learner that was refused with an `UnsupportedError`.
+    Returns the reason for each learner that was refused with an `UnsupportedError`, and warns if
+    the strategy changes nothing.
     """
-    refusals = {}
+    refusals, has_acted = {}, False
+    shared = {k: v for k, v in (set or {}).items() if not belongs_to_strategy(k)}
     with torch_threads(1), tempfile.TemporaryDirectory() as folder:
         for algo in algos:
             settings = settings_for(algo, replay, select, set or {})
@@ -50,6 +54,9 @@ def check_strategy(
                 continue
             except UsageError as error:
                 raise AssertionError(f"With {algo}: {error}") from error
+            has_acted = has_acted or not _same(
+                whole, learn(settings_for(algo, "none", None, shared))
+            )
             if larger > whole.memory_bytes and not any(p.cls.sees_earlier_tasks for p in parts):
                 raise AssertionError(
                     f"With {algo}, four times the data makes it keep {larger:,} bytes in place of "
@@ -57,6 +64,8 @@ def check_strategy(
                 )
     if len(refusals) == len(algos):
         raise AssertionError(f"No learner was accepted: {refusals}")
+    if not has_acted:
+        warnings.warn("Every learner ends with the same weights as under `none`.", stacklevel=2)
     return refusals
 
 

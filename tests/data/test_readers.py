@@ -203,7 +203,7 @@ def test_what_is_no_dataset_is_refused(tmp_path, content, message):
 
 
 def test_an_unknown_layout_shows_its_keys():
-    with pytest.raises(UsageError, match=r"no 'observations'. Its keys are: images"):
+    with pytest.raises(UsageError, match=r"no 'observations', no 'act.*. Its keys are: images"):
         load_dataset(write_hdf5("x", {"images": np.ones(3)}))
 
 

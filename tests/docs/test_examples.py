@@ -16,7 +16,7 @@ from cl_orl.envs.families import FamilyTask
 from cl_orl.experiment.options import Options
 from cl_orl.testing.miniature import small_settings
 from tests.docs.snippets import PAGES, blocks
-from tests.helpers import ROOT, make_columns, write_hdf5
+from tests.helpers import ROOT, make_columns
 
 MINE = """
 import dataclasses
@@ -71,7 +71,7 @@ def _files(_small):
     own_files.write(Path("hopper.hdf5"), hopper)
     (cache := Path(os.environ["D4RL_DATASET_DIR"])).mkdir()
     shutil.copy("hopper.hdf5", cache / d4rl_files()["hopper-medium-replay-v2"].name)
-    write_hdf5("light.h5", make_columns(400, actions=1, timeouts=(199, 399)))
+    np.savez("light.npz", **make_columns(400, actions=1, timeouts=(199, 399)))
 
 
 def finished_run():

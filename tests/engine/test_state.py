@@ -13,7 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cl_orl import Strategy, UsageError
-from cl_orl.engine.checkpoint import Checkpointer, read_tensors, write_tensors
+from cl_orl.engine.checkpoint import Checkpointer
+from cl_orl.engine.tensor_files import read_tensors, write_tensors
 from cl_orl.strategies.selectors.random import RandomTransition
 from tests.helpers import make_learner, make_rows
 

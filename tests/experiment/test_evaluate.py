@@ -152,3 +152,8 @@ def test_a_mistake_is_one_message(cli, arguments, message):
     refused = cli("evaluate", ROOT / "tests/stored/format1" / folder, *options)
     assert (refused.status, refused.out) == (2, "")
     assert message in refused.err
+
+
+def test_another_learner_than_the_run_s_is_refused(run, cli):
+    outcome = cli("evaluate", run(algo="bc").folder, "--algo", "iql")
+    assert (outcome.status, "learner is bc, not iql" in outcome.err) == (2, True)

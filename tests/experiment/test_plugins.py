@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from cl_orl import Replay, Selector, UsageError
-from cl_orl.engine.checkpoint import read_tensors
+from cl_orl.engine.tensor_files import read_tensors
 from cl_orl.experiment.plugins import Plugin
 from cl_orl.experiment.registry import STRATEGIES
 from tests.helpers import ROOT, SMALL_FLAGS, numbers
@@ -61,9 +61,14 @@ def test_a_plug_in_is_known_by_its_text_and_not_by_its_place(run, tmp_path):
         run(replay=f"{moved}:Hardest", out=first.folder)
 
 
-def test_a_class_without_a_file_is_known_by_its_code():
+class InAFile(Replay):
+    pass
+
+
+@pytest.mark.parametrize("base", [Replay, InAFile])
+def test_a_class_without_a_file_is_known_by_its_code(base):
     def fingerprint(value):
-        scope = {"Replay": Replay, "__name__": "notebook"}
+        scope = {"Replay": base, "__name__": "notebook"}
         exec(f"class Mine(Replay):\n def select(self, t, l, b): return [{value}]", scope)
         return Plugin("Mine", scope["Mine"]).fingerprint()
 

@@ -9,8 +9,8 @@ import torch
 from cl_orl import DivergedError, Replay, Strategy, UsageError, load_run
 from cl_orl.engine import checkpoint
 from cl_orl.engine.chain import Chain
-from cl_orl.engine.checkpoint import read_tensors
 from cl_orl.engine.stage import Stage
+from cl_orl.engine.tensor_files import read_tensors
 from tests.helpers import SMALL_FLAGS, numbers, start_cli
 
 OFTEN = {"checkpoint_seconds": 0}

@@ -15,8 +15,8 @@ import pytest
 from distributed import Client
 
 import cl_orl
-from cl_orl.engine.checkpoint import read_tensors
 from cl_orl.engine.stage import Stage
+from cl_orl.engine.tensor_files import read_tensors
 from cl_orl.experiment.jobs import Failed
 from cl_orl.experiment.workers import worker_devices
 from tests.helpers import (
@@ -24,6 +24,7 @@ from tests.helpers import (
     SMALL,
     SMALL_FLAGS,
     InThisProcess,
+    make_columns,
     numbers,
     small_settings,
     start_cli,
@@ -345,3 +346,20 @@ def test_workers_are_spread_over_the_gpus(monkeypatch):
     assert worker_devices(None, "auto", 1) == ["cuda:0", "cuda:1"] * 8
     assert worker_devices(3, "cuda:1", 1) == ["cuda:1"] * 3
     assert worker_devices(None, "cpu", 4) == ["cpu"] * 16
+
+
+def test_a_type_s_own_keys_can_be_swept_and_those_of_another_type_are_refused(tiny):
+    own = "algo.optim_factory.lr_scheduler_factory"
+    given = {f"{own}.type": "cosine_annealing", f"{own}.T_max": [10, 20]}
+    work = cl_orl.sweep(tiny, algo="d3rlpy:BC", set=given, reference=False, dry_run=True, **QUICK)
+    assert sum("T_max=" in label and "first" not in label for label in work.work) == 2
+    given = {"algo.encoder_factory.type": "simba", "algo.encoder_factory.hidden_units": "8,8"}
+    with pytest.raises(cl_orl.UsageError, match="Unknown setting"):
+        cl_orl.sweep(tiny, algo="bc", set=given, dry_run=True, **QUICK)
+
+
+def test_datasets_in_memory_that_differ_in_one_row_are_two():
+    first, second = (make_columns(2000, timeouts=(999, 1999)) for _ in range(2))
+    second["rewards"][1000] = 5
+    datasets = [{"tasks": [{"data": columns}]} for columns in (first, second)]
+    assert len(cl_orl.sweep(datasets, dry_run=True, **QUICK)) == 2

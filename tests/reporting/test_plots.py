@@ -86,3 +86,15 @@ def test_plots_and_tables_state_the_budget(add):
     captions = Report("runs").plot("plots").values()
     assert len(captions) == 3
     assert all(text.endswith("generated data, 300 to 1,000 updates a task") for text in captions)
+
+
+def test_the_intervals_of_two_seeds_do_not_flatten_a_plot(add_seeds):
+    add_seeds("orl", [40, 60])
+    assert drawn(performance_against_memory).axes[0].get_ylim() == (30, 70)
+    assert drawn(learning_curves).axes[0].get_ylim()[1] < 150
+
+
+def test_a_report_is_not_written_under_the_name_of_a_figure(add):
+    add(ending_at(50))
+    with pytest.raises(cl_orl.UsageError, match="--plots for figures"):
+        cl_orl.report("runs", out="table.pdf")

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import cl_orl
 from cl_orl.experiment.options import Extras
+from cl_orl.experiment.strategies import choose_strategy
 from cl_orl.reporting.api import Report
 from cl_orl.reporting.identity import USUAL, identity
 from cl_orl.reporting.methods import Lineup, methods_of
@@ -192,3 +193,11 @@ def test_closed_and_empty_folders_are_named(add, monkeypatch):
     monkeypatch.setattr(os, "scandir", refusing)
     problems = [f"Cannot read {closed}: Permission denied.", "empty holds no run."]
     assert Report("runs", "empty").left_out == problems
+
+
+def test_a_strategy_s_own_selector_goes_without_saying(add):
+    for replay in ("orl", "oer", "distill"):
+        own = choose_strategy(replay, None).selector_name
+        add(ending_at(50), replay, config={"select": own})
+    add(ending_at(50), "bc", config={"select": "mbes"})
+    assert set(cl_orl.report("runs").label) == {"orl", "oer", "distill", "bc (select=mbes)"}

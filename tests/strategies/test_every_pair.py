@@ -76,7 +76,7 @@ def test_it_needs_no_heads(replay, heads):
         *(("distill", algo) for algo in ("gmpo", "d3rlpy:TD3PlusBC")),
         ("orl+distill", "td3_plus_bc"),
         ("bc+agem+si", "bc"),
-        ("oer+packnet", "td3_plus_bc"),
+        ("orl+packnet", "td3_plus_bc"),
     ],
 )
 def test_it_resumes_exactly_and_keeps_to_its_memory(replay, algo):

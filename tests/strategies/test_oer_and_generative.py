@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import pytest
 import torch
 
 from cl_orl import Update
@@ -12,8 +13,9 @@ from tests.helpers import learn, make_learner, make_rows, make_task
 from tests.strategies.test_strategies import errors, two_tasks
 
 
-def test_mu_learns_as_if_there_were_no_memory():
-    with_oer, alone = (two_tasks(it, make_learner("bc"), 30) for it in (OER(), FineTune()))
+@pytest.mark.parametrize("algo", ["bc", "diffusion_bc"])
+def test_mu_learns_as_if_there_were_no_memory(algo):
+    with_oer, alone = (two_tasks(it, make_learner(algo), 30) for it in (OER(), FineTune()))
     assert torch.equal(with_oer.actor.weights, alone.actor.weights)
 
 

@@ -19,6 +19,7 @@ from cl_orl.strategies.selectors import geometry
 from cl_orl.strategies.selectors.base import selected_rows
 from cl_orl.strategies.selectors.geometry import StateSpace, farthest_points
 from cl_orl.strategies.selectors.siamese import Embeddings
+from cl_orl.strategies.selectors.values import implied_rewards
 from cl_orl.strategies.selectors.walks import Walks
 from tests.helpers import OBSERVATIONS, make_learner, make_rows, make_task, make_world
 
@@ -342,3 +343,10 @@ def test_every_setting_changes_the_rows(name, setting, base):
         torch.manual_seed(0)
         kept.append(selected_rows(selector(name, **given_now), task, learner).observations)
     assert not torch.equal(*kept)
+
+
+@pytest.mark.parametrize("algo", ["iql", "diffusion_dice", "gmpo", "d3rlpy:IQL"])
+def test_the_critic_that_selectors_read_depends_on_the_action(algo):
+    learner, rows = make_learner(algo), make_rows(8)
+    one, other = (implied_rewards(learner, rows, sign * rows.actions) for sign in (1, -1))
+    assert (one != other).all()

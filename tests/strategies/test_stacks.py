@@ -63,6 +63,7 @@ def test_a_plus_in_a_path_splits_nothing(tmp_path):
     [
         ({"replay": "orl+orl"}, "two strategies of one name"),
         ({"replay": "orl+joint"}, "each add rows"),
+        ({"replay": "oer+packnet"}, "each have their own policy"),
         ({"replay": "independent+ewc"}, "cannot be stacked"),
         ({"replay": "orl+ecw"}, "Did you mean 'ewc'"),
         ({"replay": "orl+ewc", "set": {"replay_alpha": 1}}, "replay.orl.alpha or replay.ewc.alpha"),

@@ -121,3 +121,16 @@ def test_text_that_is_not_clear_json_names_its_cause(tmp_path, text, message):
     (tmp_path / "bad.json").write_bytes(text)
     with pytest.raises(UsageError, match=message):
         make_plan("bad.json")
+
+
+def test_a_goal_must_be_the_simulator_s_too():
+    entry = {"task": "antmaze:0", "data": "maze.h5", "goal": [0, 8]}
+    make_plan({"tasks": [entry | {"params": {"goal": [0, 8]}}]})
+    with pytest.raises(UsageError, match="differ"):
+        make_plan({"tasks": [entry | {"params": {"goal": [8, 8]}}]})
+
+
+def test_macaw_s_files_leave_an_entry_its_references(tmp_path):
+    (tmp_path / "buffers_cheetah_vel_train_3_sub_task_0.hdf5").touch()
+    entry = {"task": "cheetah_vel:3", "generate": "medium", "references": [-9, 0]}
+    assert make_plan({"tasks": [entry]}, data_dir=tmp_path).entries[0].references == (-9, 0)

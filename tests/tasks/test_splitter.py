@@ -1,4 +1,5 @@
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -149,3 +150,13 @@ def test_generated_files_can_be_copied_out_and_are_never_overwritten(cli, tiny):
     assert (copied["sha256"], copied["origin"]) == (cached["sha256"], "generated")
     assert cli("data", "generate", tiny, "--out", "copy").status == 2
     assert load_dataset("copy/task-0.hdf5").generated
+
+
+def test_copied_out_data_keeps_the_parameters_of_its_params_file(cli):
+    Path("task.pkl").write_bytes(pickle.dumps([{"velocity": np.float64(1.25)}]))
+    entry = {"task": "cheetah_vel:0", "params_file": "task.pkl", "references": [-9, 0]}
+    entry |= {"generate": "random", "transitions": 200}
+    Path("own.json").write_text(json.dumps({"tasks": [entry]}))
+    assert not cli("data", "generate", "own.json", "--out", "copy").status
+    (task,) = prepare(make_plan("copy/sequence.json"))
+    assert task.provenance["environment"]["params"]["velocity"] == 1.25

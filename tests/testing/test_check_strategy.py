@@ -4,6 +4,7 @@ import re
 import pytest
 import torch
 
+import cl_orl
 from cl_orl import Replay, Strategy, UnsupportedError, UsageError
 from cl_orl.testing import check_strategy
 from cl_orl.testing.miniature import learn, settings_for
@@ -81,6 +82,7 @@ def test_an_unknown_setting_is_an_error():
         ("orl", "boldest.py:Boldest"),
         ("magnitude.py:Magnitude", None),
         ("agreement.py:Agreement", None),
+        ("distance.py:Distance", None),
     ],
 )
 def test_the_guide_s_examples_are_the_files_and_work(replay, select):
@@ -93,3 +95,23 @@ def test_the_guide_s_examples_are_the_files_and_work(replay, select):
     assert check_strategy(replay, select=select, algos=["iql"]) == {}
     own = learn(settings_for("iql", replay, select, {})).weights
     assert not torch.equal(own["0.actor"], plain["0.actor"])
+
+
+def test_a_strategy_that_changes_nothing_is_pointed_out(recwarn):
+    class Idle(cl_orl.Strategy):
+        def add_loss(self, update, group):
+            return group.network.weights.sum() if group.role == "actor" else None
+
+    check_strategy("l2", algos=["bc"])
+    assert not [warning for warning in recwarn if "same weights" in str(warning.message)]
+    with pytest.warns(UserWarning, match="same weights as under `none`"):
+        check_strategy(Idle, algos=["bc"])
+
+
+def test_labels_without_their_rows_are_refused():
+    class Bare(cl_orl.KeepsRows):
+        def label(self, rows, learner):
+            return {"zero": 0 * rows.rewards}
+
+    with pytest.raises(AssertionError, match="label must return the rows"):
+        check_strategy(Bare, algos=["bc"])

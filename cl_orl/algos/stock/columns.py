@@ -2,25 +2,21 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from cl_orl.algos.batch import Batch
+from cl_orl.algos.episodes import goes_on
 
 NEXT_ACTIONS, RETURNS_TO_GO = "next_actions", "returns_to_go"
 
 
-def _goes_on(episodes: Tensor) -> Tensor:
-    return pad(episodes[1:] == episodes[:-1], (0, 1))
-
-
 def next_actions(data: Batch, episodes: Tensor) -> Tensor:
     """The following row's action. An episode's last row has none, and its own stands in."""
-    return torch.where(_goes_on(episodes)[:, None], data.actions.roll(-1, 0), data.actions)
+    return torch.where(goes_on(episodes)[:, None], data.actions.roll(-1, 0), data.actions)
 
 
 def returns_to_go(data: Batch, episodes: Tensor, gamma: float) -> Tensor:
     """The discounted rewards from each row up to a terminal, or to the end of its episode."""
-    returns, discounts = data.rewards, gamma * _goes_on(episodes) * (1 - data.terminals)
+    returns, discounts = data.rewards, gamma * goes_on(episodes) * (1 - data.terminals)
     reach = 1
     while discounts.any():  # Each round doubles the number of rewards that a row has summed.
         returns = returns + discounts * returns.roll(-reach)

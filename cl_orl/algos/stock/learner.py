@@ -153,7 +153,7 @@ class Stock(Learner[LearnableConfig]):
                 self.parts[name],
                 loss=partial(self._refuse, "each row's loss"),
                 output=partial(self._outputs, name),
-                learning_rate=wrapper.optim.param_groups[0]["lr"],
+                learning_rate=wrapper.optim.defaults["lr"],
                 role=self._role(name),
                 learner=self,
             )

@@ -25,7 +25,7 @@ _TEXT = str.maketrans(
 )
 _TABLE = r"""\begin{table}[htbp]
 \centering
-\caption{%(title)s.}
+\caption{%(title)s.}\label{tab:%(label)s}
 \smallskip\setlength{\tabcolsep}{4pt}
 \resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{\begin{tabular}{%(alignment)s}
 \toprule
@@ -53,6 +53,7 @@ def _table(table: Table) -> str:
     )
     return _TABLE % {
         "title": _escaped(table.title),
+        "label": re.sub("[^a-z0-9]+", "-", table.title.lower()).strip("-"),
         "alignment": "".join("r" if column.is_numeric else "l" for column in table.columns),
         "head": head,
         "body": "\n".join(body),

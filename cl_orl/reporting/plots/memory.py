@@ -2,6 +2,7 @@
 
 from math import floor, log10
 
+import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
@@ -23,6 +24,7 @@ def performance_against_memory(comparison: Comparison) -> Figure | None:
         colour, marker = looks[group]["color"], looks[group]["marker"]
         panel.vlines(size, low, high, color=colour, linewidth=1, alpha=0.6)
         [handles[group]] = panel.plot(size, value, color=colour, marker=marker, linestyle="none")
+    style.keep_in_view(panel, np.concatenate([group.measure("performance") for group in sizes]))
     # Logarithmic from the power of ten below the smallest memory, with room for 0 beside it.
     smallest = 10 ** floor(log10(min((size for size in sizes.values() if size >= 1), default=1)))
     largest = 10 ** (floor(log10(max(smallest, *sizes.values()))) + 1)

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from math import ceil
 from typing import Any
 
+import numpy as np
 from matplotlib import colormaps
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cl_orl.reporting.groups import Comparison, Group
+from cl_orl.reporting.statistics import Array
 from cl_orl.reporting.text import printable, ranges
 
 SETTINGS: Any = {
@@ -55,6 +57,13 @@ def looks(comparison: Comparison) -> dict[Group, dict[str, Any]]:
         }
         for place, group in enumerate(by_label)
     }
+
+
+def keep_in_view(panel: Axes, values: Array) -> None:
+    """Cut intervals off where they would flatten these values, as those of two seeds do."""
+    (low, high), margin = panel.get_ylim(), np.ptp(values) / 2
+    if margin > 0:
+        panel.set_ylim(max(low, values.min() - margin), min(high, values.max() + margin))
 
 
 def legend(figure: Figure, handles: dict[Group, Artist]) -> None:

@@ -8,10 +8,10 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from cl_orl.algos.batch import Batch
+from cl_orl.algos.episodes import episode_starts
 from cl_orl.algos.hints import Count
 from cl_orl.algos.learner import Learner
 from cl_orl.strategies.base import Task
-from cl_orl.strategies.selectors.geometry import episode_starts
 from cl_orl.strategies.selectors.modelled import Modelled
 
 

@@ -1,4 +1,4 @@
-"""Distances among states, and the first rows of episodes."""
+"""Distances among states."""
 
 from collections.abc import Iterator
 
@@ -116,10 +116,3 @@ def _farthest_among(points: Tensor, nearest: Tensor, most: int) -> list[int]:
         distances = torch.addmv(lengths + lengths[row], columns.T, points[row], alpha=-2)
         nearest = torch.minimum(nearest, distances).index_fill_(0, row, -torch.inf)
     return chosen
-
-
-def episode_starts(episodes: Tensor, count: int) -> Tensor:
-    """The first rows of random episodes. None repeats before all have been drawn."""
-    lengths = episodes.unique_consecutive(return_counts=True)[1]
-    starts: Tensor = (lengths.cumsum(0) - lengths)[torch.randperm(len(lengths))]
-    return starts.repeat(-(-count // len(starts)))[:count]

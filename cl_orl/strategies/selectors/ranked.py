@@ -6,6 +6,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from cl_orl.algos.episodes import episode_lengths
 from cl_orl.algos.learner import Learner
 from cl_orl.errors import UsageError
 from cl_orl.strategies.base import Task
@@ -34,7 +35,7 @@ class Ranked(Selector):
                 f"[{len(task.data)}], not {list(scores.shape)}."
             )
         if self.by != "row":
-            lengths = task.episodes.unique_consecutive(return_counts=True)[1]
+            lengths = episode_lengths(task.episodes)
             means = torch.segment_reduce(scores.double(), "mean", lengths=lengths)
             by_episode = means if self.by == "mean" else scores[lengths.cumsum(0) - 1]
             scores = by_episode.repeat_interleave(lengths)

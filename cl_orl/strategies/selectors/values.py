@@ -11,9 +11,9 @@ from cl_orl.errors import UnsupportedError
 
 
 def critic_of(learner: Learner[Any], user: str = "This selector") -> Group:
-    for group in learner.groups():
-        if group.role == "critic":
-            return group
+    if critics := [group for group in learner.groups() if group.role == "critic"]:
+        # A value network has that role too, and ignores the action.
+        return min(critics, key=lambda group: group.name != "critic")
     raise UnsupportedError(
         f"{user} needs Q-values, and this learner has no critic. Choose another --select or --algo."
     )

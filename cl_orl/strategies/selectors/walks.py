@@ -9,6 +9,7 @@ from torch import Tensor
 from cl_orl.algos.batch import Batch
 from cl_orl.algos.dynamics.ensemble import Ensemble
 from cl_orl.algos.dynamics.world import World
+from cl_orl.algos.episodes import goes_on
 from cl_orl.algos.learner import Learner
 from cl_orl.strategies.base import Task
 from cl_orl.strategies.selectors.generate import noisy_actions
@@ -30,7 +31,7 @@ class Walks:
         self._task, self._model, self._world, self._neighbours = task, model, world, neighbours
         data, episodes = task.data, task.episodes
         self._space = StateSpace(data.observations)
-        self._goes_on = torch.cat([episodes[1:] == episodes[:-1], episodes[:1] < episodes[:1]])
+        self._goes_on = goes_on(episodes)
         self.stored = torch.zeros_like(self._goes_on)
         self._visits = torch.zeros_like(data.rewards)
         # The model's view of the logged actions, worked out for rows as they are met.
