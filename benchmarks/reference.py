@@ -18,7 +18,7 @@ from cl_orl.reporting.api import Report
 
 REFERENCE = Path(__file__).resolve().parent.parent / "results" / "reference"
 STUDIES = sorted(file.parent.name for file in REFERENCE.glob("*/sweep.json"))
-BASELINES = {"small_memory": "joint", "equal_bytes": "joint"}
+BASELINES = {"small_memory": "joint", "equal_bytes": "distill", "ablation": "distill"}
 """What a study's differences are taken from, if not the default."""
 
 
