@@ -18,8 +18,19 @@ from cl_orl.reporting.api import Report
 
 REFERENCE = Path(__file__).resolve().parent.parent / "results" / "reference"
 STUDIES = sorted(file.parent.name for file in REFERENCE.glob("*/sweep.json"))
-BASELINES = {"small_memory": "joint", "equal_bytes": "distill", "ablation": "distill"}
+BASELINES = {
+    "small_memory": "joint",
+    "equal_bytes": "distill",
+    "ablation": "distill (select=prototypes, replay.spread=1.0, replay.critic_share=0.1)",
+}
 """What a study's differences are taken from, if not the default."""
+WITHOUT_PLOTS = (
+    "coefficients",
+    "distill_search",
+    "precision",
+    "random_data",
+    "small_memory_search",
+)
 
 
 def sweep(study: str, **options: Any) -> Any:
@@ -41,7 +52,7 @@ def rebuild(study: str) -> None:
     report = Report(*folders(study), baseline=BASELINES.get(study))
     report.write(REFERENCE / study / "report.md")
     with tempfile.TemporaryDirectory() as scratch:
-        for plot in report.plot(scratch):
+        for plot in [] if study in WITHOUT_PLOTS else report.plot(scratch):
             # A map of kept states needs files that are not committed.
             if not plot.stem.endswith("-kept"):
                 shutil.copy(plot, REFERENCE / study)

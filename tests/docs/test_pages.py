@@ -34,3 +34,12 @@ def test_the_readme_lists_every_page():
 def test_every_name_is_described(registry, page):
     text = (ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8")
     assert [name for name in registry.built_in if f"`{name}`" not in text] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_estimate_in_a_table_is_in_a_reference_report(page):
+    estimate = re.compile(r"-?\d+\.\d ± \d+\.\d")
+    reports = (ROOT / "results" / "reference").glob("*/report.md")
+    known = {x for file in reports for x in estimate.findall(file.read_text(encoding="utf-8"))}
+    rows = re.findall(r"^\|.*", page.read_text(encoding="utf-8"), re.MULTILINE)
+    assert set(estimate.findall("".join(rows))) <= known

@@ -29,6 +29,7 @@ def performance_against_memory(comparison: Comparison) -> Figure | None:
     smallest = 10 ** floor(log10(min((size for size in sizes.values() if size >= 1), default=1)))
     largest = 10 ** (floor(log10(max(smallest, *sizes.values()))) + 1)
     panel.set_xscale("symlog", linthresh=smallest, linscale=0.5)
+    panel.set_xticks([0, *np.geomspace(smallest, largest, round(log10(largest / smallest)) + 1)])
     panel.set_xlim(-0.3 * smallest, 1.3 * largest)
     panel.xaxis.set_major_formatter(EngFormatter(unit="B", usetex=False, useMathText=False))
     panel.set_xlabel("memory that the strategy keeps")
