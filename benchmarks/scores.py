@@ -39,7 +39,7 @@ def learners() -> Iterator[str]:
     if with_orl.metrics["forgetting"] >= without.metrics["forgetting"]:
         yield "ReBRAC forgets no less with orl"
     for (algo, _), run in found.items():
-        # mopo is not held to the data, and has a target of its own below.
+        # mopo fails on this narrow data, as docs/results.md says. Its target is on random data.
         if share_of_data(run) < 0.9 and algo != "mopo":
             yield f"{algo} ends below 90% of the data's return"
         if run.cost["total_seconds"] > 15 * 60:

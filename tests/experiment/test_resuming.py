@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from cl_orl import DivergedError, Replay, Strategy, UsageError, load_run
-from cl_orl.engine import checkpoint
+from cl_orl.engine import tensor_files
 from cl_orl.engine.chain import Chain
 from cl_orl.engine.stage import Stage
 from cl_orl.engine.tensor_files import read_tensors
@@ -165,7 +165,7 @@ def test_a_second_process_in_the_folder_is_refused(cli, tiny, tmp_path):
 
 
 def test_a_write_that_fails_halfway_leaves_the_last_checkpoint(run, tmp_path, monkeypatch):
-    save, calls = checkpoint.save_file, []
+    save, calls = tensor_files.save_file, []
 
     def fill_the_disk(tensors, path):
         calls.append("checkpoint" in path.name)
@@ -175,7 +175,7 @@ def test_a_write_that_fails_halfway_leaves_the_last_checkpoint(run, tmp_path, mo
             raise OSError("No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoint, "save_file", fill_the_disk)
+        patch.setattr(tensor_files, "save_file", fill_the_disk)
         with pytest.raises(OSError, match="No space"):
             run(steps=300, set=OFTEN, out="full")
     assert position(tmp_path / "full") == (0, 100)

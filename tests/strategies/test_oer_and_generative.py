@@ -1,3 +1,4 @@
+from copy import deepcopy
 from dataclasses import replace
 
 import pytest
@@ -70,7 +71,9 @@ def test_generative_replay_carries_no_rows_and_labels_with_the_previous_policy()
         learn(learner, strategy, make_task(index))
         assert Checkpointer(learner, strategy).measure().rows == 0
     strategy.most_rows = 600
-    strategy.begin_task(make_task(2), learner)
+    (brief := deepcopy(strategy)).begin_task(make_task(2), learner)
+    assert brief.generated.sizes == [80, 80]  # Ten updates rehearse 16 rows each.
+    strategy.begin_task(make_task(2, steps=100), learner)
     rows = strategy.generated.rows
     assert strategy.generated.sizes == [300, 300]
     torch.testing.assert_close(rows.labels["actor"], learner.act(rows.observations, rows.task))
