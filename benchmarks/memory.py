@@ -66,8 +66,7 @@ def main(device: str = "cpu", json_file: JsonFile = None) -> None:
                 **row
             )
         )
-        # As a task ends, the memory is copied to join it to the new rows, so there are two.
-        missed += [name] * (row["late_mb"] - 2 * row["kept_mb"] > MOST_GROWTH * row["early_mb"])
+        missed += [name] * (row["late_mb"] - row["kept_mb"] > MOST_GROWTH * row["early_mb"])
     conclude(found, json_file, missed)
 
 
