@@ -12,6 +12,14 @@ class UnsupportedError(UsageError):
     """A strategy or a selector needs something that this learner does not have."""
 
 
+class FolderBusyError(UsageError):
+    """Another process holds the lock of a run's folder."""
+
+
+class DamagedFileError(UsageError):
+    """A checkpoint or a policy file does not hold what was written to it."""
+
+
 class DivergedError(ArithmeticError):
     """Training produced a number that is not finite."""
 

@@ -185,6 +185,7 @@ class Chain:
         record.train_seconds += self._tick()
         record.parameters = sum(group.network.weights.numel() for group in stage.updater.groups)
         record.memory_bytes = max(record.memory_bytes, training.audit_memory(task.index))
+        record.peak_bytes = max(record.peak_bytes, record.memory_bytes)
         keeper = keeper_of(training.strategy)
         if keeper is not None and not task.is_last and vars(keeper).get("memory"):
             kept = keeper.memory.newest().observations

@@ -16,6 +16,7 @@ class Record:
     total_seconds: float = 0.0
     parameters: int = 0
     memory_bytes: int = 0
+    peak_bytes: int = 0
     model_errors: list[list[list[float]]] = field(default_factory=list)
     """After each task, the `HoldoutErrors` on every task so far."""
     losses: list[dict[str, Any]] = field(default_factory=list)

@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save_file
 from torch import Tensor
 
-from cl_orl.errors import UsageError
+from cl_orl.errors import DamagedFileError, UsageError
 from cl_orl.files import atomic
 
 FORMAT = 1
@@ -44,7 +44,7 @@ def readable(path: Path) -> Iterator[None]:
     try:
         yield
     except (SafetensorError, OSError, LookupError, ValueError, TypeError, RuntimeError) as error:
-        raise UsageError(
+        raise DamagedFileError(
             f"{path} is damaged ({error}). Restore it from a copy, or remove the run's folder "
             "to start again."
         ) from error

@@ -15,9 +15,10 @@ from cl_orl.errors import unknown_name
 from cl_orl.experiment.execution import Execution
 from cl_orl.experiment.folder import Identity, RunFolder
 from cl_orl.experiment.grid import MOST_RUNS, Cell, check_size, combinations
-from cl_orl.experiment.jobs import Job, plugin_files
+from cl_orl.experiment.jobs import Job
 from cl_orl.experiment.options import Extras, Options
 from cl_orl.experiment.settings import check_keys, resolve
+from cl_orl.experiment.shipping import plugin_files
 from cl_orl.reporting.identity import digest
 from cl_orl.tasks.plan import Plan
 from cl_orl.tasks.sequence import SequenceTask, prepare

@@ -174,6 +174,7 @@ class Execution:
                 "total_seconds": round(record.total_seconds, 3),
                 "parameters": record.parameters,
                 "memory_bytes": record.memory_bytes,
+                "peak_bytes": record.peak_bytes,
             },
             policies=record.policies,
             dynamics=_dynamics(record.model_errors),

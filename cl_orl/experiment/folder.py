@@ -9,7 +9,7 @@ from typing import Any
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from cl_orl.errors import UsageError
+from cl_orl.errors import FolderBusyError, UsageError
 from cl_orl.files import remove_leftovers, writing
 from cl_orl.reporting.identity import digest
 from cl_orl.reporting.result import FORMAT, KEPT, OWNER, RESULT, read_json, write_json
@@ -96,7 +96,7 @@ class RunFolder:
         try:
             lock.acquire()
         except Timeout:
-            raise UsageError(
+            raise FolderBusyError(
                 f"Another process is running in {self.path}. Wait for it, or use another --out."
             ) from None
 

@@ -1,19 +1,17 @@
 """One piece of a sweep's work, and what a worker process does with it."""
 
 import logging
-import tempfile
 import time
-from collections.abc import Hashable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Hashable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from cl_orl.errors import DivergedError, UsageError
 from cl_orl.experiment.folder import Identity, RunFolder
 from cl_orl.experiment.options import Options
-from cl_orl.experiment.plugins import plugin_file, stacked
 from cl_orl.experiment.progress import Display
+from cl_orl.experiment.shipping import with_files
 from cl_orl.tasks.plan import Plan
 
 _SECONDS_PER_REPORT = 1.0
@@ -74,7 +72,10 @@ def perform(job: Job, progress: Path, device: str) -> None:
             place = choose_device(device)
             stack.enter_context(turns.sharing(place) if shares(job, place.type) else turns.alone())
             stack.enter_context(reporter.notices())
-            options, started = stack.enter_context(_with_files(job)), time.monotonic()
+            options, started = (
+                stack.enter_context(with_files(job.options, job.files)),
+                time.monotonic(),
+            )
             options = options.model_copy(update={"device": device, "out": job.folder.path})
             execution = Execution(options, job.plan, lenient=True)
             execution.code_hashes = job.code_hashes  # A pickled class has lost its file.
@@ -89,34 +90,6 @@ def perform(job: Job, progress: Path, device: str) -> None:
             raise Failed(str(error)) from None
         except Stopped:
             raise InterruptedError("its worker was told to stop") from None
-
-
-def plugin_files(options: Options) -> dict[str, bytes]:
-    choices = (options.algo, options.select, *stacked(options.replay))
-    return {
-        path: Path(path).expanduser().read_bytes() for path in map(plugin_file, choices) if path
-    }
-
-
-@contextmanager
-def _with_files(job: Job) -> Iterator[Options]:
-    """The job's options, with a copy of each plug-in file that is missing here, or has changed."""
-    with tempfile.TemporaryDirectory() as scratch:
-
-        def located(choice: Any) -> Any:
-            path, _, name = choice.rpartition(":") if isinstance(choice, str) else ("", "", "")
-            file = Path(path).expanduser()
-            if path not in job.files or (file.is_file() and file.read_bytes() == job.files[path]):
-                return choice
-            copy = Path(tempfile.mkdtemp(dir=scratch), file.name)
-            copy.write_bytes(job.files[path])
-            return f"{copy}:{name}"
-
-        options = job.options
-        moved = {"algo": located(options.algo), "select": located(options.select)}
-        yield options.model_copy(
-            update=moved | {"replay": [*map(located, stacked(options.replay))]}
-        )
 
 
 class _Reporter(Display):

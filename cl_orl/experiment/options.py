@@ -70,6 +70,7 @@ class Extras(Strict):
     ] = 1.0
     reward_shift: float = 0.0
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    capture: bool = True
     eval_episodes: int = Field(50, ge=1, le=10_000)
     curve_episodes: int = Field(10, ge=1, le=10_000)
     eval_points: int = Field(4, ge=1, le=10_000)

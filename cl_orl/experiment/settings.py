@@ -110,7 +110,7 @@ def resolve(options: Options, *, lenient: bool = False) -> Settings:
         "seed": options.seed,
         **settings,
     }
-    del shown["checkpoint_seconds"], shown["logs"]
+    del shown["capture"], shown["checkpoint_seconds"], shown["logs"]
     check_installed(extras.logs)
     asked = {"select": options.select, "memory": options.memory, **options.set}
     if len(strategy.parts) > 1 and extras.replay_alpha is not None and not lenient:

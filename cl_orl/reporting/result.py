@@ -11,7 +11,7 @@ from cl_orl.files import atomic
 from cl_orl.validation import checked
 
 FORMAT = 1
-RESULT, OWNER, KEPT = "result.json", "run.json", "kept"
+RESULT, OWNER, DIVERGED, KEPT = "result.json", "run.json", "diverged.json", "kept"
 """Names in a run's folder."""
 SomeResult = TypeVar("SomeResult", bound="Result")
 
