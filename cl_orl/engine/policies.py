@@ -1,6 +1,7 @@
 """The policies that were scored, stored so that they open without the strategy's code."""
 
 import hashlib
+import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ from torch import Tensor
 
 from cl_orl.algos.learner import Learner
 from cl_orl.engine.inputs import Scaler
-from cl_orl.engine.tensor_files import read_tensors, readable, write_tensors
+from cl_orl.engine.tensor_files import checksum, read_tensors, readable, write_tensors
+from cl_orl.errors import UsageError
 from cl_orl.nets.layout import Layout
 
 
@@ -25,25 +27,40 @@ def fingerprint(weights: Iterable[Tensor]) -> str:
 
 
 def save_policy(folder: Path, learner: Learner[Any], scaler: Scaler) -> str:
-    """Write these weights unless they are there already, and return the file's name."""
+    """Write these weights unless an intact file has them already, and return the file's name."""
     weights = {name: tensor.cpu() for name, tensor in learner.snapshot().items()}
     path = folder / f"{fingerprint(weights.values())}.safetensors"
-    if not path.exists():
-        tensors = {f"weights.{name}": tensor for name, tensor in weights.items()}
-        if scaler is not None:
-            tensors |= {"mean": torch.as_tensor(scaler.mean), "std": torch.as_tensor(scaler.std)}
+    tensors = {f"weights.{name}": tensor for name, tensor in weights.items()}
+    if scaler is not None:
+        tensors |= {"mean": torch.as_tensor(scaler.mean), "std": torch.as_tensor(scaler.std)}
+    layout = learner.layout.portable()
+    if not _holds(path, tensors, layout):
         folder.mkdir(exist_ok=True)
-        write_tensors(path, tensors, {"layout": learner.layout.portable()})
+        write_tensors(path, tensors, {"layout": layout, "fingerprint": path.stem})
     return path.name
+
+
+def _holds(path: Path, tensors: dict[str, Tensor], layout: dict[str, Any]) -> bool:
+    try:
+        stored, content = read_tensors(path)
+    except UsageError:
+        return False
+    same_layout = json.dumps(content.get("layout")) == json.dumps(layout)
+    return same_layout and checksum(stored) == checksum(tensors)
 
 
 def load_policy(
     path: Path, cls: type[Learner[Any]], config: LearnableConfig, device: torch.device
 ) -> tuple[Learner[Any], Scaler]:
+    """The policy in a file, which must be the one whose hash is the file's name."""
     tensors, content = read_tensors(path)
     with readable(path):
         learner = cls(config, Layout(**content["layout"], device=device))
-        learner.load({name: tensors[f"weights.{name}"] for name in learner.snapshot()})
+        weights = {name: tensors[f"weights.{name}"] for name in learner.snapshot()}
+        # Format 1 does not record the hash, and has no checksum to vouch for the weights.
+        if (content.get("fingerprint") or fingerprint(weights.values())) != path.stem:
+            raise ValueError("its weights do not match the hash in its name")
+        learner.load(weights)
         if "mean" not in tensors:
             return learner, None
         mean, std = tensors["mean"].numpy(), tensors["std"].numpy()
