@@ -49,7 +49,7 @@ def atomic(path: Path) -> Iterator[Path]:
     It lies in a folder of its own, which also catches the temporary files of whatever writes it.
     """
     folder = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
-    scratch = folder / "partial"
+    scratch = folder / path.name
     try:
         folder.mkdir()
         yield scratch
