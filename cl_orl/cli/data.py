@@ -6,9 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
+from cl_orl.cli.commands import App
 from cl_orl.cli.options import DataDir, Tasks, option
 
-app = typer.Typer(help="Inspect, generate, download and split datasets.", no_args_is_help=True)
+app = App(help="Inspect, generate, download and split datasets.", no_args_is_help=True)
 
 Source = Annotated[str, typer.Argument(metavar="PATH", help="A data file, or a D4RL or Minari id.")]
 Name = Annotated[str, typer.Argument(metavar="DATASET", help="A name, an id or a sequence file.")]

@@ -50,7 +50,7 @@ def evaluate(
     run = load_run(folder, algo, dataset=dataset, data_dir=data_dir)
     if video and task is None and len(run.tasks) > 1:
         raise UsageError(f"A video shows one task. Add --task, from 0 to {len(run.tasks) - 1}.")
-    shared: dict[str, Any] = {"after": stage(after), "seed": seed, "device": device}
+    shared: dict[str, Any] = {"after": stage(after), "seed": seed, "device": device.lower()}
     with Display(visible=True).notices():
         if video:
             shown = run.video(video, task or 0, episodes=episodes, force=force, **shared)

@@ -15,7 +15,7 @@ def list_names(
     as_json: Annotated[bool, typer.Option("--json", help="Print an array of the names.")] = False,
 ) -> None:
     """List the names that the options take."""
-    if kind is not None and kind not in _KINDS:
+    if kind is not None and (kind := kind.lower()) not in _KINDS:
         raise unknown_name("kind of name", kind, _KINDS)
     sections = {name: _summaries(name) for name in ([kind] if kind else _KINDS)}
     if as_json:

@@ -10,6 +10,7 @@ import typer
 
 from cl_orl import __version__
 from cl_orl.cli import data
+from cl_orl.cli.commands import App
 from cl_orl.cli.evaluate import evaluate
 from cl_orl.cli.export import export
 from cl_orl.cli.listing import list_names
@@ -18,7 +19,7 @@ from cl_orl.cli.run import run
 from cl_orl.cli.sweep import sweep
 from cl_orl.errors import DivergedError, SweepError, UsageError
 
-app = typer.Typer(
+app = App(
     help="Continual offline reinforcement learning: learn tasks in turn, and measure forgetting.",
     no_args_is_help=True,
     add_completion=False,

@@ -10,13 +10,25 @@ from typing import Annotated, Any
 import typer
 
 from cl_orl.errors import UsageError
+from cl_orl.experiment.spelling import Repeated, whole_number
 
 
 def option(metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text)
+    """An option with a value. One whose metavar is `N` is an integer, and also takes `1e4`."""
+    parser = _integer if metavar == "N" else None
+    return typer.Option(*names, metavar=metavar, help=text, parser=parser)
 
 
-Tasks = Annotated[str | None, option("I,J,...", "Which of the family's tasks, in which order.")]
+def _integer(text: str) -> int:
+    try:
+        return int(whole_number(text))
+    except ValueError:
+        raise typer.BadParameter(f"{text!r} is not a whole number, such as 100 or 1e4.") from None
+
+
+Tasks = Annotated[
+    str | None, option("I,J,...", "Which of the family's tasks, in which order, such as 0-2,7.")
+]
 DataDir = Annotated[Path | None, option("DIR", "A folder with MACAW, D4RL or Minari files.")]
 Source = Annotated[
     str | None, option("NAME", "generated or official data, for a name that has both.")
@@ -39,11 +51,27 @@ def stage(after: str | None) -> int | None:
         raise UsageError(f"--after takes a task's number or none, not {after!r}.") from None
 
 
-def assignment(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise UsageError(f"--set takes KEY=VALUE, such as algo.alpha=1.0, not {text!r}.")
-    return key.strip(), value.strip()
+def setting_lists(assignments: list[str] | None) -> dict[str, Repeated]:
+    """The values of every `--set`, by key."""
+    found: dict[str, Repeated] = {}
+    for text in assignments or []:
+        key, equals, value = map(str.strip, text.partition("="))
+        if not equals:
+            raise UsageError(f"--set takes KEY=VALUE, such as algo.alpha=1.0, not {text!r}.")
+        found[key] = Repeated((*found.get(key, ()), value))
+    return found
+
+
+def settings(assignments: list[str] | None) -> dict[str, str]:
+    """The value of every `--set`, by key, for a command that takes one for each."""
+    found = setting_lists(assignments)
+    for key, values in found.items():
+        if len(values) > 1:
+            raise UsageError(
+                f"--set {key} is given {len(values)} times. Keep the value that you mean, or "
+                "compare them with `cl-orl sweep`."
+            )
+    return {key: value for key, (value,) in found.items()}
 
 
 @contextmanager

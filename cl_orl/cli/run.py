@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-from cl_orl.cli.options import DataDir, Source, Steps, Tasks, assignment, option, resumable
+from cl_orl.cli.options import DataDir, Source, Steps, Tasks, option, resumable, settings
 
 
 def run(
@@ -64,7 +64,7 @@ def run(
             device=device,
             threads=threads,
             out=out,
-            set=dict(map(assignment, assignments or [])),
+            set=settings(assignments),
         )
     print(finished)
     print(f"Result: {finished.folder / 'result.json'}", file=sys.stderr)

@@ -6,20 +6,27 @@ from typing import Annotated
 
 import typer
 
-from cl_orl.cli.options import DataDir, Source, Steps, Tasks, assignment, option, resumable
-from cl_orl.errors import UsageError
+from cl_orl.cli.options import DataDir, Source, Steps, Tasks, option, resumable, setting_lists
+from cl_orl.experiment.spelling import Repeated
 
 
 def sweep(
     file: Annotated[
-        Path | None, typer.Argument(help="A JSON file of these options. Those given here go first.")
+        Path | None, typer.Argument(help="A JSON file of options, which those given here override.")
     ] = None,
-    dataset: Annotated[str | None, option("A,B,...", "Names, ids or sequence files.")] = None,
-    algo: Annotated[str | None, option("A,B,...", "Learners. [default: td3_plus_bc]")] = None,
-    replay: Annotated[str | None, option("A,B,...", "Strategies. [default: none]")] = None,
-    select: Annotated[str | None, option("A,B,...", "Selectors. [default: the strategy's]")] = None,
-    memory: Annotated[str | None, option("N,N,...", "Rows kept per task. [default: 1000]")] = None,
-    seeds: Annotated[str | None, option("N,N,...", "[default: 0]", "--seeds", "--seed")] = None,
+    dataset: Annotated[list[str] | None, option("A,B,...", "Names, ids or sequence files.")] = None,
+    algo: Annotated[list[str] | None, option("A,B,...", "Learners. [default: td3_plus_bc]")] = None,
+    replay: Annotated[list[str] | None, option("A,B,...", "Strategies. [default: none]")] = None,
+    select: Annotated[
+        list[str] | None, option("A,B,...", "Selectors. [default: the strategy's]")
+    ] = None,
+    memory: Annotated[
+        list[str] | None, option("N,N,...", "Rows kept per task. [default: 1000]")
+    ] = None,
+    seeds: Annotated[
+        list[str] | None,
+        option("N,N,...", "Such as 0-4 or 0,1,7. [default: 0]", "--seeds", "--seed"),
+    ] = None,
     tasks: Tasks = None,
     source: Source = None,
     data_dir: DataDir = None,
@@ -43,8 +50,10 @@ def sweep(
     """Make every run of a grid, and print the report on them.
 
     The same command skips the finished runs, and continues those that were stopped.
+    Repeating an option that takes a list adds to that list.
     """
-    options = dict(locals(), set=_settings(assignments or []), progress=True)
+    options = dict(locals(), set=setting_lists(assignments), progress=True)
+    options |= {name: Repeated(texts) for name, texts in options.items() if isinstance(texts, list)}
 
     from cl_orl.experiment.sweep import carry_out, finished_folders
     from cl_orl.reporting.api import Report
@@ -60,12 +69,3 @@ def sweep(
         print(f"Failed: {failure}", file=sys.stderr)
     if outcome.failures:
         raise typer.Exit(1)
-
-
-def _settings(texts: list[str]) -> dict[str, str]:
-    settings: dict[str, str] = {}
-    for key, value in map(assignment, texts):
-        if key in settings:
-            raise UsageError(f"--set {key} is given twice. List its values once, with commas.")
-        settings[key] = value
-    return settings

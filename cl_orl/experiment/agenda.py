@@ -78,7 +78,9 @@ def _runs(cells: Sequence[Cell], reference: bool) -> Iterator[tuple[Plan, Option
             check_keys(options.set)
             for chosen in _choices(options, {}, known):
                 yield cell.plan, options.model_copy(update={"set": chosen})
-    for key in {key for cell in cells for key in cell.options.set} - known.keys():
+    # A key with capitals that a user's class has is in lower case in the built-ins' cells.
+    used = {key.lower() for cell in cells for key in cell.options.set if key in known}
+    for key in {key for cell in cells for key in cell.options.set} - known.keys() - used:
         raise unknown_name("setting", key, known)
 
 

@@ -12,8 +12,10 @@ from typing import Any
 from pydantic import Field
 
 from cl_orl.errors import UsageError
-from cl_orl.experiment.options import Options, split_list, task_numbers
+from cl_orl.experiment.names import usual_setting
+from cl_orl.experiment.options import Options, task_numbers
 from cl_orl.experiment.plugins import check_names, stacked
+from cl_orl.experiment.spelling import Repeated, split_numbers
 from cl_orl.tasks.plan import Plan, make_plan
 from cl_orl.tasks.sequence_file import read_json
 from cl_orl.validation import Strict, checked
@@ -39,7 +41,9 @@ class Grid(Strict):
 
     def overridden(self, by: Mapping[str, Any]) -> "Grid":
         given = {key: value for key, value in by.items() if value is not None}
-        merged = dict(self) | given | {"set": self.set | dict(given.get("set", {}))}
+        settings = dict(given.get("set", {}))
+        kept = {key: value for key, value in self.set.items() if key not in settings}
+        merged = dict(self) | given | {"set": kept | settings}
         return checked(Grid.model_validate, merged, lambda key: f"--{key}")
 
 
@@ -74,14 +78,14 @@ def cells(grid: Grid, device: str, threads: int) -> list[Cell]:
         raise UsageError("A sweep needs --dataset, or a sweep file that names one.")
     names = ("algo", "replay", "select", "memory")
     axes = {name: _listed(getattr(grid, name), name) for name in names}
-    axes["seed"] = _listed(split_list(grid.seeds), "seeds")
+    axes["seed"] = _listed(split_numbers(grid.seeds), "seeds")
     datasets = _listed(grid.dataset, "dataset")
     check_size(len(datasets) * prod(map(len, axes.values())))
     plans = [make_plan(x, task_numbers(grid.tasks), grid.source, grid.data_dir) for x in datasets]
-    shared = {"steps": grid.steps, "preset": grid.preset, "set": grid.set, "out": None}
+    shared = {"steps": grid.steps, "preset": grid.preset, "out": None}
     shared |= {"device": device, "threads": threads}
     chosen = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
-    options = [Options.check(**shared, **values) for values in chosen]
+    options = [Options.check(**shared, **values, set=_settings(grid, values)) for values in chosen]
     for one in options:
         check_names(one.algo, one.replay, one.select)
     return [Cell(plan, one) for plan in plans for one in options]
@@ -99,8 +103,20 @@ def check_size(runs: int) -> None:
         raise UsageError(f"This sweep has over {MOST_RUNS:,} runs. Split it into smaller ones.")
 
 
+def _settings(grid: Grid, choices: Mapping[str, Any]) -> dict[str, Any]:
+    """`set` by its usual keys. A command line's spellings of one key add up, and beat a file's."""
+    settings: dict[str, Any] = {}
+    for key, value in (usual_setting(*pair, choices) for pair in grid.set.items()):
+        if isinstance(earlier := settings.get(key), Repeated):
+            value = Repeated(earlier + value)
+        settings[key] = value
+    return settings
+
+
 def _values(key: str, value: Any, is_list: bool) -> list[Any]:
     """A setting that is itself a list has several values only as `[64,64],[256,256]`."""
+    if isinstance(value, Repeated):
+        return [one for text in value for one in _values(key, text, is_list)]
     if not is_list:
         return _listed(value, f"set {key}")
     if isinstance(value, str):
@@ -110,6 +126,8 @@ def _values(key: str, value: Any, is_list: bool) -> list[Any]:
 
 
 def _listed(value: Any, name: str) -> list[Any]:
+    if isinstance(value, Repeated):
+        return [one for text in value for one in _listed(text, name)]
     if isinstance(value, str) and not os.path.isfile(re.sub(r":\w+$", "", value)):  # noqa: PTH113
         value = [part.strip() for part in value.strip().strip("[]").split(",") if part.strip()]
     if isinstance(value, str | Mapping) or not hasattr(value, "__len__"):

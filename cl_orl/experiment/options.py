@@ -4,32 +4,35 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, WrapValidator
+from pydantic import (
+    AfterValidator,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    WrapValidator,
+    field_validator,
+)
 
+from cl_orl.experiment.names import usual_choice, usual_setting
+from cl_orl.experiment.spelling import split_numbers
+from cl_orl.experiment.values import UserValues
 from cl_orl.tasks.sequence_file import MOST_TASKS
-from cl_orl.validation import Strict, checked
+from cl_orl.validation import checked
 
-
-def split_list(value: Any) -> Any:
-    """A list as it is typed in a shell: `1,2`, `[1, 2]` or `1 2`."""
-    if isinstance(value, str):
-        return value.strip().strip("[]()").replace(",", " ").split()
-    return value
-
-
+Device = Annotated[str, AfterValidator(str.lower)]
 TaskNumbers = Annotated[
     list[Annotated[int, Field(ge=0)]],
     Field(min_length=1, max_length=MOST_TASKS),
-    BeforeValidator(split_list),
 ]
 
 
 def task_numbers(tasks: Any) -> list[int] | None:
     adapter: TypeAdapter[list[int] | None] = TypeAdapter(TaskNumbers | None)
-    return checked(adapter.validate_python, tasks, lambda key: "--tasks")
+    return checked(adapter.validate_python, split_numbers(tasks), lambda key: "--tasks")
 
 
-class Options(Strict):
+class Options(UserValues):
     """How a sequence is learned. None leaves the choice to the preset or the machine."""
 
     algo: Any
@@ -39,10 +42,25 @@ class Options(Strict):
     steps: int | None = Field(ge=1, le=10**9)
     preset: Literal["quick", "paper"]
     seed: int = Field(ge=0, lt=2**63)
-    device: str
+    device: Device
     threads: int | None = Field(ge=1, le=1024)
     out: Path | None
     set: Mapping[str, Any]
+
+    @field_validator("algo", "replay", "select")
+    @classmethod
+    def _usual_choice(cls, choice: Any, info: ValidationInfo) -> Any:
+        return usual_choice(str(info.field_name), choice)
+
+    @field_validator("set")
+    @classmethod
+    def _usual_keys(cls, given: Mapping[str, Any], info: ValidationInfo) -> Mapping[str, Any]:
+        settings: dict[str, Any] = {}
+        for key, value in (usual_setting(*pair, info.data) for pair in given.items()):
+            if key in settings:
+                raise ValueError(f"{key} is given twice. Keep the value that you mean")
+            settings[key] = value
+        return settings
 
     @classmethod
     def check(cls, **values: Any) -> "Options":
@@ -56,7 +74,7 @@ def _number_or_range(value: Any, validate: Callable[[Any], Any]) -> Any:
         raise ValueError(f"it must be a positive number or `range`, not {value!r}") from None
 
 
-class Extras(Strict):
+class Extras(UserValues):
     """The settings of `--set` that belong to neither the learner nor the strategy."""
 
     heads: Literal["per_task", "single", "one_hot"] = "per_task"
@@ -75,9 +93,7 @@ class Extras(Strict):
     curve_episodes: int = Field(10, ge=1, le=10_000)
     eval_points: int = Field(4, ge=1, le=10_000)
     checkpoint_seconds: float = Field(30.0, ge=0)
-    logs: Annotated[
-        list[Literal["csv", "tensorboard", "wandb", "none"]], BeforeValidator(split_list)
-    ] = ["csv"]
+    logs: list[Literal["csv", "tensorboard", "wandb", "none"]] = ["csv"]
 
 
 DEFAULT_MEMORY = 1000

@@ -7,6 +7,7 @@ from importlib.metadata import entry_points
 from typing import NamedTuple
 
 from cl_orl.errors import UsageError, unknown_name
+from cl_orl.experiment.spelling import usual_name
 
 STOCK_PREFIX = "d3rlpy:"
 """What precedes the name of one of d3rlpy's own algorithms in `--algo`."""
@@ -39,6 +40,7 @@ class Registry:
         return entries
 
     def target(self, name: str) -> str:
+        name = usual_name(name, self.entries)
         if name not in self.entries:
             raise UsageError(f"{unknown_name(self.noun, name, self.entries)}{self.advice}")
         return self.entries[name].target

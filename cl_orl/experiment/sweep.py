@@ -13,9 +13,11 @@ from pydantic import Field
 from cl_orl.errors import SweepError, UsageError
 from cl_orl.experiment.folder import RUNS
 from cl_orl.experiment.grid import Grid, cells, read_grids
+from cl_orl.experiment.options import Device
 from cl_orl.experiment.progress import Display
+from cl_orl.experiment.values import UserValues
 from cl_orl.experiment.workers import DaskWorkers, LocalWorkers, Workers
-from cl_orl.validation import Strict, checked
+from cl_orl.validation import checked
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,10 +27,10 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class How(Strict):
+class How(UserValues):
     """The options of a sweep that change no run's identity."""
 
-    device: str
+    device: Device
     threads: int = Field(ge=1, le=1024)
     out: Path
     workers: int | None = Field(ge=1, le=1024)

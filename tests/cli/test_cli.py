@@ -53,7 +53,7 @@ def test_quick_commands_import_nothing_heavy(arguments):
         (["--dataset", "mine.json"], "no sequence file mine.json"),
         (["--dataset", ROOT / "LICENSE"], "not a JSON sequence file"),
         ([*MEDIUM, "--algo", "td3_bc"], "Did you mean 'td3_plus_bc'?"),
-        ([*MEDIUM, "--replay", "ORL"], "Did you mean 'orl'?"),
+        ([*MEDIUM, "--replay", "ORLL"], "Did you mean 'orl'?"),
         ([*MEDIUM, "--replay", "mine.py:Mine"], "no file mine.py"),
         ([*MEDIUM, "--replay", "mine.py"], "mine.py:MyClass"),
         ([*MEDIUM, "--replay", f"{ROOT}/examples/hardest.py:Harder"], "Did you mean 'Hardest'?"),
