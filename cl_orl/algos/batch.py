@@ -52,14 +52,14 @@ class Batch:
             if isinstance(task, MixedTasks)
             else task,
             labels={name: pick(label) for name, label in self.labels.items()},
-            weights=pick(weights) if isinstance(weights, Tensor) else weights,
+            weights=pick(weights) if isinstance(weights, Tensor) and weights.ndim else weights,
             streams=(),
             extras={name: pick(extra) for name, extra in self.extras.items()},
         )
 
     @staticmethod
     def concatenate(parts: Sequence["Batch"]) -> "Batch":
-        """All rows of `parts`, with the labels that they share and with equal weights.
+        """All rows of `parts`, with their weights and the labels that they share.
 
         Where a part lacks one of the `extras`, it is zero.
         """
@@ -72,11 +72,17 @@ class Batch:
                 return part.extras[name]
             return examples[name].new_zeros(len(part), *examples[name].shape[1:])
 
+        def weights_of(part: Batch) -> Tensor:
+            if isinstance(part.weights, Tensor):
+                return part.weights.expand_as(part.rewards)
+            return torch.full_like(part.rewards, part.weights)
+
+        unweighted = all(part._is_unweighted for part in parts)
         return Batch(
             **{name: torch.cat([getattr(part, name) for part in parts]) for name in _COLUMNS},
             task=MixedTasks(torch.cat([part.task_indices for part in parts]), count),
             labels={name: torch.cat([part.labels[name] for part in parts]) for name in shared},
-            weights=1.0,
+            weights=1.0 if unweighted else torch.cat([weights_of(part) for part in parts]),
             streams=tuple(s for part in parts for s in part.streams or [(len(part), None)]),
             extras={name: torch.cat([extra_of(p, name) for p in parts]) for name in examples},
         )
@@ -102,10 +108,11 @@ class Batch:
     def extended(self, extra: "Batch") -> "Batch":
         """One batch whose `average` is this one's plus that of `extra`."""
         rows = len(self) + len(extra)
-        weights = [
-            torch.full_like(part.rewards, rows / len(part)) * part.weights for part in (self, extra)
+        parts = [
+            replace(part, weights=torch.full_like(part.rewards, rows / len(part)) * part.weights)
+            for part in (self, extra)
         ]
-        return replace(Batch.concatenate([self, extra]), weights=torch.cat(weights))
+        return Batch.concatenate(parts)
 
     def weighted(self, factor: float | Tensor) -> "Batch":
         """These rows, with their losses multiplied by a number, or by one for each row."""
@@ -146,8 +153,11 @@ class Batch:
         """The weighted mean of one loss per row."""
         if losses.shape != self.rewards.shape:
             raise ValueError(f"expected one loss per row, [{len(self)}], not {list(losses.shape)}")
-        unweighted = not isinstance(self.weights, Tensor) and self.weights == 1.0
-        return (losses if unweighted else losses * self.weights).mean()
+        return (losses if self._is_unweighted else losses * self.weights).mean()
+
+    @property
+    def _is_unweighted(self) -> bool:
+        return not isinstance(self.weights, Tensor) and self.weights == 1.0
 
     def task_mean(self, values: Tensor) -> Tensor:
         """For each row, the mean of `values` over the rows of its own task."""

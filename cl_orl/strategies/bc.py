@@ -27,4 +27,4 @@ class CloneOutputs(KeepsRows):
         if not self.memory:
             return None
         rows = self.rehearsed(update)
-        return self.alpha * group.drift(rows, rows.labels[group.name]).mean()
+        return self.alpha * rows.average(group.drift(rows, rows.labels[group.name]))

@@ -58,7 +58,7 @@ class Distill(CloneOutputs):
             return None if held is None else self.critic_share * held
         rows = update.once(id(self), lambda: self.neighbours(self.rehearsed(update)))
         teachers = {g.name: g for g in self.teacher.groups()}
-        return self.alpha * group.drift(rows, teachers[group.name].label(rows)).mean()
+        return self.alpha * rows.average(group.drift(rows, teachers[group.name].label(rows)))
 
     def neighbours(self, rows: Batch) -> Batch:
         noise = rows.noise(rows.observations.shape[1]).unsqueeze(2)

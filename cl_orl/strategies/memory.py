@@ -19,10 +19,10 @@ class Memory:
         return sum(self.sizes)
 
     def add(self, rows: Batch) -> None:
-        """Keep one task's rows."""
+        """Keep a copy of one task's rows, with their labels and weights."""
         if len(rows) == 0:
             return
-        self.rows = rows if self.rows is None else Batch.concatenate([self.rows, rows])
+        self.rows = rows[:] if self.rows is None else Batch.concatenate([self.rows, rows])
         self.sizes.append(len(rows))
         self._sizes = torch.tensor(self.sizes, device=rows.rewards.device)
         self._starts = self._sizes.cumsum(0) - self._sizes

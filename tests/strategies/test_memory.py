@@ -1,8 +1,11 @@
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cl_orl import Selector
 from cl_orl.strategies.memory import Memory
+from cl_orl.testing.miniature import learn, settings_for
 from tests.helpers import make_rows
 
 
@@ -32,3 +35,21 @@ def test_with_more_tasks_than_rows_in_a_draw_every_row_still_gets_its_turn():
     counts = drawn.unique(return_counts=True)[1]
     assert len(counts) == 10
     assert counts.min() > 150
+
+
+def test_rows_keep_their_weights_through_later_tasks():
+    memory, by_row = Memory(), torch.tensor([2.0, 3.0])
+    for task, weight in enumerate([by_row, 1.0, 0.5, torch.tensor(4.0)]):
+        memory.add(make_rows(2, task).weighted(weight))
+    assert memory.rows.weights.tolist() == [2, 3, 1, 1, 0.5, 0.5, 4, 4]
+    assert memory.sample_task(2, 3).weights.tolist() == [0.5] * 3
+
+
+@pytest.mark.parametrize("replay", ["orl", "bc", "distill"])
+def test_rows_of_no_weight_are_not_rehearsed(replay):
+    class Weightless(Selector):
+        def select(self, task, learner, budget):
+            return task.data[:budget].weighted(0.0)
+
+    weights = learn(settings_for("bc", replay, Weightless, {})).weights
+    torch.testing.assert_close(weights, learn(settings_for("bc", "none", None, {})).weights)
