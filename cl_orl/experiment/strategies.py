@@ -1,6 +1,7 @@
 """What `--replay` and `--select` stand for: one strategy or a stack, and a selector."""
 
 import copy
+import json
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from cl_orl.algos.learner import Learner
 from cl_orl.errors import UsageError
 from cl_orl.experiment.plugins import Plugin, broken, load_plugin, stacked
 from cl_orl.experiment.registry import SELECTORS, STRATEGIES
+from cl_orl.experiment.setting_types import setting_type
 from cl_orl.experiment.values import typed
 from cl_orl.strategies.base import Strategy
 from cl_orl.strategies.keeps_rows import KeepsRows
@@ -137,10 +139,17 @@ def _unused(plugin: Plugin) -> set[str]:
 
 def _make(plugin: Plugin, prefix: str, config: Mapping[str, Any], **more: Any) -> Any:
     values = {k.removeprefix(prefix): v for k, v in config.items() if k.startswith(prefix)}
+    for name, hint in _setting_types(plugin).items():
+        default = getattr(plugin.cls, name)
+        if isinstance(default, int | float | str):
+            continue
+        # `config` is JSON. A default is left to the class, whose __init__ may fill it in.
+        if (value := values.pop(name)) != json.loads(json.dumps(default)):
+            values[name] = typed(prefix + name, value, hint)
     values |= {**plugin.fixed, **more}
     # Set before __init__, which may read them, and after it, in case it is a dataclass's.
     made = plugin.cls.__new__(plugin.cls)
-    vars(made).update(_own_containers(plugin), **values)
+    vars(made).update(_own_containers(plugin) | copy.deepcopy(values))
     made.__init__()
     vars(made).update(values)
     return made
@@ -164,20 +173,25 @@ def _own_containers(plugin: Plugin) -> dict[str, Any]:
 def _plugin_settings(
     prefix: str, plugin: Plugin, given: Mapping[str, Any], preset: str
 ) -> dict[str, Any]:
-    """A class's annotated attributes that have a number, a flag or a text as their default."""
+    """The value of each of a class's settings, by its `--set` key."""
+    settings = {}
+    for name, hint in _setting_types(plugin).items():
+        default, key = getattr(plugin.cls, name), prefix + name
+        value = given.get(key, plugin.cls.presets.get(preset, {}).get(name, default))
+        is_own = value is default and not isinstance(default, int | float | str)
+        settings[key] = value if is_own else typed(key, value, hint)
+    return settings
+
+
+def _setting_types(plugin: Plugin) -> dict[str, Any]:
+    """The type of each public, annotated attribute that is a setting."""
     try:
         hints = get_type_hints(plugin.cls, include_extras=True)
     except NameError as error:
         raise broken(plugin.name, plugin.files, error) from error
-    settings = {}
-    for name, hint in hints.items():
-        default, key = getattr(plugin.cls, name, None), prefix + name
-        hidden = name in ("alpha", *plugin.fixed) or name.startswith("_")
-        if (
-            isinstance(default, int | float | str)
-            and not hidden
-            and get_origin(hint) is not ClassVar
-        ):
-            usual = plugin.cls.presets.get(preset, {}).get(name, default)
-            settings[key] = typed(key, given.get(key, usual), hint)
-    return settings
+    types = {
+        name: setting_type(hint, getattr(plugin.cls, name))
+        for name, hint in hints.items()
+        if hasattr(plugin.cls, name) and name not in ("alpha", *plugin.fixed) and name[0] != "_"
+    }
+    return {name: hint for name, hint in types.items() if hint is not None}
