@@ -60,6 +60,23 @@ class Files(NamedTuple):
     kept: Path
 
 
+class StopRequests:
+    """Signals, and the observer's wish to stop. Strategies can reach it, so it knows no run."""
+
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+        self.signals: list[int] = []
+
+    def pending(self) -> bool:
+        if not self.signals and self._observer.wants_stop():
+            self.signals.append(signal.SIGTERM)
+        return bool(self.signals)
+
+    def obey(self) -> None:
+        if self.pending():
+            raise Stopped(self.signals[0])
+
+
 class Chain:
     """Continues from its checkpoint if that file exists."""
 
@@ -78,11 +95,12 @@ class Chain:
         first = training.learner.model_updates
         self._during = {first + steps * point // points for point in range(1, points)} - {first}
         self._model_scores = ModelScores(training)
-        training.fit_model = partial(fit_or_load, pause=self._stop_if_asked)
+        self._stop = StopRequests(observer)
+        training.fit_model = partial(fit_or_load, pause=self._stop.obey)
         self._clock = self._saved_at = started
         self._log: Callable[[dict[str, Any]], None] = lambda point: None
-        self._for_others, self._signals = False, list[int]()
-        self.record = Record()
+        self._for_others, initial = False, training.held_bytes()
+        self.record = Record(peak_bytes=initial, initial_bytes=initial)
         self._within_task: dict[str, Tensor] = {}
         if files.checkpoint.exists():
             self._load(files.checkpoint, training.checkpointer.load)
@@ -100,29 +118,31 @@ class Chain:
         self._log = log
         for point in sorted(self.record.losses + self.record.curves, key=itemgetter("updates")):
             log(point)
-        with deferred_signals() as self._signals:
+        with deferred_signals() as self._stop.signals:
             self._begin()
             while self.record.task < len(self._training.sequence):
                 self._end_task(self._learn_task())
-            self._stop_if_asked()
+            self._stop.obey()
         return self.record
 
     def run_for_others(self) -> None:
         """Leave a checkpoint from just before the first task's `end_task`, for `adopt`."""
         self._for_others = True
-        with deferred_signals() as self._signals:
+        with deferred_signals() as self._stop.signals:
             self._begin()
             self._save(self._learn_task().state())
 
     def adopt(self, checkpoint: Path, snapshots: Path, *, with_strategy: bool) -> None:
         """Start from the checkpoint of `run_for_others`, as if this run had got there itself."""
         training, learner = self._training, self._training.learner
-        untrained = self._saved_policies(training.policies())
+        untrained, initial = self._saved_policies(training.policies()), self.record.initial_bytes
         if not with_strategy:
             training.stage(0)  # For its `begin_task`.
         self._load(checkpoint, partial(training.checkpointer.adopt, with_strategy=with_strategy))
         record = self.record
         record.policies = [untrained]
+        record.peak_bytes += initial - record.initial_bytes
+        record.initial_bytes = initial
         if not with_strategy and any(overrides(p, "policy") for p in parts_of(training.strategy)):
             points, record.curves, device = record.curves, [], learner.layout.device
             for point, name in zip(points, record.snapshots, strict=True):
@@ -135,7 +155,8 @@ class Chain:
     def _load(self, path: Path, load: Callable[[Path], Saved]) -> None:
         self._within_task, content = load(path)
         with readable(path):
-            self.record = Record(**content["record"])
+            saved = content["record"]  # An older checkpoint has no peak.
+            self.record = Record(**{"peak_bytes": saved["memory_bytes"], **saved})
 
     def _begin(self) -> None:
         self._observer.advanced(self.record.task, self.updates)
@@ -144,7 +165,7 @@ class Chain:
             self._save()
 
     def _learn_task(self) -> Stage:
-        self._stop_if_asked()
+        self._stop.obey()
         record, training = self.record, self._training
         stage = training.stage(record.task, begun=record.step > 0)
         task = stage.task
@@ -152,6 +173,8 @@ class Chain:
             with readable(self._files.checkpoint):
                 stage.restore(self._within_task)
             self._within_task.clear()
+        else:
+            self._note_peak(stage)
         phases = training.learner.phases(task.steps)
         blocks_per_point = math.ceil(self._steps / BLOCK / _LOSS_POINTS)
 
@@ -167,20 +190,23 @@ class Chain:
             self._observer.advanced(record.task, self.updates, phase)
             record.step = stage.train_block(record.step, pauses=pauses)
             record.train_seconds += self._tick()
+            record.rehearsed_rows = max(record.rehearsed_rows, stage.updater.hooks.most_rehearsed)
             if (self._steps - record.step) // BLOCK % blocks_per_point == 0:
                 point = {"updates": self.updates, "task": task.index, "losses": stage.losses()}
                 record.losses.append(point)
                 self._log(point)
+                self._note_peak(stage)
             if (
-                self._must_stop()
+                self._stop.pending()
                 or self._clock - self._saved_at >= self._cadence.checkpoint_seconds
             ):
                 self._save(stage.state())
-                self._stop_if_asked()
+                self._stop.obey()
         return stage
 
     def _end_task(self, stage: Stage) -> None:
         record, training, task = self.record, self._training, stage.task
+        self._note_peak(stage)  # A run that adopts its first task has not measured it yet.
         stage.end()
         record.train_seconds += self._tick()
         record.parameters = sum(group.network.weights.numel() for group in stage.updater.groups)
@@ -197,6 +223,9 @@ class Chain:
         self._observer.advanced(task.index, self.updates)
         self._score_row(trained=task.index)
         self._save()
+
+    def _note_peak(self, stage: Stage) -> None:
+        self.record.peak_bytes = max(self.record.peak_bytes, self._training.held_bytes(stage))
 
     def _evaluate(
         self, policies: list[Learner[Any]], trained: int | None, updates: int, episodes: int
@@ -236,12 +265,3 @@ class Chain:
         before, self._clock = self._clock, time.monotonic()
         self.record.total_seconds += self._clock - before
         return self._clock - before
-
-    def _must_stop(self) -> bool:
-        if not self._signals and self._observer.wants_stop():
-            self._signals.append(signal.SIGTERM)
-        return bool(self._signals)
-
-    def _stop_if_asked(self) -> None:
-        if self._must_stop():
-            raise Stopped(self._signals[0])

@@ -43,9 +43,11 @@ class Checkpointer:
         libraries = ("cl_orl", "abc", "builtins", "typing", "torch")
         self._own_modules = [name for name in modules if name.split(".")[0] not in libraries]
 
-    def measure(self) -> Encoder:
-        """What the strategy keeps: see the result's `nbytes` and `rows`."""
-        return self._encode()[0]
+    def measure(self, more: Sequence[Tensor] = ()) -> Encoder:
+        """What the strategy keeps, with `more`: see the result's `nbytes`, `rows` and `data`."""
+        encoder = self._encode()[0]
+        encoder.encode(list(more), "more")
+        return encoder
 
     def save(self, path: Path, tensors: Mapping[str, Tensor], content: Mapping[str, Any]) -> None:
         """Write both, and the caller's own tensors and JSON with them."""

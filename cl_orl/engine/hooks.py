@@ -1,5 +1,7 @@
 """Calling a strategy's hooks in an update, and holding them to their contract."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,8 +10,9 @@ from torch import Tensor
 from cl_orl.algos.batch import Batch
 from cl_orl.algos.groups import Group
 from cl_orl.algos.learner import Learner
+from cl_orl.engine.rehearsal import Rehearsal
 from cl_orl.errors import UsageError
-from cl_orl.strategies.base import Strategy, Update
+from cl_orl.strategies.base import Strategy, Task, Update
 from cl_orl.strategies.promises import overrides
 from cl_orl.strategies.stack import parts_of
 
@@ -20,40 +23,48 @@ class Hooks:
     def __init__(self, strategy: Strategy, learner: Learner[Any]) -> None:
         self._parts = parts_of(strategy)
         self._shown_to = {group.name: self._parts for group in learner.retained_groups()}
+        self._rehearsal = Rehearsal(self._parts)
         self.own_groups: list[Group] = []
+        self._as_given: dict[Group, Group] = {}
         for part in self._parts:
             own = part.groups(learner)
-            self.own_groups += own
+            for group in own:
+                loss = partial(self._rehearsal.counted, part, group.name, group.loss)
+                self.own_groups.append(replace(group, loss=loss))
+                self._as_given[self.own_groups[-1]] = group
             names = [group.name for group in learner.groups() + self.own_groups]
             if len(set(names)) < len(names):
                 raise _broken(part, f"groups must use new names, but the groups are {names}.")
             self._shown_to |= {group.name: [part] for group in own}
 
+    @property
+    def most_rehearsed(self) -> int:
+        """The most rows that any network has rehearsed in one update."""
+        return self._rehearsal.most
+
     def overrides(self, hook: str) -> bool:
         return any(overrides(part, hook) for part in self._parts)
 
+    def before_update(self, task: Task, learner: Learner[Any], step: int) -> None:
+        self._rehearsal.before_update(task, learner, step)
+
     def rehearsed_rows(self, update: Update) -> Batch | None:
-        """At most one part of a stack adds rows."""
+        """Begin an update. At most one part of a stack adds rows to it."""
+        self._rehearsal.begin_update(update.task)
         for part in self._parts:
-            if (extra := part.extend_batch(update)) is None:
+            if (extra := self._call(part, "extend_batch", update)) is None:
                 continue
             if not isinstance(extra, Batch):
                 kind = type(extra).__name__
                 raise _broken(part, f"extend_batch must return a Batch or None, not {kind}.")
-            if len(extra) > update.task.replay_batch and not part.sees_earlier_tasks:
-                raise _broken(
-                    part,
-                    f"extend_batch returned {len(extra)} rows, but a fair run allows "
-                    f"{update.task.replay_batch}. Draw `update.task.replay_batch` rows, and raise "
-                    "that with --set replay_batch=N.",
-                )
+            self._rehearsal.extended(part, extra)
             return extra if len(extra) else None
         return None
 
     def added_loss(self, update: Update, group: Group) -> Tensor | None:
         total = None
         for part in self._shown_to.get(group.name, []):
-            if (added := part.add_loss(update, group)) is None:
+            if (added := self._call(part, "add_loss", update, group)) is None:
                 continue
             if not isinstance(added, Tensor) or added.ndim != 0:
                 raise _broken(part, "add_loss must return a scalar tensor or None.")
@@ -74,12 +85,21 @@ class Hooks:
     def _in_place(self, hook: str, update: Update, group: Group, tensor: Tensor) -> None:
         for part in self._shown_to[group.name]:
             # A returned tensor would be dropped, and the strategy would silently be fine-tuning.
-            if getattr(part, hook)(update, group, tensor) is not None:
+            if self._call(part, hook, update, group, tensor) is not None:
                 raise _broken(
                     part,
                     f"{hook} must change its tensor in place, with `copy_` for example, and "
                     "return nothing.",
                 )
+
+    def _call(
+        self, part: Strategy, hook: str, update: Update, group: Group | None = None, *more: Tensor
+    ) -> Any:
+        if not overrides(part, hook):
+            return None
+        given = [] if group is None else [self._as_given.get(group, group)]
+        name = None if group is None else group.name
+        return self._rehearsal.counted(part, name, getattr(part, hook), update, *given, *more)
 
 
 def _broken(part: Strategy, rule: str) -> UsageError:

@@ -16,7 +16,13 @@ class Record:
     total_seconds: float = 0.0
     parameters: int = 0
     memory_bytes: int = 0
+    """The most that the strategy has carried out of a task."""
     peak_bytes: int = 0
+    """The most that it has held, within tasks too."""
+    initial_bytes: int = 0
+    """What it held before any hook ran, in which runs that share a first task may differ."""
+    rehearsed_rows: int = 0
+    """The most rows that it has rehearsed in one update."""
     model_errors: list[list[list[float]]] = field(default_factory=list)
     """After each task, the `HoldoutErrors` on every task so far."""
     losses: list[dict[str, Any]] = field(default_factory=list)

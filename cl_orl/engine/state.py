@@ -8,7 +8,7 @@ import logging
 import random
 import sys
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from io import IOBase
 from pathlib import Path
 from types import ModuleType
@@ -19,7 +19,9 @@ import torch
 from torch import Tensor, nn
 
 from cl_orl.algos.batch import Batch
+from cl_orl.algos.learner import Learner
 from cl_orl.errors import UsageError
+from cl_orl.nets.parameters import Parameters
 
 _LIBRARY_MODULES = (
     "cl_orl.algos.",
@@ -58,13 +60,24 @@ class Encoder:
             _address(value): name for name, value in known.items() if isinstance(value, Tensor)
         }
         self._alive: list[object] = []  # so that no id or address is used twice
-        self._used: defaultdict[str, int] = defaultdict(int)
-        self._numbers = 0
+        self._tensors: list[tuple[str, Tensor]] = []
+        self._extras: set[str] = set()
+        self._numbers: list[float] = []
+        self._among_shapes = False
 
     @property
     def nbytes(self) -> int:
-        """The size of the data met. Views count once, and only for what they show."""
-        return 8 * self._numbers + sum(min(self._used[k], len(v)) for k, v in self.storages.items())
+        """The size of the data met. A view counts for the whole storage that it keeps alive."""
+        return 8 * len(self._numbers) + sum(map(len, self.storages.values()))
+
+    def data(self) -> Iterator[Tensor]:
+        """Every number met, but for the learner's `extras`. Wide tables come transposed too."""
+        yield torch.tensor([number for number in self._numbers if abs(number) < 2**63])
+        for name, dtype in dict.fromkeys((name, tensor.dtype) for name, tensor in self._tensors):
+            if name not in self._extras:
+                storage = self.storages[name]
+                yield storage[: len(storage) - len(storage) % dtype.itemsize].view(dtype)
+        yield from (x.mT for _, x in self._tensors if x.ndim > 1 and x.shape[-1] > x.shape[-2])
 
     def encode(self, value: Any, path: str) -> Any:
         if value is None or type(value) in (bool, int, float, str):
@@ -80,11 +93,12 @@ class Encoder:
         if kind in (Tensor, nn.Parameter) and value.layout == torch.strided:
             return self._tensor(value)
         if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
-            tensor = self.encode(torch.from_numpy(np.array(value)), path)
+            tensor = self.encode(_as_tensor(value), path)
             return {"kind": "array", "tensor": tensor, "scalar": isinstance(value, np.generic)}
         if kind in (dict, OrderedDict, defaultdict):
             factory = getattr(value, "default_factory", None)
             if factory is None or factory in _BUILT_IN.values():
+                self._count(kind, [*value, *value.values()])
                 pairs = [
                     [self.encode(k, path), self.encode(v, f"{path}[{k!r:.20}]")]
                     for k, v in value.items()
@@ -97,9 +111,7 @@ class Encoder:
                     "items": pairs,
                 }
         if kind in (list, set, frozenset, deque) or isinstance(value, tuple):
-            self._numbers += (
-                sum(type(item) in (int, float) for item in value) if kind is list else 0
-            )
+            self._count(kind, value)
             items = [self.encode(item, f"{path}[{i}]") for i, item in enumerate(value)]
             if kind is deque:
                 return {"kind": "deque", "items": items, "maxlen": value.maxlen}
@@ -116,8 +128,28 @@ class Encoder:
         if kind is random.Random:
             return {"kind": "python_stream", "state": self.encode(value.getstate(), path)}
         name = self._class(kind, path) if hasattr(value, "__dict__") else _refuse(kind, path)
-        self.rows += len(value) if isinstance(value, Batch) else 0
-        return {"kind": "object", "class": name, "attributes": self.attributes(value, path)}
+        return {"kind": "object", "class": name, "attributes": self._object(value, path)}
+
+    def _object(self, value: object, path: str) -> dict[str, Any]:
+        if type(value).__module__ in self._own_modules:
+            self._count(type(value), vars(value).values())
+        outside = self._among_shapes
+        self._among_shapes = outside or isinstance(value, Batch | Learner | Parameters)
+        attributes = self.attributes(value, path)
+        self._among_shapes = outside
+        if isinstance(value, Batch):
+            self.rows += len(value)
+            self._extras |= {
+                self._storage_names.get(_address(x), "") for x in value.extras.values()
+            }
+        return attributes
+
+    def _count(self, container: type, items: Iterable[object]) -> None:
+        """Note the Python numbers among these. In a network or a batch, tuples hold shapes."""
+        if container is list or not self._among_shapes:
+            self._numbers += [
+                x for x in items if isinstance(x, int | float) and type(x) in (int, float)
+            ]
 
     def attributes(self, holder: object, path: str) -> dict[str, Any]:
         return {key: self.encode(value, f"{path}.{key}") for key, value in vars(holder).items()}
@@ -129,7 +161,8 @@ class Encoder:
                 name = self._storage_names[_address(tensor)] = f"storage.{len(self.storages)}"
                 self.storages[name] = _bytes(tensor)
             name = self._storage_names[_address(tensor)]
-            self._used[name] += tensor.nbytes
+            if name in self.storages:
+                self._tensors.append((name, tensor))
         return {
             "kind": "tensor",
             "storage": name,
@@ -263,8 +296,29 @@ def _refuse(cls: type, path: str) -> Any:
     )
 
 
-def _address(tensor: Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()
+def _as_tensor(value: np.ndarray[Any, Any] | np.generic) -> Tensor:
+    """A tensor that keeps alive the same memory as this array. Failing that, a copy."""
+    array = root = np.asarray(value)
+    while isinstance(root.base, np.ndarray):
+        root = root.base
+    view = torch.from_numpy(np.empty(0, array.dtype))
+    if isinstance(root.base, Tensor):
+        whole = _bytes(root.base)
+    elif root.flags.writeable and root.flags.forc:
+        whole = torch.from_numpy(root.reshape(-1, order="A").view(np.uint8))
+    else:
+        return torch.from_numpy(np.array(array))
+    steps = [array.ctypes.data - whole.data_ptr(), *array.strides]
+    if any(step < 0 or step % array.itemsize for step in (*steps, len(whole))):
+        return torch.from_numpy(np.array(array))
+    offset, *strides = (step // array.itemsize for step in steps)
+    return view.set_(whole.untyped_storage(), offset, array.shape, strides)
+
+
+def _address(tensor: Tensor) -> tuple[int, int]:
+    """With its size, since tensors made from slices of one array can start at the same place."""
+    storage = tensor.untyped_storage()
+    return storage.data_ptr(), storage.nbytes()
 
 
 def _bytes(tensor: Tensor) -> Tensor:

@@ -21,6 +21,7 @@ from cl_orl.experiment.plugins import Plugin
 from cl_orl.experiment.strategies import ChosenStrategy, choose_strategy
 from cl_orl.nets.layout import Layout
 from cl_orl.randomness import seeded
+from cl_orl.strategies.independent import Independent
 from cl_orl.strategies.promises import is_capturable
 from cl_orl.tasks.sequence import SequenceTask
 from cl_orl.validation import checked
@@ -130,6 +131,11 @@ def resolve(options: Options, *, lenient: bool = False) -> Settings:
         log.warning(
             "replay_critic stays on: %s trains the actor on old rows, which needs their critics.",
             shown["replay"],
+        )
+    if extras.heads == "single" and plugins["replay"].cls is Independent and not lenient:
+        log.warning(
+            "independent is told its task even with heads=single: it is the single-task "
+            "reference, and has a separate policy for each."
         )
     return Settings(
         plugins, learner, config, strategy, allowance, extras, json.loads(json.dumps(shown))

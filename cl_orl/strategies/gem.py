@@ -17,6 +17,7 @@ class GEM(KeepsRows):
     capturable = True
     first_task = "plain"
     needs_critics = True
+    rehearses_more = True
     unused = ("replay_alpha",)
     margin: NonNegativeFloat = 0.05
     """Once any old loss would rise, each old gradient is added at least this many times."""

@@ -7,6 +7,7 @@ from pydantic import Field
 from torch import Tensor
 
 from cl_orl.algos.learner import Group, Learner
+from cl_orl.errors import UnsupportedError
 from cl_orl.nets.parameters import Parameters
 from cl_orl.strategies.base import Strategy, Task, Update
 
@@ -28,6 +29,13 @@ class PackNet(Strategy):
         self.owners: dict[str, Tensor] = {}
         self._current = 0
 
+    def check_learner(self, learner: Learner[Any]) -> None:
+        if learner.layout.heads == "single" and learner.layout.tasks > 1:
+            raise UnsupportedError(
+                "packnet picks each task's weights by its number, but with heads=single nothing "
+                "may know which task is being scored. Use heads=one_hot or heads=per_task."
+            )
+
     def begin_task(self, task: Task, learner: Learner[Any]) -> None:
         self._current, self._pruned_at = task.index, {}
         for group in learner.retained_groups():
@@ -46,6 +54,9 @@ class PackNet(Strategy):
         # A zero gradient would not do: momentum and weight decay move a weight without one.
         weights = group.network.weights
         torch.where(self.owners[group.name] == update.task.index, weights, before, out=weights)
+
+    def end_task(self, task: Task, learner: Learner[Any]) -> None:
+        self._pruned_at = {}
 
     def policy(self, index: int, learner: Learner[Any]) -> Learner[Any]:
         if index >= self._current:

@@ -2,6 +2,7 @@
 
 import gc
 import random
+import weakref
 from types import FunctionType, ModuleType
 
 import gymnasium
@@ -29,14 +30,25 @@ def dataset(number, quality="medium"):
 
 
 def reachable(*roots):
-    """Every object that these lead to, short of going through code and its globals."""
+    """Every object that these lead to, through closures too, but not through globals."""
     found, queue = {}, list(roots)
     while queue:
         item = queue.pop()
-        if id(item) not in found and not isinstance(item, type | ModuleType | FunctionType):
-            found[id(item)] = item
-            queue += gc.get_referents(item)
+        if id(item) in found or isinstance(item, type | ModuleType):
+            continue
+        found[id(item)] = item
+        if isinstance(item, FunctionType):
+            queue += [item.__closure__, item.__defaults__, item.__kwdefaults__, vars(item)]
+        else:
+            queue += [item()] if isinstance(item, weakref.ref) else gc.get_referents(item)
     return found.values()
+
+
+def test_the_walk_finds_what_a_closure_or_a_method_holds():
+    hidden = [random.Random() for _ in range(3)]
+    first, second, third = hidden
+    things = reachable({"fit": lambda: first}, second.random, weakref.ref(third))
+    assert all(any(thing is secret for thing in things) for secret in hidden)
 
 
 def test_1_a_strategy_can_reach_only_the_current_task_and_its_memory(run):
@@ -45,8 +57,8 @@ def test_1_a_strategy_can_reach_only_the_current_task_and_its_memory(run):
     class Snoops(Replay):
         def change_gradient(self, update, group, gradient):
             things = reachable(self, update, group)
-            assert not any("Transitions" in type(thing).__name__ for thing in things)
-            assert not any("SequenceTask" in type(thing).__name__ for thing in things)
+            kinds = {type(thing).__name__ for thing in things}
+            assert not kinds & {"Transitions", "SequenceTask", "Training", "Chain", "Evaluator"}
             sizes = {}
             for rows in (thing for thing in things if isinstance(thing, Batch)):
                 for task, count in enumerate(rows.task_indices.bincount().tolist()):

@@ -1,6 +1,7 @@
 """Every strategy and selector on every learner."""
 
 from functools import cache
+from itertools import product
 
 import pytest
 import torch
@@ -53,15 +54,19 @@ def test_at_zero_strength_it_is_fine_tuning(algo, replay):
 
 @pytest.mark.parametrize("replay", [name for name in REPLAYS if name != "oer"])
 def test_it_reaches_the_critic_and_a_carried_model(replay):
-    """The memories' gradients seldom oppose the model's, so projections may leave it alone."""
     weights = learn(settings("combo", replay, replay_model=True)).weights
     changes = largest_change(weights, fine_tuned("combo", replay_model=True))
     assert changes["0.critic"] > 1e-6
-    assert changes["0.dynamics"] > 1e-6 or replay.endswith("gem")
+    assert changes["0.dynamics"] > 1e-6
 
 
-@pytest.mark.parametrize("heads", ["single", "one_hot"])
-@pytest.mark.parametrize("replay", ["ewc", "si", "packnet", "oer", "distill", "generative"])
+@pytest.mark.parametrize(
+    ("replay", "heads"),
+    [
+        *product(["ewc", "si", "oer", "distill", "generative"], ["single", "one_hot"]),
+        ("packnet", "one_hot"),
+    ],
+)
 def test_it_needs_no_heads(replay, heads):
     weights = learn(settings("iql", replay, heads=heads)).weights
     assert largest_change(weights, fine_tuned("iql", heads=heads))["0.actor"] > 1e-6

@@ -13,7 +13,7 @@ DECAY = AdamWFactory(weight_decay=0.1)
     [
         *({"algo": algo} for algo in (*LEARNERS, "d3rlpy:TD3PlusBC")),
         {"actor_optim_factory": DECAY},
-        {"algo": "iql", "heads": "single"},
+        {"algo": "iql", "heads": "one_hot"},
         {"heads": "one_hot"},
     ],
     ids=str,

@@ -1,0 +1,80 @@
+"""Recognising a task's rows among the numbers that a strategy holds, whatever their container.
+
+A row is known by a few neighbouring numbers: of its state or its action, or of one column over
+time. The search compares hashes of every such window, in the precision in which it is held.
+Rows that were rescaled or encoded are not found, though their bytes count like any others.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+import torch
+from torch import Tensor
+
+from cl_orl.algos.batch import Batch
+
+_WINDOW = 6
+_SAMPLE = 1000
+_TABLE_SIZE = 2**22
+_MULTIPLIER = 0x2545F4914F6CDD1D
+_HALF_PRECISION = (torch.float16, torch.bfloat16)
+
+
+def rows_held(data: Batch, tensors: Iterable[Tensor]) -> int:
+    """The fewest transitions of `data` that would explain what these tensors contain."""
+    by_precision = defaultdict[torch.dtype, list[Tensor]](list)
+    for tensor in tensors:
+        if tensor.is_floating_point():
+            precision = tensor.dtype if tensor.dtype in _HALF_PRECISION else torch.float32
+            by_precision[precision].append(tensor.detach().flatten().to("cpu", precision))
+    states = actions = 0
+    for parts in by_precision.values():
+        held = torch.cat(parts)
+        states = max(states, _rows_found(data.observations, held))
+        actions = max(actions, _rows_found(data.actions, held))
+    # A transition has two states.
+    return max(math.ceil(states / 2), actions)
+
+
+def _rows_found(column: Tensor, held: Tensor) -> int:
+    """How many different rows of this [rows, size] column are in the flat tensor `held`."""
+    counts = [0]
+    for windows in _windows(column, held.dtype):
+        if windows.shape[1] <= len(held):
+            candidates = _hashes(held.unfold(0, windows.shape[1], 1))
+            found = _matches(_hashes(windows), candidates)
+            # Weights and masks match by chance, but then they match reversed windows as well.
+            if found > 4 + 3 * _matches(_hashes(windows.flip(1)), candidates):
+                counts.append(found)
+    return max(counts)
+
+
+def _windows(column: Tensor, precision: torch.dtype) -> Iterator[Tensor]:
+    """Windows around the most varied entry: within each row, and over successive rows."""
+    rows, size = column.shape
+    sample = column[:: math.ceil(rows / _SAMPLE)].cpu()
+    varied = max(range(size), key=lambda entry: len(sample[:, entry].unique()))
+    if size > 1:
+        first = max(0, min(varied, size - _WINDOW))
+        yield column[:, first : first + _WINDOW].to("cpu", precision)
+    if rows >= _WINDOW:
+        yield column[:, varied].to("cpu", precision).unfold(0, _WINDOW, 1)
+
+
+def _hashes(windows: Tensor) -> Tensor:
+    """One 64-bit number for each row of `windows`."""
+    bits = windows.view(torch.int16 if windows.dtype in _HALF_PRECISION else torch.int32)
+    hashes = torch.zeros(len(bits), dtype=torch.int64)
+    for entry in bits.unbind(1):
+        hashes.add_(entry).mul_(_MULTIPLIER)
+    return hashes
+
+
+def _matches(wanted: Tensor, candidates: Tensor) -> int:
+    """How many different values the two have in common."""
+    # A table of the hashes' high bits spares sorting millions of weights.
+    table = torch.zeros(_TABLE_SIZE, dtype=torch.bool)
+    table[(wanted >> 32) % _TABLE_SIZE] = True
+    likely = candidates[table[(candidates >> 32) % _TABLE_SIZE]].unique()
+    return int(torch.isin(likely, wanted).sum())
