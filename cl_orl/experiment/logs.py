@@ -1,6 +1,7 @@
 """Losses and returns during training, written through d3rlpy's logger adapters."""
 
-import shutil
+import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from importlib.util import find_spec
@@ -14,6 +15,9 @@ from d3rlpy.logging import FileAdapter, LoggerAdapter, TensorboardAdapter, WanDB
 from cl_orl.errors import UsageError
 
 _PACKAGES = {"tensorboard": "tensorboardX", "wandb": "wandb"}
+_METRIC = re.compile(r".+_loss|task_\d+_(return|score)")
+"""The names that a run logs."""
+_RUN_KEYS = {"dataset", "tasks", "algo", "replay", "seed"}
 # The adapters can watch an algorithm's modules, and a learner's weights are not in modules.
 _NOTHING_TO_WATCH: Any = SimpleNamespace(
     impl=SimpleNamespace(modules=SimpleNamespace(get_torch_modules=dict))
@@ -44,6 +48,28 @@ class Logs:
                     adapter.write_metric(epoch, updates, quote(name.replace(" ", "_"), ""), value)
 
 
+class _CsvAdapter(FileAdapter):
+    """Starts each file afresh with its first point, and touches no other file in the folder."""
+
+    def __init__(self, folder: Path) -> None:
+        params = folder / "params.json"
+        clashes = [path for path in folder.glob("*.csv") if _METRIC.fullmatch(path.stem)]
+        if (clashes or params.exists()) and not _describes_a_run(params):
+            raise UsageError(
+                f"{folder} holds files that no run of cl-orl wrote, which its logs would replace. "
+                "Move them, use another --out, or add --set logs=none."
+            )
+        folder.mkdir(parents=True, exist_ok=True)
+        super().__init__(_NOTHING_TO_WATCH, str(folder))
+        self._started: set[str] = set()
+
+    def write_metric(self, epoch: int, step: int, name: str, value: float) -> None:
+        if name not in self._started:
+            self._started.add(name)
+            Path(self.logdir, f"{name}.csv").unlink(missing_ok=True)
+        super().write_metric(epoch, step, name, value)
+
+
 @contextmanager
 def open_logs(kinds: Sequence[str], folder: Path, config: dict[str, Any]) -> Iterator[Logs]:
     """They start empty. A resumed run writes its history again, and so has no point twice."""
@@ -63,8 +89,25 @@ def _adapter(kind: str, folder: Path) -> LoggerAdapter:
             return WanDBAdapter(_NOTHING_TO_WATCH, run_name, n_steps_per_epoch=1)
         except wandb.Error as error:
             raise UsageError(f"Weights & Biases: {error} Or set WANDB_MODE=offline.") from error
-    shutil.rmtree(folder / kind, ignore_errors=True)
-    (folder / kind).mkdir(parents=True)
     if kind == "csv":
-        return FileAdapter(_NOTHING_TO_WATCH, str(folder / kind))
+        return _CsvAdapter(folder / kind)
+    for path in (folder / kind).glob("runs/*/events.out.tfevents.*"):
+        if _holds_a_run_s_events(path):
+            path.unlink()
     return TensorboardAdapter(_NOTHING_TO_WATCH, str(folder / kind), run_name)
+
+
+def _describes_a_run(params: Path) -> bool:
+    """Whether a run wrote this params.json. A kill or a full disk may have left it empty."""
+    try:
+        content = params.read_bytes()
+        return not content or json.loads(content).keys() >= _RUN_KEYS
+    except (FileNotFoundError, ValueError, AttributeError):
+        return False
+
+
+def _holds_a_run_s_events(path: Path) -> bool:
+    """Whether a TensorBoard file has only a run's metrics. d3rlpy's own logs also have times."""
+    # In an event, the byte 0x15 parts a scalar's tag from its value.
+    tags = set(re.findall(rb"metrics/([\w%.~-]+)\x15", path.read_bytes()))
+    return bool(tags) and all(_METRIC.fullmatch(tag.decode()) for tag in tags)

@@ -11,7 +11,8 @@ from cl_orl.files import writing
 from cl_orl.reporting.discovery import find_runs
 from cl_orl.reporting.formats import FORMATS
 from cl_orl.reporting.groups import compare
-from cl_orl.reporting.result import OWNER, RESULT
+from cl_orl.reporting.own_files import check_is_report, replacing
+from cl_orl.reporting.result import DIVERGED, OWNER, RESULT
 from cl_orl.reporting.suites import find_suites
 from cl_orl.reporting.tables import TABLES, Study
 from cl_orl.reporting.tables.table import Document, Plot, Table
@@ -57,13 +58,13 @@ class Report:
     def __init__(self, *paths: PathLike, baseline: str | None = None) -> None:
         if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
             raise UsageError("A report takes one path or several: report(first, second).")
-        runs, problems = find_runs([_path(path) for path in paths])
-        comparisons = compare(runs)
+        runs, diverged, problems = find_runs([_path(path) for path in paths])
+        comparisons = compare(runs, diverged)
         suites, unfit = find_suites(comparisons)
         if baseline is not None:
             lineups = [each.lineup for each in comparisons] + [each.lineup for each in suites]
             names = {name for each in lineups for m in each.labels for name in each.names(m)}
-            _check("baseline", baseline, names)
+            baseline = _known("baseline", baseline, names)
         self._study = Study(comparisons, suites, baseline)
         self._files = [run.path for run in runs]
         self.left_out = problems + unfit
@@ -84,8 +85,8 @@ class Report:
         self, format: str = "table", *, table: str | None = None, plots: PathLike | None = None
     ) -> str:
         """The report as text. `plots` is a folder to draw into; an HTML page then shows them."""
-        _check("format", format, FORMATS)
-        write, _, kinds = FORMATS[format]
+        write, _, kinds = FORMATS[_known("format", format, FORMATS)]
+        table = None if table is None else _known("table", table, TABLES)
         tables = {kind: self._tables(kind) for kind in (kinds if table is None else [table])}
         if not any(tables.values()):
             raise UsageError(
@@ -104,23 +105,28 @@ class Report:
         table: str | None = None,
         plots: PathLike | None = None,
     ) -> None:
-        """`render` into a file, by default in the format that its suffix suggests."""
+        """`render` into a file, by default in the format that its suffix suggests.
+
+        It replaces an earlier report, and refuses to replace any other file.
+        """
         file = _path(out)
         with writing(file):
-            if file.exists() and (
-                file.name in (RESULT, OWNER) or any(map(file.samefile, self._files))
-            ):
+            is_reserved = file.name in (RESULT, DIVERGED) and file.with_name(OWNER).exists()
+            is_read = file.exists() and any(map(file.samefile, self._files))
+            if is_reserved or is_read or file.name == OWNER:
                 raise UsageError(f"{file} belongs to a run. Use another --out.")
             if format is None and file.suffix.lower() in _NOT_TEXT:
                 raise UsageError(
                     f"A report is text, and cannot be {file.name}. Use .tex, .html, .md, .csv or "
                     ".json, and --plots for figures."
                 )
+            check_is_report(file)
             by_suffix = {known.suffix: name for name, known in FORMATS.items()}
             format = format or by_suffix.get(file.suffix.lower(), "table")
             text = self.render(format, table=table, plots=plots)
             file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(text, encoding="utf-8")
+            with replacing(file) as scratch:
+                scratch.write_text(text, encoding="utf-8")
 
     def plot(self, folder: PathLike) -> dict[Path, str]:
         """Draw every plot as PNG and PDF. Returns the PNG files, with their captions."""
@@ -132,14 +138,17 @@ class Report:
             return save_plots(self._study.comparisons, path)
 
     def _tables(self, kind: str) -> list[Table]:
-        _check("table", kind, TABLES)
-        return [table for table in TABLES[kind](self._study) if table.records]
+        tables = TABLES[_known("table", kind, TABLES)](self._study)
+        return [table for table in tables if table.records]
 
 
 def _path(path: PathLike) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111  (Path's raises on an unknown ~user)
 
 
-def _check(kind: str, name: str, known: Collection[str]) -> None:
-    if name not in known:
+def _known(kind: str, name: str, known: Collection[str]) -> str:
+    """The name as it is spelt among the known ones, which may be in another letter case."""
+    alike = [each for each in known if each.casefold() == name.casefold()]
+    if name not in alike and len(alike) != 1:
         raise unknown_name(kind, name, known)
+    return name if name in alike else alike[0]

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from cl_orl.errors import UsageError
-from cl_orl.reporting.result import OWNER, RESULT
-from cl_orl.reporting.runs import Run, read_run
+from cl_orl.reporting.result import DIVERGED, OWNER, RESULT
+from cl_orl.reporting.runs import DivergedRun, Run, read_diverged, read_run
 
 _MOST_NAMED = 10
 
 
-def find_runs(paths: Sequence[Path]) -> tuple[list[Run], list[str]]:
-    """The finished runs, and a sentence on each thing that was left out."""
+def find_runs(paths: Sequence[Path]) -> tuple[list[Run], list[DivergedRun], list[str]]:
+    """The finished runs, the diverged ones, and a sentence on each thing that was left out."""
     files: dict[str, Path] = {}
     problems: list[str] = []
     for path in paths:
@@ -27,9 +27,18 @@ def find_runs(paths: Sequence[Path]) -> tuple[list[Run], list[str]]:
             files.setdefault(os.path.realpath(file), file)
 
     runs: dict[Hashable, Run] = {}
+    diverged: list[DivergedRun] = []
     for _, file in sorted(files.items()):  # So that the order of `paths` changes nothing.
         try:
-            _add(_finished(file), runs)
+            if os.path.lexists(file):
+                _add(read_run(file), runs)
+            elif (file.parent / DIVERGED).exists():
+                diverged.append(read_diverged(file.parent))
+                problems.append(_divergence(file.parent, diverged[-1]))
+            else:
+                problems.append(
+                    f"{file.parent} is unfinished. Run its command again to continue it."
+                )
         except UsageError as problem:
             problems.append(str(problem))
     problems = list(dict.fromkeys(problems))
@@ -37,7 +46,7 @@ def find_runs(paths: Sequence[Path]) -> tuple[list[Run], list[str]]:
         more = [f"And {len(problems) - _MOST_NAMED} more."] if problems[_MOST_NAMED:] else []
         advice = f"Found no finished run. Name a folder with a {RESULT} in or below it."
         raise UsageError("\n  ".join([advice, *problems[:_MOST_NAMED], *more]))
-    return list(runs.values()), problems
+    return list(runs.values()), diverged, problems
 
 
 def _search(folder: Path, seen: set[tuple[int, int]], problems: list[str]) -> Iterator[Path]:
@@ -59,10 +68,9 @@ def _search(folder: Path, seen: set[tuple[int, int]], problems: list[str]) -> It
             yield from _search(folder / name, seen, problems)
 
 
-def _finished(file: Path) -> Run:
-    if not os.path.lexists(file):
-        raise UsageError(f"{file.parent} is unfinished. Run its command again to continue it.")
-    return read_run(file)
+def _divergence(folder: Path, run: DivergedRun) -> str:
+    method = "{algo} with {replay} on {dataset}".format_map(run.settings)
+    return f"{folder} diverged ({method}, seed {run.seed}): {run.reason.rstrip('.')}."
 
 
 def _add(run: Run, runs: dict[Hashable, Run]) -> None:

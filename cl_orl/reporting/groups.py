@@ -1,7 +1,7 @@
 """Runs, sorted by the data that they learned from and by how they learned it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
@@ -13,7 +13,7 @@ from cl_orl.reporting.labels import sequence_label
 from cl_orl.reporting.learning import learned
 from cl_orl.reporting.methods import Lineup, Method, methods_of
 from cl_orl.reporting.provenance import origin
-from cl_orl.reporting.runs import Run
+from cl_orl.reporting.runs import DivergedRun, Run
 from cl_orl.reporting.statistics import Array
 
 T = TypeVar("T")
@@ -27,10 +27,26 @@ class Group:
     method: Method
     label: str
     runs: list[Run]
+    diverged_seeds: list[int]
+    """The seeds that have no run here, because they diverged."""
 
     @property
     def seeds(self) -> list[int]:
         return [run.seed for run in self.runs]
+
+    @property
+    def precisions(self) -> list[str]:
+        return sorted({name for run in self.runs for name in run.precisions})
+
+    @cached_property
+    def rehearsed_rows(self) -> float:
+        """The most rows that an update rehearsed, or 0 if no run recorded that."""
+        return float(np.nan_to_num(self.measure("rehearsed_rows")).max())
+
+    @property
+    def rehearses_more(self) -> bool:
+        """Whether it draws more old rows than the `replay_batch` to which others are held."""
+        return bool(self.rehearsed_rows > self.method.settings.get("replay_batch", 0))
 
     def measure(self, name: str) -> Array:
         return np.array([run.measures[name] for run in self.runs])
@@ -92,6 +108,11 @@ class Comparison:
     def is_normalised(self) -> bool:
         return self.is_scored and all(dataset["references"] for dataset in self.datasets)
 
+    @property
+    def contenders(self) -> list[int]:
+        """The places of the groups that may be marked as the best: those with all their seeds."""
+        return [place for place, group in enumerate(self.groups) if not group.diverged_seeds]
+
     @cached_property
     def lineup(self) -> Lineup:
         return Lineup([group.method for group in self.groups])
@@ -112,7 +133,7 @@ class Comparison:
         return self.groups[0].runs[0]
 
 
-def compare(runs: Iterable[Run]) -> list[Comparison]:
+def compare(runs: Iterable[Run], diverged: Sequence[DivergedRun] = ()) -> list[Comparison]:
     by_seed = sorted(runs, key=lambda run: run.seed)
     pools = list(sort_into(by_seed, lambda run: frozenset(run.settings.items())).values())
     by_data: dict[tuple[Hashable, ...], dict[Method, list[Run]]] = defaultdict(dict)
@@ -120,7 +141,7 @@ def compare(runs: Iterable[Run]) -> list[Comparison]:
         by_data[tuple(pool[0].settings[key] for key in DATA_KEYS)][method] = pool
     sequences = [dict(zip(DATA_KEYS, values, strict=True)) for values in by_data]
     comparisons = [
-        _comparison(sequence_label(sequence, sequences), members)
+        _comparison(sequence_label(sequence, sequences), members, diverged)
         for sequence, members in zip(sequences, by_data.values(), strict=True)
     ]
     return sorted(comparisons, key=lambda comparison: comparison.label)
@@ -133,10 +154,20 @@ def sort_into(items: Iterable[T], key: Callable[[T], Key]) -> dict[Key, list[T]]
     return dict(heaps)
 
 
-def _comparison(label: str, runs: dict[Method, list[Run]]) -> Comparison:
+def _comparison(
+    label: str, runs: dict[Method, list[Run]], diverged: Sequence[DivergedRun]
+) -> Comparison:
     labels = Lineup(list(runs)).labels
-    groups = [Group(method, labels[method], seeds) for method, seeds in runs.items()]
+    groups = [
+        Group(method, labels[method], own, _lost_seeds(own, diverged))
+        for method, own in runs.items()
+    ]
     return Comparison(label, sorted(groups, key=_rank))
+
+
+def _lost_seeds(runs: list[Run], diverged: Sequence[DivergedRun]) -> list[int]:
+    seeds = {run.seed for run in diverged if run.settings == runs[0].settings}
+    return sorted(seeds - {run.seed for run in runs})
 
 
 def _rank(group: Group) -> tuple[float, str]:

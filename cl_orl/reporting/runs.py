@@ -1,4 +1,4 @@
-"""One finished run, as much of it as a report needs."""
+"""One finished or diverged run, as much of it as a report needs."""
 
 from dataclasses import dataclass
 from math import nan
@@ -12,7 +12,7 @@ from cl_orl.errors import UsageError
 from cl_orl.reporting.identity import Settings, identity
 from cl_orl.reporting.metrics import metrics
 from cl_orl.reporting.provenance import Origin, Scale
-from cl_orl.reporting.result import KEPT, read_json
+from cl_orl.reporting.result import DIVERGED, KEPT, OWNER, read_json
 from cl_orl.reporting.statistics import Array
 from cl_orl.validation import checked
 
@@ -38,7 +38,12 @@ class _Dataset(BaseModel):
     references: _References | None
 
 
-class _Provenance(BaseModel):
+class _Machine(BaseModel):
+    precision: str = "float32"  # The oldest results lack it.
+
+
+class _Provenance(_Machine):
+    resumed_from: list[_Machine] = []
     datasets: list[_Dataset]
     plugins: dict[str, str]
     hardware: str
@@ -53,6 +58,8 @@ class _Point(BaseModel):
 
 class _Cost(BaseModel):
     memory_bytes: FiniteFloat
+    peak_bytes: FiniteFloat | None = None
+    rehearsed_rows: FiniteFloat | None = None
     train_seconds: FiniteFloat
     total_seconds: FiniteFloat
 
@@ -78,6 +85,26 @@ class _Content(BaseModel):
         )
 
 
+class _Owner(BaseModel):
+    """What a report relies on in run.json."""
+
+    identity: _Config
+
+
+class _Diverged(BaseModel):
+    reason: str
+
+
+@dataclass(frozen=True)
+class DivergedRun:
+    """A run that ended without a result, because its numbers were no longer finite."""
+
+    seed: int
+    settings: Settings
+    """As in `Run`."""
+    reason: str
+
+
 @dataclass(frozen=True, eq=False)
 class Run:
     path: Path
@@ -85,6 +112,8 @@ class Run:
     settings: Settings
     """Its identity without the seed, and without what it does not use. Values are hashable."""
     provenance: Settings
+    precisions: tuple[str, ...]
+    """Those that it computed in. A run that was resumed on another machine may have two."""
     measures: dict[str, float]
     """Its metrics and costs."""
     returns: Array
@@ -112,11 +141,13 @@ def read_run(path: Path) -> Run:
     curves = np.array([point.scores for point in content.curves], dtype=float)
     learning = np.array([point.task for point in content.curves], dtype=float)
     during = learning[:, None] == np.arange(curves.shape[1])
+    machines = [*content.provenance.resumed_from, content.provenance]
     return Run(
         path=path,
         seed=seed,
-        settings={key: _frozen(value) for key, value in settings.items() if value is not None},
+        settings=_comparable(settings),
         provenance=provenance,
+        precisions=tuple(dict.fromkeys(machine.precision for machine in machines)),
         measures={name: nan if value is None else value for name, value in measures.items()},
         returns=np.array(content.returns, dtype=float),
         scores=np.array(content.scores, dtype=float),
@@ -124,6 +155,19 @@ def read_run(path: Path) -> Run:
         curves=curves,
         areas=curves.mean(axis=0, where=during) / 100,
     )
+
+
+def read_diverged(folder: Path) -> DivergedRun:
+    note, owner = folder / DIVERGED, folder / OWNER
+    diverged = checked(_Diverged.model_validate, read_json(note), lambda key: f"In {note}, {key}")
+    stored = read_json(owner)
+    checked(_Owner.model_validate, stored, lambda key: f"In {owner}, {key}")
+    seed = stored["identity"].pop("seed")
+    return DivergedRun(seed, _comparable(stored["identity"]), diverged.reason)
+
+
+def _comparable(settings: Settings) -> Settings:
+    return {key: _frozen(value) for key, value in settings.items() if value is not None}
 
 
 def _frozen(value: Any) -> Any:

@@ -31,9 +31,21 @@ def run_table(result: Result, width: int = 100) -> str:
         *_model_errors(result, width),
         metrics,
         f"{cost['updates']:,} updates in {cost['total_seconds']:.0f} s on "
-        f"{result.provenance['device']}; the strategy keeps {cost['memory_bytes']:,} bytes.",
+        f"{result.provenance['device']}; {_strategy_costs(result)}",
     ]
     return "\n\n".join(paragraphs)
+
+
+def _strategy_costs(result: Result) -> str:
+    """Older results have neither a peak nor a count of rehearsed rows."""
+    cost = result.cost
+    text = f"the strategy keeps {cost['memory_bytes']:,} bytes"
+    if "peak_bytes" in cost:
+        text += f" between tasks, and {cost['peak_bytes']:,} at its peak"
+    if cost.get("rehearsed_rows", 0) > (result.config.get("replay_batch") or 0):
+        rows = cost["rehearsed_rows"]
+        text += f".\nIt is not held to replay_batch, and rehearses up to {rows:,} rows an update"
+    return f"{text}."
 
 
 def _model_errors(result: Result, width: int) -> Iterator[str]:

@@ -22,6 +22,11 @@ def ranges(numbers: Sequence[int]) -> str:
     return ", ".join(parts) or "none"
 
 
+def seeds_named(seeds: Sequence[int]) -> str:
+    """Ascending seeds as `seed 3` or `seeds 0-4`."""
+    return f"seed{'s' * (len(seeds) > 1)} {ranges(seeds)}"
+
+
 def printable(text: str) -> str:
     """Line breaks and control characters are spelt out, so that a name cannot act."""
     if text.isprintable():

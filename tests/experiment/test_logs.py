@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from tensorboardX import SummaryWriter
 from tensorboardX.proto.event_pb2 import Event
 
 from cl_orl import UsageError
@@ -99,3 +100,31 @@ def test_the_map_of_kept_states_shows_the_selector_s_rows_among_the_data(run):
     assert (data.shape, kept.shape) == ((600, 2), (30, 2))
     assert np.abs(kept[:, None] - data).sum(2).min(1).max() < 1e-4
     assert data[:, 0].var() > data[:, 1].var() > 1
+
+
+@pytest.mark.parametrize("name", ["critic_loss.csv", "params.json"])
+def test_logs_that_no_run_wrote_are_not_replaced(run, tmp_path, name):
+    theirs = tmp_path / "out" / "training_logs" / "csv" / name
+    theirs.parent.mkdir(parents=True)
+    theirs.write_text('{"batch_size": 256}')
+    with pytest.raises(UsageError, match="no run of cl-orl wrote"):
+        run(out="out")
+    assert theirs.read_text() == '{"batch_size": 256}'
+
+
+def test_a_user_s_files_beside_the_logs_outlast_starting_and_resuming(run, tmp_path):
+    logs, both = tmp_path / "out" / "training_logs", {"logs": "csv,tensorboard"}
+    with SummaryWriter(logs / "tensorboard" / "runs" / "d3rlpy") as writer:
+        writer.add_scalar("metrics/critic_loss", 1.0)
+        writer.add_scalar("metrics/time_step", 1.0)
+    (logs / "csv").mkdir()
+    (logs / "csv" / "notes.csv").write_text("mine")
+    theirs = {path: path.read_bytes() for path in logs.rglob("*") if path.is_file()}
+    whole = column(first := run(out="out", set=both), "critic_loss")
+    (logs / "csv" / "smoothed_critic_loss.csv").write_text("0,1,2.0")
+    theirs[logs / "csv" / "smoothed_critic_loss.csv"] = b"0,1,2.0"
+
+    (first.folder / "result.json").unlink()
+    assert column(run(out="out", set=both), "critic_loss").tolist() == whole.tolist()
+    assert {path: path.read_bytes() for path in theirs} == theirs
+    assert len(list(logs.glob("tensorboard/runs/out/events.*"))) == 1

@@ -6,6 +6,7 @@ from cl_orl.reporting.tables.table import Column, Document, Table
 from cl_orl.reporting.text import printable
 
 _SYMBOLS = {"±": r"$\pm$", "↑": r"$\uparrow$", "↓": r"$\downarrow$", "†": r"$\dagger$"}
+_SYMBOLS |= {"‡": r"$\ddagger$", "§": r"\S{}"}
 _NUMBER = str.maketrans(_SYMBOLS | {"-": "$-$"})
 _TEXT = str.maketrans(
     _SYMBOLS

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import product
 from pathlib import Path
 
 from matplotlib import rc_context
 
 from cl_orl.reporting.groups import Comparison
+from cl_orl.reporting.own_files import PLOT_CREATOR, check_is_plot, replacing
 from cl_orl.reporting.plots import style
 from cl_orl.reporting.plots.curves import learning_curves
 from cl_orl.reporting.plots.kept import kept_states
@@ -19,22 +21,29 @@ _PLOTS = {
     "memory": ("Performance against memory", performance_against_memory),
     "kept": ("Kept states", kept_states),
 }
+_METADATA: dict[str, dict[str, str | None]] = {
+    ".png": {"Software": PLOT_CREATOR},
+    ".pdf": {"Creator": PLOT_CREATOR, "CreationDate": None},
+}
 
 
 def save_plots(comparisons: Sequence[Comparison], folder: Path) -> dict[Path, str]:
     """Write each as PNG and PDF. Returns the PNG files, with their captions."""
-    captions = {}
+    captions, stems = {}, list(_stems(comparisons))
+    for stem, name, suffix in product(stems, _PLOTS, _METADATA):
+        check_is_plot(folder / f"{stem}-{name}{suffix}")
     with rc_context(style.SETTINGS):
-        for comparison, stem in zip(comparisons, _stems(comparisons), strict=True):
+        for comparison, stem in zip(comparisons, stems, strict=True):
             for name, (title, draw) in _PLOTS.items():
                 if (figure := draw(comparison)) is None:
                     continue
                 file = folder / f"{stem}-{name}.png"
                 captions[file] = f"{title} on {comparison.title}, {comparison.budget}"
                 figure.suptitle(style.wrapped(captions[file], int(12 * figure.get_figwidth())))
-                figure.savefig(file)
-                figure.set_layout_engine("none")  # Laid out once, for both files.
-                figure.savefig(file.with_suffix(".pdf"), metadata={"CreationDate": None})
+                for suffix, metadata in _METADATA.items():
+                    with replacing(file.with_suffix(suffix)) as scratch:
+                        figure.savefig(scratch, format=suffix[1:], metadata=metadata)
+                    figure.set_layout_engine("none")  # Laid out once, for both files.
     return captions
 
 

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from cl_orl.reporting.groups import Comparison, Group
 from cl_orl.reporting.statistics import Array
-from cl_orl.reporting.text import printable, ranges
+from cl_orl.reporting.text import printable, seeds_named
 
 SETTINGS: Any = {
     "text.parse_math": False,  # A $ in a name is a dollar sign.
@@ -73,7 +73,8 @@ def legend(figure: Figure, handles: dict[Group, Artist]) -> None:
 
 
 def with_seeds(group: Group) -> str:
-    return f"{group.label}, seed{'s' * (len(group.seeds) > 1)} {ranges(group.seeds)}"
+    lost = f"; {seeds_named(group.diverged_seeds)} diverged" if group.diverged_seeds else ""
+    return f"{group.label}, {seeds_named(group.seeds)}{lost}"
 
 
 def score_name(comparison: Comparison) -> str:

@@ -10,7 +10,7 @@ from cl_orl.reporting.statistics import (
     probability_of_improvement,
 )
 from cl_orl.reporting.suites import Suite
-from cl_orl.reporting.tables import context
+from cl_orl.reporting.tables import caveats, context
 from cl_orl.reporting.tables.measures import MEASURES, Measure
 from cl_orl.reporting.tables.table import Column, Record, Table, spread
 from cl_orl.reporting.text import ranges
@@ -43,7 +43,7 @@ def iqm(suite: Suite) -> Table:
             Column.of_intervals(_IQM.heading, [estimates[method] for method in methods], 1),
         ],
         sources=_sources(suite),
-        definitions=[_IQM.definition, *_NOTES],
+        definitions=[_IQM.definition, *_notes(suite)],
         records=[_describe(suite, method) | spread(iqm=estimates[method]) for method in methods],
     )
 
@@ -63,7 +63,7 @@ def improvement(suite: Suite, baseline: str | None) -> Table:
             Column.of_intervals(_IMPROVEMENT.heading, [estimates[m] for m in methods], 2),
         ],
         sources=_sources(suite),
-        definitions=[_IMPROVEMENT.definition, *_NOTES],
+        definitions=[_IMPROVEMENT.definition, *_notes(suite)],
         records=[
             _describe(suite, method)
             | {"baseline": suite.lineup.labels[baselines[method]]}
@@ -72,6 +72,10 @@ def improvement(suite: Suite, baseline: str | None) -> Table:
             for method in methods
         ],
     )
+
+
+def _notes(suite: Suite) -> list[str]:
+    return [*_NOTES, *caveats.notes(list(suite.groups.values()))]
 
 
 def _best_first(suite: Suite, estimates: dict[Method, Estimate]) -> list[Method]:
@@ -101,7 +105,7 @@ def _named(suite: Suite, methods: list[Method], heading: str) -> list[Column]:
     """Labels and seeds. Seeds that vary are given sequence by sequence."""
     seeds = [list(map(ranges, _seeds(suite, method))) for method in methods]
     return [
-        Column(heading, [suite.lineup.labels[method] for method in methods]),
+        Column(heading, [suite.lineup.labels[m] + caveats.marks(suite.groups[m]) for m in methods]),
         Column("Seeds", [each[0] if len(set(each)) == 1 else "; ".join(each) for each in seeds]),
     ]
 
@@ -112,5 +116,7 @@ def _describe(suite: Suite, method: Method) -> Record:
         "origin": suite.origin,
         "label": suite.lineup.labels[method],
         **method.columns,
+        "computed_in": [group.precisions for group in suite.groups[method]],
+        "diverged_seeds": [group.diverged_seeds for group in suite.groups[method]],
         "seeds": _seeds(suite, method),
     }

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from cl_orl.reporting.groups import Comparison, Group
 from cl_orl.reporting.labels import HASH_DIGITS
 from cl_orl.reporting.provenance import scale
+from cl_orl.reporting.tables import caveats
 from cl_orl.reporting.tables.table import Column, Record
 from cl_orl.reporting.text import ranges
 
@@ -31,6 +32,7 @@ def sources(comparison: Comparison) -> str:
         f"on {_all(run.provenance['hardware'] for run in runs)}, with "
         f"cl-orl {_all(version.get('cl_orl', 'unknown') for version in versions)} and "
         f"MuJoCo {_all(version.get('mujoco', 'unknown') for version in versions)}.",
+        caveats.precision_note(comparison.groups),
     ]
     if shared := comparison.lineup.shared:
         sentences.append(f"Settings, where they apply: {shared}.")
@@ -48,11 +50,14 @@ def score_digits(comparison: Comparison) -> int:
 
 def strategy_column(groups: Sequence[Group], comparison: Comparison, heading: str) -> Column:
     marks = dict.fromkeys(comparison.learned_little, f" {_MARK}")
-    return Column(heading, [group.label + marks.get(group, "") for group in groups])
+    return Column(
+        heading, [group.label + marks.get(group, "") + caveats.marks([group]) for group in groups]
+    )
 
 
 def marks_explained(comparison: Comparison) -> list[str]:
-    return [_LEARNED_LITTLE] if comparison.learned_little else []
+    notes = list(caveats.notes([[group] for group in comparison.groups]))
+    return [_LEARNED_LITTLE, *notes] if comparison.learned_little else notes
 
 
 def seed_column(seeds: Iterable[Sequence[int]]) -> Column:
@@ -67,6 +72,8 @@ def describe(comparison: Comparison, group: Group) -> Record:
         "origin": comparison.origin,
         "label": group.label,
         **group.method.columns,
+        "computed_in": group.precisions,
+        "diverged_seeds": group.diverged_seeds,
     }
 
 

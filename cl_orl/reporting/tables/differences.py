@@ -39,7 +39,7 @@ def differences(comparison: Comparison, baseline: str | None) -> Table:
         ],
         records=[
             context.describe(comparison, ours)
-            | {"baseline": theirs.label}
+            | {"baseline": theirs.label, "baseline_diverged_seeds": theirs.diverged_seeds}
             | context.counted(shared)
             | spread(**row)
             for (ours, theirs), shared, row in zip(pairs, seeds, rows, strict=True)

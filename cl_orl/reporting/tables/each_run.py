@@ -3,14 +3,14 @@
 from cl_orl.reporting.groups import Comparison
 from cl_orl.reporting.statistics import Estimate
 from cl_orl.reporting.tables import context
-from cl_orl.reporting.tables.measures import MEASURES, TERMS
+from cl_orl.reporting.tables.measures import MEASURES, TERMS, recorded
 from cl_orl.reporting.tables.table import Column, Table
 
 
 def each_run(comparison: Comparison) -> Table:
     groups = [group for group in comparison.groups for _ in group.runs]
     runs, digits = comparison.runs, context.score_digits(comparison)
-    names = list(runs[0].measures)
+    names = recorded(runs[0].measures, runs)
     return Table(
         title=f"Runs on {comparison.title}",
         columns=[

@@ -1,10 +1,11 @@
 """How each metric and cost is headed, defined and rounded."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import isnan
 
 from cl_orl.reporting.metrics import DEFINITIONS
+from cl_orl.reporting.runs import Run
 from cl_orl.reporting.statistics import Estimate
 from cl_orl.reporting.tables.table import Column
 
@@ -64,8 +65,22 @@ MEASURES = {
         "Zero-shot transfer", *DEFINITIONS["zero_shot_transfer"], short="Zero-shot"
     ),
     "memory_bytes": Measure(
-        "Memory, kB", "lower", "the most that the strategy held at a task's end", 1, unit=1000
+        "Memory, kB", "lower", "the most that the strategy carried between tasks", 1, unit=1000
     ),
+    "peak_bytes": Measure(
+        "Peak, kB", "lower", "the most that the strategy held at any moment", 1, unit=1000
+    ),
+    "rehearsed_rows": Measure("Rehearsed", "lower", "the most old rows in one update", 0),
     "train_seconds": Measure("Time, s", "lower", "training, without evaluation", 1),
     "total_seconds": Measure("Total time, s", "lower", "the whole run", 1),
 }
+_NOT_IN_OLDER_RESULTS = ("peak_bytes", "rehearsed_rows")
+
+
+def recorded(names: Iterable[str], runs: Sequence[Run]) -> list[str]:
+    """These measures, without any that all of the runs are too old to have."""
+    return [
+        name
+        for name in names
+        if name not in _NOT_IN_OLDER_RESULTS or any(not isnan(run.measures[name]) for run in runs)
+    ]

@@ -9,7 +9,7 @@ from cl_orl.reporting.identity import belongs_to_strategy
 from cl_orl.reporting.learning import forward_transfer
 from cl_orl.reporting.statistics import Estimate, mean
 from cl_orl.reporting.tables import context
-from cl_orl.reporting.tables.measures import MEASURES, TERMS
+from cl_orl.reporting.tables.measures import MEASURES, TERMS, recorded
 from cl_orl.reporting.tables.table import Table, spread
 
 REFERENCE = "independent"
@@ -25,7 +25,7 @@ def summary(comparison: Comparison) -> Table:
         }
         for group, transfer in zip(groups, transfers, strict=True)
     ]
-    everyone = list(range(len(groups)))
+    everyone = comparison.contenders
     learners = [row for row in everyone if groups[row] not in comparison.learned_little]
     contenders = {
         "performance": everyone,
@@ -34,8 +34,10 @@ def summary(comparison: Comparison) -> Table:
         "forward_transfer": everyone,
         "zero_shot_transfer": everyone,
         "memory_bytes": [],
+        "peak_bytes": [],
         "train_seconds": [],
     }
+    contenders = {name: contenders[name] for name in recorded(contenders, comparison.runs)}
     digits = context.score_digits(comparison)
     return Table(
         title=f"Metrics on {comparison.title}",

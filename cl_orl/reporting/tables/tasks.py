@@ -12,7 +12,7 @@ _MEANING = "the score on the task after the last one has been learned"
 def task_scores(comparison: Comparison) -> Table:
     groups, tasks = comparison.groups, list(enumerate(comparison.tasks))
     scores = {(group, index): _stages(group, index) for group in groups for index, _ in tasks}
-    digits, everyone = context.score_digits(comparison), range(len(groups))
+    digits, ranked = context.score_digits(comparison), comparison.contenders
     return Table(
         title=f"Final scores on {comparison.title}",
         columns=[
@@ -20,7 +20,7 @@ def task_scores(comparison: Comparison) -> Table:
             context.seed_column(group.seeds for group in groups),
             *(
                 Measure(name, "higher", _MEANING).column(
-                    [scores[group, index]["final"] for group in groups], digits, everyone
+                    [scores[group, index]["final"] for group in groups], digits, ranked
                 )
                 for index, name in tasks
             ),
