@@ -10,16 +10,18 @@ from pathlib import Path
 from cl_orl.errors import UsageError
 
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-# PyTorch reports each of these as a RuntimeError.
+# PyTorch and MuJoCo tell these from their other errors only in words.
 _NO_GPU_MEMORY = re.compile(r"CUDA (\w+ )?(error: )?out of memory|CU\w+_STATUS_ALLOC_FAILED")
 _NO_MEMORY = re.compile(
     r"DefaultCPUAllocator: |std::bad_alloc|Storage size calculation overflowed|"
-    r"can't start new thread"
+    r"can't start new thread|Could not allocate memory"
 )
 _SMALLER = (
     "Use narrower or fewer networks, or smaller batches, rollouts or datasets, or run fewer jobs "
     "at once. Any checkpoint is intact, so the same command can also go on with more memory."
 )
+_LEAST_ROOM = 2**29
+"""Threads reserve far more than they use, and OpenMP aborts if it cannot start one."""
 _CGROUP_FILES = {
     "": ("memory.max", "anon"),  # Version 2 names no controller.
     "memory": ("memory.limit_in_bytes", "total_rss"),
@@ -52,7 +54,7 @@ def shortages_explained() -> Iterator[None]:
 def exhausted_memory(error: BaseException | None) -> str | None:
     """The kind of memory whose lack caused this error, directly or not, if any did."""
     while error is not None:
-        text = str(error) if isinstance(error, RuntimeError) else ""
+        text = str(error)
         if _NO_GPU_MEMORY.search(text):
             return "GPU memory"
         is_refusal = isinstance(error, OSError) and error.errno == errno.ENOMEM
@@ -79,7 +81,8 @@ def within_free_memory() -> Iterator[None]:
         soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
         if soft == resource.RLIM_INFINITY:
             reserved = 1024 * _figures(Path("/proc/self/status"))["VmData"]
-            resource.setrlimit(resource.RLIMIT_DATA, (reserved + free_memory(), hard))
+            limit = reserved + max(free_memory(), _LEAST_ROOM)
+            resource.setrlimit(resource.RLIMIT_DATA, (limit, hard))
         try:
             yield
         finally:

@@ -1,5 +1,7 @@
 """A small map of which states a strategy kept, for reports to draw."""
 
+import logging
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +10,16 @@ from torch import Tensor
 
 from cl_orl.files import atomic
 
+log = logging.getLogger(__name__)
+
 _MOST_POINTS = 2000
 
 
 def save_kept_states(path: Path, data: Tensor, kept: Tensor) -> None:
     """Write samples of both, projected on the first two principal components of the data's."""
+    if path.exists() and not _is_a_map(path):
+        log.warning("%s is not cl-orl's, so it stays, and the kept states are not saved.", path)
+        return
     sample, chosen = _sample(data), _sample(kept)
     centre = sample.mean(0)
     axes = sample.new_zeros(2, len(centre))
@@ -23,6 +30,14 @@ def save_kept_states(path: Path, data: Tensor, kept: Tensor) -> None:
     path.parent.mkdir(exist_ok=True)
     with atomic(path) as scratch, scratch.open("wb") as file:
         np.savez(file, data=sample.numpy(), kept=chosen.numpy())
+
+
+def _is_a_map(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.namelist() == ["data.npy", "kept.npy"]
+    except zipfile.BadZipFile:
+        return False
 
 
 def _sample(states: Tensor) -> Tensor:

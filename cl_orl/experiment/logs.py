@@ -1,16 +1,17 @@
-"""Losses and returns during training, written through d3rlpy's logger adapters."""
+"""Losses and returns during training, written as d3rlpy's logger adapters do."""
 
 import json
 import re
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Protocol
 from urllib.parse import quote
 
-from d3rlpy.logging import FileAdapter, LoggerAdapter, TensorboardAdapter, WanDBAdapter
+from d3rlpy.logging import FileAdapter, WanDBAdapter
 
 from cl_orl.errors import UsageError
 
@@ -30,8 +31,18 @@ def check_installed(kinds: Sequence[str]) -> None:
             raise UsageError(f"logs={kind} needs an extra: pip install 'cl-orl[{kind}]'.")
 
 
+class Adapter(Protocol):
+    """As much of d3rlpy's `LoggerAdapter` as a run uses."""
+
+    def write_params(self, params: dict[str, Any]) -> None: ...
+
+    def write_metric(self, epoch: int, step: int, name: str, value: float) -> None: ...
+
+    def close(self) -> None: ...
+
+
 class Logs:
-    def __init__(self, adapters: Mapping[str, LoggerAdapter]) -> None:
+    def __init__(self, adapters: Sequence[Adapter]) -> None:
         self._adapters = adapters
 
     def write(self, point: Mapping[str, Any]) -> None:
@@ -39,10 +50,8 @@ class Logs:
         values = {f"{name}_loss": loss for name, loss in point.get("losses", {}).items()}
         for key in ("returns", "scores"):
             values |= {f"task_{j}_{key[:-1]}": x for j, x in enumerate(point.get(key, []))}
-        updates = point["updates"]
-        for kind, adapter in self._adapters.items():
-            # TensorBoard's adapter plots against the epoch alone.
-            epoch = updates if kind == "tensorboard" else point["task"] or 0
+        epoch, updates = point["task"] or 0, point["updates"]
+        for adapter in self._adapters:
             for name, value in values.items():
                 if value is not None:
                     adapter.write_metric(epoch, updates, quote(name.replace(" ", "_"), ""), value)
@@ -70,17 +79,46 @@ class _CsvAdapter(FileAdapter):
         super().write_metric(epoch, step, name, value)
 
 
+class _TensorboardAdapter:
+    """Writes each event at once. d3rlpy's leaves that to a thread, which a full disk kills."""
+
+    def __init__(self, folder: Path, run_name: str) -> None:
+        from tensorboardX.event_file_writer import EventsWriter
+
+        for path in folder.glob("runs/*/events.out.tfevents.*"):
+            if _holds_a_run_s_events(path):
+                path.unlink()
+        (own := folder / "runs" / run_name).mkdir(parents=True, exist_ok=True)
+        self._writer = EventsWriter(str(own / "events"))
+
+    def write_params(self, params: dict[str, Any]) -> None:
+        """TensorBoard is given only the metrics."""
+
+    def write_metric(self, epoch: int, step: int, name: str, value: float) -> None:
+        from tensorboardX.proto.event_pb2 import Event
+        from tensorboardX.summary import scalar
+
+        summary = scalar(f"metrics/{name}", value)
+        self._writer.write_event(Event(wall_time=time.time(), step=step, summary=summary))
+        self._writer.flush()
+
+    def close(self) -> None:
+        self._writer.close()
+
+
 @contextmanager
 def open_logs(kinds: Sequence[str], folder: Path, config: dict[str, Any]) -> Iterator[Logs]:
     """They start empty. A resumed run writes its history again, and so has no point twice."""
     with ExitStack() as stack:
-        adapters = {kind: stack.enter_context(closing(_adapter(kind, folder))) for kind in kinds}
-        for adapter in adapters.values():
+        adapters = [
+            stack.enter_context(closing(_adapter(kind, folder))) for kind in dict.fromkeys(kinds)
+        ]
+        for adapter in adapters:
             adapter.write_params(config)
         yield Logs(adapters)
 
 
-def _adapter(kind: str, folder: Path) -> LoggerAdapter:
+def _adapter(kind: str, folder: Path) -> Adapter:
     run_name = folder.resolve().parent.name
     if kind == "wandb":
         import wandb
@@ -91,10 +129,7 @@ def _adapter(kind: str, folder: Path) -> LoggerAdapter:
             raise UsageError(f"Weights & Biases: {error} Or set WANDB_MODE=offline.") from error
     if kind == "csv":
         return _CsvAdapter(folder / kind)
-    for path in (folder / kind).glob("runs/*/events.out.tfevents.*"):
-        if _holds_a_run_s_events(path):
-            path.unlink()
-    return TensorboardAdapter(_NOTHING_TO_WATCH, str(folder / kind), run_name)
+    return _TensorboardAdapter(folder / kind, run_name)
 
 
 def _describes_a_run(params: Path) -> bool:

@@ -1,5 +1,6 @@
 """The policies of one stage of a finished run, and what can be done with them."""
 
+import io
 import itertools
 import logging
 import math
@@ -24,6 +25,7 @@ from cl_orl.experiment.learners import choose_learner
 from cl_orl.experiment.outputs import output
 from cl_orl.experiment.video import video_writer
 from cl_orl.reporting.result import Result
+from cl_orl.resources import within_free_memory
 from cl_orl.tasks.recorded import RecordedTask
 from cl_orl.tasks.sequence import score
 
@@ -50,7 +52,7 @@ class SavedStage:
 
     def measure(self, envs: dict[int, Environment], episodes: int, seed: int) -> list[Measured]:
         policies = {task: self._load(task)[0] for task in envs}
-        with full_precision():
+        with within_free_memory(), full_precision():
             returns = self._evaluator(envs, seed).returns(policies, episodes)
         return [self._measured(task, own) for task, own in returns.items()]
 
@@ -61,7 +63,7 @@ class SavedStage:
         for task in tasks:
             (learner, scaler), data = self._load(task), self._tasks[task].load()
             log.info("Estimating the value of %s.", self._tasks[task].name)
-            with full_precision():
+            with within_free_memory(), full_precision():
                 value = estimator.value(learner, task, scaler, data)
             if not min(data.rewards.min(), 0) <= value * (1 - gamma) <= max(data.rewards.max(), 0):
                 log.warning(
@@ -90,8 +92,9 @@ class SavedStage:
         policy = RawPolicy(learner, task, scaler, self._tasks[task].facts.action_bounds)
         with output(path) as scratch:
             if path.suffix == ".pt2":
-                with scratch.open("wb") as file:
-                    torch.export.save(program(policy), file)
+                # In memory first, because PyTorch aborts the process if a write fails.
+                torch.export.save(program(policy), content := io.BytesIO())
+                scratch.write_bytes(content.getbuffer())
             elif algo := stock_algorithm(policy):
                 algo.save(str(scratch))
             else:

@@ -128,3 +128,11 @@ def test_a_user_s_files_beside_the_logs_outlast_starting_and_resuming(run, tmp_p
     assert column(run(out="out", set=both), "critic_loss").tolist() == whole.tolist()
     assert {path: path.read_bytes() for path in theirs} == theirs
     assert len(list(logs.glob("tensorboard/runs/out/events.*"))) == 1
+
+
+def test_the_map_of_kept_states_replaces_no_other_file(run, tmp_path):
+    (tmp_path / "out" / "kept").mkdir(parents=True)
+    np.savez("out/kept/0.npz", observations=np.ones(3))
+    run(replay="orl", out="out")
+    with np.load("out/kept/0.npz") as file:
+        assert list(file) == ["observations"]
