@@ -6,6 +6,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from cl_orl.experiment.registry import LEARNERS, STRATEGIES
+from tests.docs.figures import untraced
 from tests.docs.snippets import PAGES
 from tests.helpers import ROOT
 
@@ -37,9 +38,22 @@ def test_every_name_is_described(registry, page):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_every_estimate_in_a_table_is_in_a_reference_report(page):
-    estimate = re.compile(r"-?\d+\.\d ± \d+\.\d")
-    reports = (ROOT / "results" / "reference").glob("*/report.md")
-    known = {x for file in reports for x in estimate.findall(file.read_text(encoding="utf-8"))}
-    rows = re.findall(r"^\|.*", page.read_text(encoding="utf-8"), re.MULTILINE)
-    assert set(estimate.findall("".join(rows))) <= known
+def test_every_figure_in_a_table_is_its_own_row_s_in_the_report_linked_above(page):
+    assert list(untraced(page.read_text(encoding="utf-8"), page.parent)) == []
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        pytest.param("| `joint` | 64.2", "| `none` | 64.2", id="another strategy's"),
+        pytest.param("| `distill` | 100 | 87.2", "| `distill` | 10 | 87.2", id="another memory's"),
+        pytest.param("| Performance | Forgetting |", "| Forgetting | Performance |", id="column"),
+        pytest.param("| Cheetah: performance", "| Ant: performance", id="another sequence's"),
+        pytest.param("/selectors/report.md", "/strategies/report.md", id="another report's"),
+        pytest.param("[report](../results/reference/selectors/report.md)", "", id="no report's"),
+        pytest.param("| 6,000 | 61.4 |", "| 6,000 | 61.5 |", id="without an interval"),
+    ],
+)
+def test_a_misplaced_figure_is_noticed(right, wrong):
+    text = (ROOT / "docs" / "results.md").read_text(encoding="utf-8")
+    assert list(untraced(text.replace(right, wrong), ROOT / "docs"))
