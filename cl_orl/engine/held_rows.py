@@ -16,7 +16,8 @@ from cl_orl.algos.batch import Batch
 
 _WINDOW = 6
 _SAMPLE = 1000
-_TABLE_SIZE = 2**22
+_AT_ONCE = 2**16
+_MOST_TABLE_BITS = 26
 _MULTIPLIER = 0x2545F4914F6CDD1D
 _HALF_PRECISION = (torch.float16, torch.bfloat16)
 
@@ -39,14 +40,17 @@ def rows_held(data: Batch, tensors: Iterable[Tensor]) -> int:
 
 def _rows_found(column: Tensor, held: Tensor) -> int:
     """How many different rows of this [rows, size] column are in the flat tensor `held`."""
-    counts = [0]
+    wanted = defaultdict[int, list[Tensor]](list)
     for windows in _windows(column, held.dtype):
-        if windows.shape[1] <= len(held):
-            candidates = _hashes(held.unfold(0, windows.shape[1], 1))
-            found = _matches(_hashes(windows), candidates)
-            # Weights and masks match by chance, but then they match reversed windows as well.
-            if found > 4 + 3 * _matches(_hashes(windows.flip(1)), candidates):
-                counts.append(found)
+        # Weights and masks match by chance, but then they match reversed windows as well.
+        wanted[windows.shape[1]].append(torch.stack([_hashes(windows), _hashes(windows.flip(1))]))
+    counts = [0]
+    for width, pairs in wanted.items():
+        if width <= len(held):
+            likely = _likely(held.unfold(0, width, 1), torch.cat(pairs, 1).flatten())
+            for pair in pairs:
+                found, by_chance = (_matches(hashes, likely) for hashes in pair)
+                counts.append(found if found > 4 + 3 * by_chance else 0)
     return max(counts)
 
 
@@ -71,10 +75,23 @@ def _hashes(windows: Tensor) -> Tensor:
     return hashes
 
 
-def _matches(wanted: Tensor, candidates: Tensor) -> int:
-    """How many different values the two have in common."""
-    # A table of the hashes' high bits spares sorting millions of weights.
-    table = torch.zeros(_TABLE_SIZE, dtype=torch.bool)
-    table[(wanted >> 32) % _TABLE_SIZE] = True
-    likely = candidates[table[(candidates >> 32) % _TABLE_SIZE]].unique()
-    return int(torch.isin(likely, wanted).sum())
+def _likely(windows: Tensor, wanted: Tensor) -> Tensor:
+    """The sorted hashes of those windows that may be wanted. It spares sorting every weight."""
+    bits = min(len(wanted).bit_length() + 5, _MOST_TABLE_BITS)
+    table = torch.zeros(2**bits, dtype=torch.bool)
+
+    def slots(hashes: Tensor) -> Tensor:
+        return (hashes >> (64 - bits)).add_(2 ** (bits - 1))
+
+    table[slots(wanted)] = True
+    pieces = map(_hashes, windows.split(_AT_ONCE))
+    likely: Tensor = torch.cat([x[table.index_select(0, slots(x))] for x in pieces]).unique()
+    return likely
+
+
+def _matches(wanted: Tensor, likely: Tensor) -> int:
+    """How many different values of `wanted` are in the sorted tensor `likely`."""
+    if len(likely) == 0:
+        return 0
+    nearest = likely[torch.searchsorted(likely, wanted).clamp_max_(len(likely) - 1)]
+    return len(wanted[nearest == wanted].unique())

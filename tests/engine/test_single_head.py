@@ -4,6 +4,8 @@ import pytest
 
 from cl_orl import Strategy, UsageError
 from cl_orl.algos.bc import BC
+from cl_orl.testing.miniature import learn, settings_for
+from tests.helpers import LEARNERS
 
 SINGLE = {"heads": "single"}
 REFUSAL = "with heads=single nothing may know which task is being scored"
@@ -69,3 +71,9 @@ def test_the_single_task_reference_is_allowed_and_said_to_be_told(run, capsys):
     reference = run(replay="independent", set=SINGLE, steps=2)
     assert len(set(reference.policies[-1])) == 2
     assert "independent is told its task" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("algo", [*LEARNERS, "d3rlpy:TD3PlusBC", "d3rlpy:BCQ"])
+def test_no_built_in_learner_is_refused_on_one_robot(algo):
+    learned = learn(settings_for(algo, "none", None, SINGLE)).weights
+    assert all(learned[name].equal(learned[f"0{name[1:]}"]) for name in learned)

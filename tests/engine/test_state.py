@@ -156,3 +156,23 @@ def test_any_strategy_s_selector_is_stored_under_the_name_that_released_checkpoi
     Checkpointer(make_learner("bc"), strategy).save(tmp_path / "checkpoint", {}, {})
     state = read_tensors(tmp_path / "checkpoint")[1]["state"]
     assert state == {"strategy": {"selector": {"kind": "same", "name": "selector"}}, "selector": {}}
+
+
+slices = st.builds(slice, st.integers(0, 6), st.integers(0, 6), st.sampled_from([1, 2, -1]))
+
+
+@given(slices, slices, st.sampled_from(["f4", "i2", "?"]), st.sampled_from("CF"))
+def test_any_view_of_an_array_comes_back_equal(tmp_path_factory, rows, columns, dtype, order):
+    whole = (np.arange(30).reshape(5, 6) % 7).astype(dtype, order=order)
+    values = {"view": whole[rows, columns], "whole": whole, "part": torch.from_numpy(whole[:2])}
+    values["empty"] = np.zeros((0, 3))
+    _, restored, _ = round_trip(tmp_path_factory.mktemp("state") / "c", lambda _: values)
+    for name, value in values.items():
+        np.testing.assert_array_equal(getattr(restored, name), value, strict=True)
+
+
+def test_a_view_of_an_array_stays_linked_to_it(tmp_path):
+    whole = np.zeros(4)
+    _, restored, _ = round_trip(tmp_path / "c", lambda _: {"whole": whole, "tail": whole[2:]})
+    restored.tail += 1
+    assert restored.whole.tolist() == [0, 0, 1, 1]
