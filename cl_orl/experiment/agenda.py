@@ -13,6 +13,7 @@ import torch
 from cl_orl import __version__
 from cl_orl.errors import unknown_name
 from cl_orl.experiment.execution import Execution
+from cl_orl.experiment.first_tasks import is_learned
 from cl_orl.experiment.folder import Identity, RunFolder
 from cl_orl.experiment.grid import MOST_RUNS, Cell, check_size, combinations
 from cl_orl.experiment.jobs import Job
@@ -62,7 +63,7 @@ def make_agenda(cells: Sequence[Cell], out: Path, *, reference: bool) -> Agenda:
             runs += group
             continue
         first = planner.first_task(*jobs[group[0].folder.path], folder)
-        first_tasks += [] if folder.first_task.exists() else [first]
+        first_tasks += [] if is_learned(folder) else [first]
         runs += [replace(j, first_task=first, updates=j.updates - first.updates) for j in group]
     return Agenda(finished, runs, first_tasks)
 

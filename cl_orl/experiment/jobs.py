@@ -1,20 +1,31 @@
 """One piece of a sweep's work, and what a worker process does with it."""
 
 import logging
+import re
 import time
-from collections.abc import Hashable
+import traceback
+from collections.abc import Callable, Hashable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from cl_orl.errors import DivergedError, UsageError
+from cl_orl.errors import DamagedFileError, DivergedError, FolderBusyError, UsageError
 from cl_orl.experiment.folder import Identity, RunFolder
 from cl_orl.experiment.options import Options
 from cl_orl.experiment.progress import Display
 from cl_orl.experiment.shipping import with_files
 from cl_orl.tasks.plan import Plan
 
+if TYPE_CHECKING:
+    from cl_orl.experiment.execution import Execution
+
+log = logging.getLogger(__name__)
+
+GO_ON = "go_on"
+"""The file, beside a sweep's progress files, whose removal stops its jobs."""
 _SECONDS_PER_REPORT = 1.0
+_CUDA_ERROR = re.compile(r"CUDA (driver )?error|cuDNN error|CUBLAS_STATUS|CUSOLVER_STATUS")
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +58,10 @@ class Failed(Exception):
     """A job went wrong in a way that another attempt would repeat."""
 
 
+class CudaError(RuntimeError):
+    """A job failed in CUDA, which may refuse all further work of the same process."""
+
+
 def shares(job: Job, device: str) -> bool:
     """Whether the job takes turns with others in its process."""
     return job.shares_a_gpu and device.startswith("cuda")
@@ -58,48 +73,79 @@ def updates_made(progress: Path) -> int:
     return 0
 
 
-def perform(job: Job, progress: Path, device: str) -> None:
-    """The job writes its update count to `progress`, and stops if that file's folder goes."""
+def perform(
+    job: Job, progress: Path, device: str, is_leaving: Callable[[], bool] = lambda: False
+) -> None:
+    """Make the job, and write its update count to `progress`.
+
+    It saves a checkpoint and stops when the sweep removes `GO_ON`, or when its worker `is_leaving`.
+    """
+    from cl_orl.engine.interrupts import Stopped
+
+    try:
+        _perform(job, device, _Reporter(progress, is_leaving))
+    except Stopped:
+        raise InterruptedError("its worker was told to stop") from None
+    except FolderBusyError:
+        raise
+    except Exception as error:
+        # With its causes, since it may have been told as a plug-in's error or a damaged file.
+        lines = "".join(traceback.format_exception(error)).splitlines()
+        if found := [line for line in lines if line[:1] != " " and _CUDA_ERROR.search(line)]:
+            raise CudaError(found[0].partition(": ")[2]) from None
+        if isinstance(error, UsageError | DivergedError):
+            raise Failed(str(error)) from None
+        raise
+
+
+def _perform(job: Job, device: str, reporter: "_Reporter") -> None:
     import cl_orl.algos  # noqa: F401  (before d3rlpy, to keep it quiet)
     from cl_orl.engine import turns
-    from cl_orl.engine.interrupts import Stopped
     from cl_orl.engine.placement import choose_device
     from cl_orl.experiment.execution import Execution
+    from cl_orl.experiment.first_tasks import discard_damaged
 
-    reporter = _Reporter(progress)
     with ExitStack() as stack:
-        try:
-            place = choose_device(device)
-            stack.enter_context(turns.sharing(place) if shares(job, place.type) else turns.alone())
-            stack.enter_context(reporter.notices())
-            options, started = (
-                stack.enter_context(with_files(job.options, job.files)),
-                time.monotonic(),
-            )
-            options = options.model_copy(update={"device": device, "out": job.folder.path})
-            execution = Execution(options, job.plan, lenient=True)
-            execution.code_hashes = job.code_hashes  # A pickled class has lost its file.
-            if execution.identity != job.identity:
-                raise UsageError("The worker has other data, or another version of cl-orl.")
-            if job.is_first_task:
-                execution.learn_first_task(reporter, started)
-            else:
-                shared = job.first_task.folder if job.first_task else None
-                execution.complete(reporter, started, shared)
-        except (UsageError, DivergedError) as error:
-            raise Failed(str(error)) from None
-        except Stopped:
-            raise InterruptedError("its worker was told to stop") from None
+        place = choose_device(device)
+        stack.enter_context(turns.sharing(place) if shares(job, place.type) else turns.alone())
+        stack.enter_context(reporter.notices())
+        options, started = (
+            stack.enter_context(with_files(job.options, job.files)),
+            time.monotonic(),
+        )
+        options = options.model_copy(update={"device": device, "out": job.folder.path})
+        execution = Execution(options, job.plan, lenient=True)
+        execution.code_hashes = job.code_hashes  # A pickled class has lost its file.
+        if execution.identity != job.identity:
+            raise UsageError("The worker has other data, or another version of cl-orl.")
+        if job.is_first_task:
+            discard_damaged(job.folder)
+            execution.learn_first_task(reporter, started)
+        else:
+            _complete(job, execution, reporter, started)
+
+
+def _complete(job: Job, execution: "Execution", reporter: "_Reporter", started: float) -> None:
+    """Make a run. If its shared first task turns out to be damaged, the run trains its own."""
+    shared = job.first_task.folder if job.first_task else None
+    try:
+        execution.complete(reporter, started, shared)
+    except DamagedFileError:
+        if shared is None or job.folder.checkpoint.exists():
+            raise
+        log.warning("The shared first task in %s is damaged. This run trains its own.", shared.path)
+        shared.first_task.unlink(missing_ok=True)
+        execution.complete(reporter, started)
 
 
 class _Reporter(Display):
-    def __init__(self, progress: Path) -> None:
+    def __init__(self, progress: Path, is_leaving: Callable[[], bool]) -> None:
         super().__init__(visible=False, once=True)
-        self._progress, self._reported_at = progress, 0.0
+        self._progress, self._is_leaving, self._reported_at = progress, is_leaving, 0.0
 
     def emit(self, record: logging.LogRecord) -> None:
         """The sweep has shown the notices about settings, once. Those about speed come later."""
-        if record.name in ("cl_orl.engine.capture", "cl_orl.engine.stage"):
+        if record.name in ("cl_orl.engine.capture", "cl_orl.engine.stage", __name__):
             super().emit(record)
 
     def advanced(self, task: int, updates: int, phase: str = "") -> None:
@@ -109,4 +155,4 @@ class _Reporter(Display):
                 self._progress.write_text(str(updates))
 
     def wants_stop(self) -> bool:
-        return not self._progress.parent.exists()
+        return self._is_leaving() or not self._progress.with_name(GO_ON).exists()

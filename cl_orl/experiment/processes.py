@@ -8,6 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from importlib import import_module
 from itertools import count
+from multiprocessing import connection
 
 from joblib.externals.loky import ProcessPoolExecutor
 
@@ -20,7 +21,10 @@ class Process:
     """If it dies, its work fails, and another process takes its place."""
 
     def __init__(self, environment: dict[str, str]) -> None:
-        self._environment, self._pool = environment, _new_pool(environment)
+        # Nothing is sent through this pipe. On every platform, it closes when this process ends.
+        self._lifeline, self._own_end = connection.Pipe(duplex=False)
+        self._environment = environment
+        self._pool = self._new_pool()
         self._relays = ThreadPoolExecutor(_MOST_THREADS)
         self._futures: list[Future[None]] = []
 
@@ -28,7 +32,7 @@ class Process:
         try:
             future = self._submit(work, in_thread)
         except RuntimeError:  # The process has died.
-            self._pool = _new_pool(self._environment)
+            self._pool = self._new_pool()
             future = self._submit(work, in_thread)
         self._futures = [other for other in self._futures if not other.done()] + [future]
         return future
@@ -37,6 +41,8 @@ class Process:
         """Work that is under way is left to save its checkpoint."""
         self._relays.shutdown()
         self._pool.shutdown(kill_workers=all(future.done() for future in self._futures))
+        self._lifeline.close()
+        self._own_end.close()
 
     def _submit(self, work: Work, in_thread: bool) -> "Future[None]":
         if in_thread:
@@ -44,11 +50,12 @@ class Process:
         future: Future[None] = self._pool.submit(work)
         return future
 
-
-def _new_pool(environment: dict[str, str]) -> ProcessPoolExecutor:
-    pool = ProcessPoolExecutor(1, initializer=_serve, initargs=(os.getpid(),), env=environment)
-    pool.submit(_warm_up)
-    return pool
+    def _new_pool(self) -> ProcessPoolExecutor:
+        pool = ProcessPoolExecutor(
+            1, initializer=_serve, initargs=(self._lifeline,), env=self._environment
+        )
+        pool.submit(_warm_up)
+        return pool
 
 
 def _relay(pool: ProcessPoolExecutor, begun: "Future[int]") -> None:
@@ -74,13 +81,12 @@ def _has_ended(number: int) -> bool:
     return ended
 
 
-def _serve(parent: int) -> None:
+def _serve(lifeline: connection.Connection) -> None:
     # Ctrl-C reaches every process. A run handles it, and an idle worker waits for the sweep.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def end_with_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
+        connection.wait([lifeline])
         os._exit(1)  # The sweep was killed, and its runs go back to their last checkpoints.
 
     threading.Thread(target=end_with_parent, daemon=True).start()

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field
 
 from cl_orl.errors import SweepError, UsageError
+from cl_orl.experiment.cluster import DaskWorkers
 from cl_orl.experiment.folder import RUNS
 from cl_orl.experiment.grid import Grid, cells, read_grids
 from cl_orl.experiment.options import Device
 from cl_orl.experiment.progress import Display
 from cl_orl.experiment.values import UserValues
-from cl_orl.experiment.workers import DaskWorkers, LocalWorkers, Workers
+from cl_orl.experiment.workers import LocalWorkers, Workers
 from cl_orl.validation import checked
 
 if TYPE_CHECKING:

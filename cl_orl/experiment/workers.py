@@ -1,14 +1,12 @@
-"""Where a sweep's jobs run: in processes on this machine, or on a Dask cluster."""
+"""What a sweep asks of its workers, and the workers on this machine."""
 
 from concurrent.futures import Future
 from functools import cached_property, partial
-from importlib import import_module
 from pathlib import Path
-from typing import Any, Protocol
+from typing import NamedTuple, Protocol
 
 from cl_orl.envs.rollouts import usable_cores
-from cl_orl.errors import UsageError
-from cl_orl.experiment.jobs import Job, perform, shares
+from cl_orl.experiment.jobs import CudaError, Job, perform, shares
 from cl_orl.experiment.processes import Process
 
 # These networks leave a GPU mostly idle. By default CUDA gives streams this many hardware queues.
@@ -24,6 +22,12 @@ class Workers(Protocol):
         """Call this once the jobs have been told to stop."""
 
 
+class _Started(NamedTuple):
+    job: Job
+    process: Process
+    future: "Future[None]"
+
+
 class LocalWorkers:
     """Each has a process, so that its death costs no other its job, unless they share a GPU."""
 
@@ -32,30 +36,46 @@ class LocalWorkers:
         self._new_process = partial(Process, {"OMP_NUM_THREADS": str(threads)})
         self._spare = [self._new_process()]
         self._processes: dict[int | str, Process] = {}
-        self._running: dict[int, Future[None]] = {}
+        self._running: dict[int, _Started] = {}
+        self._spoiled: set[Process] = set()
+        self._kept_apart: set[Job] = set()
         self._wanted = count, device, threads
 
     def has_room(self) -> bool:
-        return sum(not future.done() for future in self._running.values()) < len(self._devices)
+        self._clear_ended()
+        return len(self._running) < len(self._devices)
 
     @cached_property
     def _devices(self) -> list[str]:
         return worker_devices(*self._wanted)
 
     def start(self, job: Job, progress: Path) -> "Future[None]":
-        busy = {slot for slot, future in self._running.items() if not future.done()}
-        slot = min(set(range(len(busy) + 1)) - busy)
+        slot = min(set(range(len(self._running) + 1)) - self._running.keys())
         device = self._devices[slot]
-        in_thread = shares(job, device)
+        in_thread = shares(job, device) and job not in self._kept_apart
         key = device if in_thread else slot
         if key not in self._processes:
             self._processes[key] = self._spare.pop() if self._spare else self._new_process()
-        work = partial(perform, job, progress, device)
-        self._running[slot] = self._processes[key].start(work, in_thread=in_thread)
-        return self._running[slot]
+        process = self._processes[key]
+        future = process.start(partial(perform, job, progress, device), in_thread=in_thread)
+        self._running[slot] = _Started(job, process, future)
+        return future
 
     def close(self) -> None:
-        for process in (*self._spare, *self._processes.values()):
+        for process in (*self._spare, *self._spoiled, *self._processes.values()):
+            process.close()
+
+    def _clear_ended(self) -> None:
+        """Free their slots. A process that had a CUDA error gets no more work, and ends."""
+        for slot, (job, process, future) in list(self._running.items()):
+            if future.done():
+                del self._running[slot]
+                if isinstance(future.exception(), CudaError):
+                    self._spoiled.add(process)
+                    self._kept_apart.add(job)  # If it is the cause, it fails no other run again.
+        self._processes = {k: it for k, it in self._processes.items() if it not in self._spoiled}
+        for process in self._spoiled - {started.process for started in self._running.values()}:
+            self._spoiled.remove(process)
             process.close()
 
 
@@ -71,35 +91,3 @@ def worker_devices(count: int | None, device: str, threads: int) -> list[str]:
             chosen = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
         usual = min(usual, _WORKERS_PER_GPU * len(chosen))
     return [chosen[slot % len(chosen)] for slot in range(count or usual)]
-
-
-class DaskWorkers:
-    """Dask is given every job that is ready, so that an adaptive cluster can grow to fit."""
-
-    def __init__(self, scheduler: Any) -> None:
-        """`scheduler` is an address, a cluster or a client."""
-        try:
-            client_class = import_module("distributed").Client
-        except ModuleNotFoundError:
-            raise UsageError("--scheduler needs an extra: pip install 'cl-orl[dask]'.") from None
-        self._own = not isinstance(scheduler, client_class)
-        try:
-            self._client = client_class(scheduler, set_as_default=False) if self._own else scheduler
-        except (OSError, ValueError, TypeError) as error:
-            raise UsageError(
-                f"Cannot reach the Dask scheduler {scheduler} ({error}). Check --scheduler."
-            ) from error
-        self._executor = self._client.get_executor(pure=False)
-
-    def has_room(self) -> bool:
-        return True
-
-    def start(self, job: Job, progress: Path) -> "Future[None]":
-        work = (perform, job, progress, job.options.device)
-        future: Future[None] = self._executor.submit(*work)
-        return future
-
-    def close(self) -> None:
-        self._executor.shutdown(wait=False)
-        if self._own:
-            self._client.close()
