@@ -57,3 +57,14 @@ def is_minari_id(name: str) -> bool:
     """
     well_formed = re.fullmatch(r"([\w-]+/)*[\w-]+-v\d+", name) is not None
     return well_formed and ("/" in name or (minari_root() / name).is_dir())
+
+
+def usual_spelling(name: str) -> str:
+    """An official id in the letter case that its publisher uses. Any other name is unchanged."""
+    lower = name.lower()
+    if lower in d4rl_files():
+        return lower
+    if not is_minari_id(lower) or (minari_root() / name).is_dir():
+        return name
+    group, _, rest = lower.partition("/")
+    return {"d4rl": f"D4RL/{rest}", "mujoco": lower}.get(group, name)

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-import h5py
 import mujoco
 import numpy as np
 from filelock import FileLock
 
 from cl_orl.data import own_files
+from cl_orl.data.readers.hdf5_files import open_hdf5
 from cl_orl.data.rows import DataError
 from cl_orl.data.transitions import Transitions
 from cl_orl.envs.base import Environment
@@ -114,7 +114,7 @@ def cache_path(task: FamilyTask, quality: str, transitions: int) -> Path:
 
 def _read(path: Path) -> Transitions | None:
     try:
-        with h5py.File(path, "r", locking=False) as file:
+        with open_hdf5(path) as file:
             data = own_files.read(file)
             return data if data.fingerprint() == file.attrs["sha256"] else None
     except (OSError, KeyError, RuntimeError, DataError):

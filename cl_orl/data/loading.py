@@ -1,6 +1,7 @@
 """Opening any dataset. A file's reader is chosen by its content, never by its name."""
 
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,15 +13,18 @@ import h5py
 
 from cl_orl.data import own_files
 from cl_orl.data.readers import hdf5, minari, npz, objects, pickles
+from cl_orl.data.readers.hdf5_files import open_hdf5
 from cl_orl.data.repair import repair
 from cl_orl.data.rows import DataError, Rows
 from cl_orl.data.transitions import Transitions
 from cl_orl.envs.base import Environment
 from cl_orl.errors import UsageError
 
+_NO_MEMORY = re.compile("memory allocation failed|allocate memory|out of memory", re.IGNORECASE)
+
 
 def read_dataset(source: Any, env: Environment | None = None) -> Transitions:
-    """The transitions in a file, a Minari folder or an object. `env` gives their time limit."""
+    """The transitions in a file, a Minari folder or an object. They were recorded in `env`."""
     is_path = isinstance(source, str | os.PathLike)
     with naming(source if is_path else "the data"):
         if isinstance(source, Transitions):
@@ -38,9 +42,24 @@ def naming(source: Any) -> Iterator[None]:
         raise UsageError(f"Cannot use {source}: {error}.") from None
     except (FileNotFoundError, PermissionError) as error:
         raise UsageError(f"Cannot read {source}: {os.strerror(error.errno or 0)}.") from None
-    except (OSError, KeyError, RuntimeError, EOFError, BadZipFile, zlib.error) as error:
+    except (
+        MemoryError,
+        OSError,
+        KeyError,
+        RuntimeError,
+        EOFError,
+        BadZipFile,
+        zlib.error,
+    ) as error:
+        # HDF5 and zlib tell a lack of memory only in words.
+        if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):
+            raise UsageError(
+                f"Cannot use {source}: it does not fit in this machine's memory. Use a part of "
+                "it, or a machine with more."
+            ) from None
         raise UsageError(
-            f"Cannot use {source}: it is damaged or cut off ({error}). Copy or download it again."
+            f"Cannot use {source}: it is damaged or cut off ({error}). If a program is still "
+            "writing it, let that finish. Otherwise copy or download it again."
         ) from None
 
 
@@ -55,7 +74,7 @@ def _read_path(path: Path) -> Rows | Transitions:
     with path.open("rb") as stream:
         start = stream.read(64)
     if h5py.is_hdf5(path):
-        with h5py.File(path, "r", locking=False) as file:  # Shared disks often cannot lock.
+        with open_hdf5(path) as file:
             return own_files.read(file) if own_files.is_own(file) else hdf5.read(file)
     if start.startswith(b"PK"):
         return npz.read(path)

@@ -10,6 +10,8 @@ import pooch
 from filelock import FileLock
 
 from cl_orl.data.catalogue import D4rlFile, minari_root
+from cl_orl.data.loading import naming
+from cl_orl.data.readers import minari
 from cl_orl.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -46,7 +48,7 @@ def d4rl_path(file: D4rlFile, data_dir: Path | None = None) -> tuple[Path, bool]
 def minari_path(dataset_id: str, data_dir: Path | None = None) -> Path:
     """The dataset's folder, once it has been fetched."""
     for folder in (root / dataset_id for root in (data_dir, minari_root()) if root):
-        if (folder / "data" / "metadata.json").is_file():
+        if _is_whole(folder / "data"):
             return folder
     group, _, rest = dataset_id.partition("/")
     # The metadata comes last, since it is what marks a dataset as whole.
@@ -55,6 +57,13 @@ def minari_path(dataset_id: str, data_dir: Path | None = None) -> Path:
         instead = f", or run `minari download {dataset_id}`"
         _download(urls, folder / "data" / name, None, instead)
     return folder
+
+
+def _is_whole(folder: Path) -> bool:
+    """Whether a Minari dataset has its metadata, which old versions keep inside the data file."""
+    with naming(folder):
+        is_old = (folder / "main_data.hdf5").is_file() and "dataset_id" in minari.metadata(folder)
+    return is_old or (folder / "metadata.json").is_file()
 
 
 def _download(urls: Sequence[str], path: Path, sha256: str | None, instead: str) -> Path:

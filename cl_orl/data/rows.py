@@ -1,7 +1,8 @@
 """A file's rows as they were stored, checked for shape and type but not yet repaired."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ _NAMES = {
     "actions": ("actions", "action", "acts", "act"),
     "rewards": ("rewards", "reward", "rews", "rew"),
     "terminals": ("terminals", "terminal", "terminations", "terminated", "dones", "done"),
-    "timeouts": ("timeouts", "timeout", "truncations", "truncated"),
+    "timeouts": ("timeouts", "timeout", "truncations", "truncated", "time_outs", "truncs"),
     "next_observations": (
         "next_observations",
         "next_observation",
@@ -33,7 +34,7 @@ class DataError(ValueError):
 
 @dataclass
 class Rows:
-    """These arrays belong to the loader, which changes them in place."""
+    """A file's columns. These arrays belong to the loader, which changes them in place."""
 
     format: str
     observations: Array
@@ -42,8 +43,51 @@ class Rows:
     terminals: Array
     timeouts: Array | None = None
     next_observations: Array | None = None
+    ends: Array | None = None
+    """Each episode's last row, in a layout that stores episodes apart."""
+    unseen: Array | None = None
+    """The rows whose entry in `next_observations` is not their true successor."""
+    keys: dict[str, str] = field(default_factory=dict)
+    """The file's own name for each column."""
+    integer_actions: bool = False
     infos: dict[str, Array] = field(default_factory=dict)
     repairs: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    @property
+    def flags(self) -> list[Array]:
+        """The columns that mark the end of an episode."""
+        return [flags for flags in (self.terminals, self.timeouts, self.ends) if flags is not None]
+
+    @property
+    def flagged(self) -> Array:
+        """True where any column marks the end of an episode."""
+        flagged: Array = np.logical_or.reduce(self.flags)
+        return flagged
+
+    @property
+    def terminals_are_dones(self) -> bool:
+        """Whether their key is old Gym's `done`, which is also true at a time limit."""
+        return self.keys["terminals"].lower().startswith("done")
+
+    @property
+    def terminals_are_terminations(self) -> bool:
+        """Whether their key is Gymnasium's or d3rlpy's, which is false at a time limit."""
+        return self.keys["terminals"].lower().startswith("terminat")
+
+    def change_columns(self, change: Callable[[Array], Array]) -> None:
+        """Replace every column, so that they all stay aligned."""
+        for name in (*_NAMES, "ends", "unseen"):
+            if (column := getattr(self, name)) is not None:
+                setattr(self, name, change(column))
+        self.infos = {name: change(column) for name, column in self.infos.items()}
+
+    def report(self, affected: Array, what: str) -> None:
+        """Note a repair with the number of true entries in `affected`, unless there are none."""
+        if count := np.count_nonzero(affected):
+            self.repairs.append(f"{count:,} {what}")
 
 
 def check_size(nbytes: int) -> None:
@@ -54,17 +98,29 @@ def check_size(nbytes: int) -> None:
         )
 
 
+def known_keys(keys: Iterable[Any]) -> dict[str, str]:
+    """Which of a file's keys holds each column that it has. Letter case does not matter."""
+    spellings = {key: key for key in keys if isinstance(key, str)}
+    in_lower_case = {key.lower(): key for key in spellings}
+    found = {}
+    for column, names in _NAMES.items():
+        matches = [own[name] for own in (spellings, in_lower_case) for name in names if name in own]
+        if matches:
+            found[column] = matches[0]
+    return found
+
+
 def find_keys(keys: Sequence[Any]) -> dict[str, str]:
-    """Which of a file's keys holds each column."""
-    found = {
-        column: key
-        for column, names in _NAMES.items()
-        if (key := next((name for name in names if name in keys), None))
-    }
+    """The result of `known_keys`, for a file that has every required column."""
+    found = known_keys(keys)
     if missing := [column for column in _REQUIRED if column not in found]:
         absent = ", no ".join(map(repr, missing))
-        shown = ", ".join(map(str, list(keys)[:12])) or "none"
-        raise DataError(f"its layout is unknown: it has no {absent}. Its keys are: {shown}")
+        unknown_first = sorted(keys, key=lambda key: key in found.values())
+        shown = ", ".join(map(str, unknown_first[:12])) or "none"
+        raise DataError(
+            f"its layout is unknown: it has no {absent}. Its keys are: {shown}. Rename the key "
+            f"that holds the {missing[0]}"
+        )
     return found
 
 
@@ -75,7 +131,7 @@ def from_columns(columns: Mapping[str, Any], format: str, *, copy: bool = False)
     count = len(arrays["actions"])
     if count == 0:
         raise DataError("it has no rows")
-    _refuse_discrete(keys["actions"], arrays["actions"])
+    integer_actions = arrays["actions"].dtype.kind != "f"
     for column, array in arrays.items():
         if len(array) != count:
             raise DataError(
@@ -92,19 +148,22 @@ def from_columns(columns: Mapping[str, Any], format: str, *, copy: bool = False)
     for key, values in columns.items():
         if str(key).startswith("infos/") and np.shape(values)[:1] == (count,):
             infos[key.removeprefix("infos/")] = np.array(values, copy=copy or None)
-    return Rows(format, infos=infos, **{column: arrays.get(column) for column in _NAMES})  # type: ignore[arg-type]
+    return Rows(format, infos=infos, keys=keys, integer_actions=integer_actions, **arrays)  # type: ignore[arg-type]
 
 
 def from_episodes(episodes: Sequence[Mapping[str, Any]], format: str) -> Rows:
     """Rows from one mapping per episode. One observation more than actions is the final one."""
     if len(episodes) == 0:
         raise DataError("it has no episodes")
-    parts: dict[str, list[Array]] = {}
+    stored = []
     for number, episode in enumerate(episodes):
         try:
-            columns = _episode_columns(episode)
+            stored.append(_episode_columns(episode))
         except DataError as error:
             raise DataError(f"in episode {number}, {error}") from None
+    lacks_final = _add_missing_successors([columns for columns in stored if columns])
+    parts: dict[str, list[Array]] = {}
+    for number, columns in enumerate(stored):
         for key, column in columns.items():
             first = parts.setdefault(key, [])[:1]
             if first and column.shape[1:] != first[0].shape[1:] and not key.startswith("infos/"):
@@ -113,17 +172,37 @@ def from_episodes(episodes: Sequence[Mapping[str, Any]], format: str) -> Rows:
                     f"{first[0].shape[1:]} before it"
                 )
             parts[key].append(column)
-    ends = np.cumsum([len(part) for part in parts[find_keys(list(parts))["actions"]]]) - 1
+        columns.clear()
+    lasts = np.cumsum([len(part) for part in parts[find_keys(list(parts))["actions"]]]) - 1
     joined = {
         key: np.concatenate(parts.pop(key))
         for key in list(parts)
         if len({part.shape[1:] for part in parts[key]}) == 1
     }
     rows = from_columns(joined, format)
-    if rows.timeouts is None:
-        rows.timeouts = np.zeros_like(rows.terminals)
-    rows.timeouts[ends] = True
+    rows.ends, rows.unseen = np.zeros((2, len(rows)), bool)
+    rows.ends[lasts], rows.unseen[lasts] = True, lacks_final
+    rows.report(rows.unseen, "episodes lack their final observation, which the others have")
     return rows
+
+
+def _add_missing_successors(episodes: list[dict[str, Array]]) -> list[bool]:
+    """Give successors to the episodes without any, if others have them. Return which those are."""
+    names = [known_keys(columns) for columns in episodes]
+    key = next((keys["next_observations"] for keys in names if "next_observations" in keys), None)
+    lacking = [key is not None and "next_observations" not in keys for keys in names]
+    for columns, keys in compress(zip(episodes, names, strict=True), lacking):
+        seen = columns[keys["observations"]]
+        columns[str(key)] = np.concatenate([seen[1:], seen[-1:]])
+    return lacking
+
+
+def end_flags(rows: Rows, key: str, values: Any) -> Array:
+    """A further column of a file that marks each episode's last row, checked like the others."""
+    flags = _shaped("timeouts", key, _numeric(key, values, copy=False))
+    if len(flags) != len(rows):
+        raise DataError(f"{key!r} has {len(flags):,} rows, but the actions have {len(rows):,}")
+    return flags
 
 
 def flatten(observations: Any) -> Any:
@@ -167,16 +246,10 @@ def _numeric(key: str, values: Any, copy: bool) -> Array:
     return array
 
 
-def _refuse_discrete(key: str, actions: Array) -> None:
-    # d3rlpy stores a discrete action as one column of whole floats.
-    one_column = actions.size == len(actions)
-    counts = one_column and actions.min() == 0 and actions.max() > 0 and not (actions % 1).any()
-    if actions.dtype.kind != "f" or counts:
-        raise DataError(f"{key!r} holds discrete actions, and cl-orl learns continuous ones only")
-
-
 def _shaped(column: str, key: str, array: Array) -> Array:
     is_vector = column in ("observations", "next_observations", "actions")
+    if array.ndim == 3 and array.shape[1] == 1:  # from a vector environment with one copy
+        array = array[:, 0]
     if array.ndim > 2 or array.size == 0 or (not is_vector and array.size != len(array)):
         wanted = "a vector" if is_vector else "one number"
         raise DataError(f"{key!r} has shape {array.shape}, but each row must be {wanted}")

@@ -12,7 +12,8 @@ def to_unit_range(actions: Array, bounds: tuple[Any, Any]) -> Array:
     low, high = (np.asarray(bound, np.float32) for bound in bounds)
     if (low == -1).all() and (high == 1).all():
         return actions
-    scaled: Array = (actions - (high + low) / 2) / ((high - low) / 2)
+    # An action whose bounds are equal has one value, which becomes 0.
+    scaled: Array = (actions - (high + low) / 2) / np.where(high > low, (high - low) / 2, 1)
     return scaled
 
 

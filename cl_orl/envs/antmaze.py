@@ -76,7 +76,7 @@ class AntMaze(Robot):
     """
 
     observation_size, action_size = 29, 8
-    horizon = 1000
+    horizon, is_maze = 1000, True
     robot, hidden_positions = "the maze's ant", 0
 
     def __init__(

@@ -25,6 +25,8 @@ class Environment(ABC):
     robot: str
     """Tasks whose observations mean the same have the same robot."""
     can_terminate = True
+    is_maze = False
+    """If so, observations start with x and y, and a recording may go on past the goal."""
     thread_safe = True
     action_bounds: tuple[Any, Any] = (-1.0, 1.0)
     """What -1 and 1 stand for, in the units of recorded data."""

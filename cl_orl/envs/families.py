@@ -62,7 +62,7 @@ class FamilyTask:
 
     @classmethod
     def parse(cls, name: str, changes: Mapping[str, Any] | None = None) -> "FamilyTask":
-        family, _, number = name.partition(":")
+        family, _, number = name.lower().partition(":")
         if family not in FAMILIES:
             raise unknown_name("task family", family, FAMILIES)
         count = len(family_file(family, "tasks"))

@@ -7,6 +7,7 @@ from cl_orl.data.loading import read_dataset
 from cl_orl.data.transitions import Transitions
 from cl_orl.envs.action_bounds import clipping_note
 from cl_orl.envs.families import FAMILIES
+from cl_orl.tasks.horizon_check import horizon_note
 from cl_orl.tasks.physics_check import replay_errors
 from cl_orl.tasks.plan import Plan
 from cl_orl.tasks.sequence_file import TaskEntry
@@ -29,7 +30,7 @@ def simulator_keys(task: str | None) -> dict[str, str]:
     """The key of a task entry that names this family's task or Gymnasium environment."""
     if task is None:
         return {}
-    is_family = task in FAMILIES or task.rpartition(":")[2].isdecimal()
+    is_family = task.lower() in FAMILIES or task.rpartition(":")[2].isdecimal()
     return {"task" if is_family else "env": task}
 
 
@@ -56,8 +57,8 @@ def inspect_dataset(source: Any, task: str | None = None) -> dict[str, Any]:
     }
     if setting is None or setting.env is None:
         return facts
-    if clipped := clipping_note(data.actions, setting.env.action_bounds):
-        facts["repairs"].append(clipped)
+    notes = clipping_note(data.actions, setting.env.action_bounds), horizon_note(data, setting.env)
+    facts["repairs"] += filter(None, notes)
     setting = setting.fitted_to(data)
     assert setting.env is not None
     facts |= replay_errors(data, setting.env)._asdict()

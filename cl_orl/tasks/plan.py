@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cl_orl.data.catalogue import d4rl_files, is_minari_id
+from cl_orl.data.catalogue import d4rl_files, is_minari_id, usual_spelling
 from cl_orl.errors import UsageError, unknown_name
 from cl_orl.tasks import macaw
 from cl_orl.tasks.sequence_file import SequenceFile, TaskEntry, built_in_sequences, read_json
@@ -33,6 +33,7 @@ def make_plan(
     source: str | None = None,
     data_dir: Path | None = None,
 ) -> Plan:
+    source = source and source.lower()
     if source not in (None, "generated", "official"):
         raise unknown_name("source", source, ("generated", "official"))
     if data_dir is not None and not (data_dir := data_dir.expanduser().absolute()).is_dir():
@@ -71,6 +72,8 @@ def _find(dataset: Dataset) -> tuple[Any, Path | None, bool]:
     if isinstance(dataset, Mapping):
         return dataset, None, False
     name, built_in = os.fspath(dataset), built_in_sequences()
+    if not Path(name).expanduser().is_file():
+        name = name.lower() if name.lower() in built_in else usual_spelling(name)
     path = built_in.get(name) or Path(name).expanduser().absolute()
     if name in d4rl_files():
         file = d4rl_files()[name]

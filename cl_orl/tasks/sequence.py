@@ -12,6 +12,7 @@ from cl_orl.data.transitions import Transitions
 from cl_orl.envs.action_bounds import clipping_note, to_unit_range
 from cl_orl.envs.base import Environment
 from cl_orl.errors import UsageError
+from cl_orl.tasks.horizon_check import check_horizon, horizon_note
 from cl_orl.tasks.physics_check import (
     PHYSICS_TOLERANCE,
     REWARD_TOLERANCE,
@@ -91,9 +92,12 @@ def _prepare(setting: Setting, position: int, is_macaw: bool) -> SequenceTask:
     # Without a simulator, the bounds are as wide as the data needs.
     reach = np.maximum(np.maximum(data.actions.max(0), -data.actions.min(0)), 1.0)
     bounds = env.action_bounds if env else ((-reach).tolist(), reach.tolist())
-    repairs = [note for note in (*data.repairs, clipping_note(data.actions, bounds)) if note]
+    notes = clipping_note(data.actions, bounds), env and horizon_note(data, env)
+    repairs = [note for note in (*data.repairs, *notes) if note]
     errors = replay_errors(data, env) if env and source else Errors()
     references = references_of(setting)
+    if env and source and references:
+        check_horizon(name, data, env, references)
     official = source is not None and (source.official or is_macaw)
     returns = data.returns
     provenance = {

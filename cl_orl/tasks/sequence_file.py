@@ -49,6 +49,11 @@ class TaskEntry(Strict):
     part: Part | None = None
     references: tuple[float, float] | None = None
 
+    @field_validator("task", "relabel", "generate", mode="before")
+    @classmethod
+    def _in_lower_case(cls, name: Any) -> Any:
+        return name.lower() if isinstance(name, str) else name
+
     @field_validator("data")
     @classmethod
     def _one_dataset(cls, data: Any) -> Any:

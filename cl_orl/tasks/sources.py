@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from cl_orl.data.catalogue import d4rl_files, is_minari_id
+from cl_orl.data.catalogue import d4rl_files, is_minari_id, usual_spelling
 from cl_orl.data.loading import naming
 from cl_orl.data.readers import minari
 from cl_orl.errors import UsageError, unknown_name
@@ -28,6 +28,8 @@ def locate(data: Any, folder: Path, data_dir: Path | None = None) -> Source:
     if not isinstance(data, str | os.PathLike):
         return Source(data)
     name = os.fspath(data)
+    if not find_file(name, folder, data_dir).exists():
+        name = usual_spelling(name)
     if name in d4rl_files():
         from cl_orl.data.official import d4rl_path
 

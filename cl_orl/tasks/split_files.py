@@ -24,7 +24,7 @@ def write_split(
     source: str, task: str | None, by: str, into: int | None, values: str | None, folder: Path
 ) -> Path:
     """Split one dataset, recorded in `task`, into tasks. Return the sequence file."""
-    if by not in SPLITS:
+    if (by := by.lower()) not in SPLITS:
         raise unknown_name("way to split", by, SPLITS)
     if into is not None and not 1 <= into <= MOST_TASKS:
         raise UsageError(f"--into cannot be {into}: use 1 to {MOST_TASKS}.")

@@ -28,6 +28,17 @@ KNOWN = {
         "transitions": 49_999,
         "terminals": 293,
     },
+    "metaworld/push-v2_prompt.npy": {"episodes": 10, "terminals": 0, "mean_return": 2180},
+    "imitation/imitation_pendulum.npz": {
+        "transitions": 11_200,
+        "terminals": 0,
+        "mean_return": -189,
+    },
+    "imitation/stable_baselines_pendulum.npz": {
+        "episodes": 100,
+        "terminals": 0,
+        "mean_return": -150,
+    },
     "minari/D4RL/door/human-v2": {"episodes": 25, "transitions": 6729, "terminals": 0},
 }
 

@@ -8,13 +8,21 @@ import h5py
 import numpy as np
 
 from cl_orl.data.readers import minari
-from cl_orl.data.rows import DataError, Rows, check_size, find_keys, from_columns, from_episodes
+from cl_orl.data.rows import (
+    DataError,
+    Rows,
+    check_size,
+    end_flags,
+    find_keys,
+    from_columns,
+    from_episodes,
+)
 
 
 def read(file: h5py.File) -> Rows:
     if "num_episodes" in file and "columns" in file:
         return _d3rlpy_v2(file)
-    if any(key.startswith("episode_") and key[8:].isdecimal() for key in file):
+    if any(map(minari.is_episode, file)):
         return minari.read_hdf5(file)
     if "episode_terminals" in file or "discrete_action" in file:
         return _d3rlpy_v1(file)
@@ -44,27 +52,27 @@ def _leaves(group: h5py.Group, path: str) -> Iterator[tuple[str, h5py.Dataset]]:
 
 
 def _macaw(file: h5py.File) -> Rows:
-    stored = columns(file)
+    rows = from_columns(columns(file), "macaw")
     if "terminal_discounts" in file:
         # This is gamma ** (steps left), and so equals gamma at an episode's last step.
         gamma = float(file["discount_factor"][()]) if "discount_factor" in file else 0.99
         if gamma < 1:
-            stored["timeouts"] = np.abs(file["terminal_discounts"][()] - gamma) < (1 - gamma) / 4
-    return from_columns(stored, "macaw")
+            ends = np.abs(file["terminal_discounts"][()] - gamma) < (1 - gamma) / 4
+            rows.ends = end_flags(rows, "terminal_discounts", ends)
+    return rows
 
 
 def _d3rlpy_v1(file: h5py.File) -> Rows:
     if "discrete_action" in file and file["discrete_action"][()]:
         raise DataError("'discrete_action' is set, and cl-orl learns continuous actions only")
-    stored = columns(file)
+    rows = from_columns(columns(file), "d3rlpy_v1")
     if "episode_terminals" in file:
-        stored["timeouts"] = file["episode_terminals"][()]
-    rows = from_columns(stored, "d3rlpy_v1")
-    ends = ~np.append(rows.terminals[1:], False) if rows.timeouts is None else rows.timeouts
+        rows.ends = end_flags(rows, "episode_terminals", file["episode_terminals"][()])
+    stored = rows.timeouts if rows.ends is None else rows.ends
+    ends = ~np.append(rows.terminals[1:], False) if stored is None else stored
     early = rows.terminals & ~ends & np.append(rows.terminals[1:], False)
-    if early.any():
-        rows.terminals[early] = False
-        rows.repairs.append(f"{early.sum():,} terminals came a row before their episode's end")
+    rows.terminals[early] = False
+    rows.report(early, "terminals came a row before their episode's end")
     return rows
 
 
@@ -94,4 +102,4 @@ def d3rlpy_episode(
     terminals = np.zeros(len(actions), bool)
     terminals[-1:] = terminated
     seen = tuple(observations) if isinstance(observations, list) else observations
-    return {"observations": seen, "actions": actions, "rewards": rewards, "terminals": terminals}
+    return {"observations": seen, "actions": actions, "rewards": rewards, "terminated": terminals}

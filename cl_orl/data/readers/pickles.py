@@ -81,7 +81,7 @@ def load(path: Path) -> Any:
             file.readline()
         try:
             return _resolved(_Unpickler(file, encoding="latin-1").load(), {})
-        except DataError:
+        except (DataError, MemoryError):
             raise
         except Exception as error:  # The pickle module documents no narrower kind.
             raise DataError(f"it is damaged or cut off ({type(error).__name__}: {error})") from None
