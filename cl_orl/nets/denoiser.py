@@ -104,6 +104,8 @@ class Conditioned:
         return (delta @ self._from_x.T).view_as(x)
 
     def _before_activations(self, x: Tensor, time_term: Tensor) -> list[Tensor]:
+        # `@` makes a strided x into a `bmm`, which a GPU must not get with an inner size of 1.
+        x = x if x.is_cpu else x.contiguous()
         values = [(x @ self._from_x + (self._state_terms + time_term)).flatten(0, 1)]
         for matrix, bias in self._hidden:
             values.append(inner_layer(self._activate(values[-1]), matrix, bias))

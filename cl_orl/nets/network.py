@@ -12,6 +12,7 @@ from cl_orl.nets.heads import head_layer, heads_in_use, new_heads, own_outputs, 
 from cl_orl.nets.layout import Layout, Tasks
 from cl_orl.nets.parameters import Parameters, constant_block, own_constants
 from cl_orl.nets.precision import inner_layer
+from cl_orl.nets.products import affine
 from cl_orl.nets.relu_stack import Layer, ReluStack, Stack, forward_pass
 
 # Many rows pass in pieces. That bounds the memory for a whole dataset, and lets a CPU keep each
@@ -109,7 +110,7 @@ class Network(Parameters):
             trunk, heads = self._split(self.weights, members)
             head = head_layer(heads, first, stop)
             features = self._features(inputs.expand(members, -1, -1), trunk)
-            return torch.baddbmm(head.bias, features, head.weight)
+            return affine(head.bias, features, head.weight)
         key = (first, stop, members)
         if key not in self._stacks:
             trunk, heads = self._split(self.weights.detach(), members)
@@ -136,7 +137,7 @@ class Network(Parameters):
         for layer in layers:
             if layer is layers[0]:
                 matrix, bias = next(blocks), next(blocks)
-                values = torch.baddbmm(bias.unsqueeze(1), values, matrix)
+                values = affine(bias.unsqueeze(1), values, matrix)
             elif isinstance(layer, nn.Linear):
                 values = inner_layer(values, next(blocks), next(blocks).unsqueeze(1))
             elif isinstance(layer, nn.LayerNorm):

@@ -99,6 +99,9 @@ def own_constants(block: Tensor, task: Tasks) -> Tensor:
     table = block.view(block.shape[1], -1)
     if len(table) == 1:
         return table
-    return (
-        table.index_select(0, task.indices) if isinstance(task, MixedTasks) else table[task, None]
-    )
+    if not isinstance(task, MixedTasks):
+        return table[task, None]
+    if table.is_cpu:
+        return table.index_select(0, task.indices)
+    # On a GPU, the backward pass of `index_select` adds up a task's rows in no fixed order.
+    return task.members().T.to(table.dtype) @ table[: task.count]

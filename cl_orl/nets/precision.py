@@ -11,6 +11,8 @@ from contextvars import ContextVar
 import torch
 from torch import Tensor
 
+from cl_orl.nets.products import affine
+
 # In a narrower layer, converting costs more than it saves.
 _LEAST_WIDTH = 128
 _wide_type = ContextVar("wide_type", default=torch.float32)
@@ -33,5 +35,5 @@ def inner_type(matrix: Tensor) -> torch.dtype:
 
 def inner_layer(values: Tensor, matrix: Tensor, bias: Tensor) -> Tensor:
     """values @ matrix + bias, between two hidden layers. There may be a stack of each."""
-    add_product, dtype = torch.baddbmm if matrix.ndim == 3 else torch.addmm, inner_type(matrix)
+    add_product, dtype = affine if matrix.ndim == 3 else torch.addmm, inner_type(matrix)
     return add_product(bias.to(dtype), values.to(dtype), matrix.to(dtype)).to(values.dtype)

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from cl_orl.nets.precision import inner_type
+from cl_orl.nets.products import product
 
 _relu_backward = torch.ops.aten.threshold_backward.grad_input
 
@@ -79,7 +80,7 @@ class ReluStack(torch.autograd.Function):
                 left, right = seen, delta
                 if ctx.power is not None:
                     left, right, summand = (x.abs() ** ctx.power for x in (left, right, summand))
-                _product(left.mT, right, out=of_weight)
+                _product_into(left.mT, right, out=of_weight)
                 torch.sum(summand, 1, keepdim=True, out=of_bias)
             if depth > 0:
                 # With one output, as in a critic, broadcasting beats a matrix product.
@@ -87,7 +88,7 @@ class ReluStack(torch.autograd.Function):
                 _relu_backward(delta, seen, 0, grad_input=delta)
         if not inputs_need_gradient:
             return None, gradient, None
-        by_member = torch.bmm(delta, factors[1].mT)
+        by_member = product(delta, factors[1].mT)
         if ctx.shared_inputs:
             return by_member[0] if len(by_member) == 1 else by_member.sum(0), gradient, None
         return by_member, gradient, None
@@ -116,11 +117,11 @@ def row_gradient_powers(values: Tensor, weights: Tensor, power: int) -> Tensor |
     return total
 
 
-def _product(left: Tensor, right: Tensor, out: Tensor) -> None:
+def _product_into(left: Tensor, right: Tensor, out: Tensor) -> None:
     """`out = left @ right`, computed in the direction in which `out` lies in memory."""
     if out.dtype != left.dtype:
-        out.copy_(left @ right)
+        out.copy_(product(left, right))
     elif out.stride(1) == 1:
-        torch.bmm(right.mT, left.mT, out=out.mT)
+        product(right.mT, left.mT, out=out.mT)
     else:
-        torch.bmm(left, right, out=out)
+        product(left, right, out=out)

@@ -30,7 +30,11 @@ class Prototypes(Selector):
         for _ in range(_ITERATIONS):
             clusters = closest(points, centres)
             sizes = clusters.bincount(minlength=budget)[:, None]
-            sums = torch.zeros_like(centres).index_add_(0, clusters, points)
+            sums = torch.zeros_like(centres)
+            if sums.is_cpu:  # Each of the two adds in a fixed order only on its own device.
+                sums.index_add_(0, clusters, points)
+            else:
+                sums.index_put_((clusters,), points, accumulate=True)
             centres = torch.where(sizes > 0, sums / sizes, centres)
         # Where centres share their closest row, random ones make up the budget.
         chosen = torch.zeros_like(sample).index_fill_(0, closest(centres, points), 1)
