@@ -1,7 +1,7 @@
 """Where a learner's batches come from, while it learns one task."""
 
 from collections.abc import Callable, Hashable, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import torch
 from torch import Tensor
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 class Feed:
     """Uniform samples of the dataset. A learner that makes rows of its own subclasses this."""
 
+    capturable: ClassVar[bool] = True
+    """As `Strategy.capturable`, for `sample` and for the work that `prepare` gives `repeat`."""
     model: "Ensemble | None" = None
     """The dynamics model behind any such rows."""
 

@@ -97,6 +97,8 @@ class _StaticCandidates(Feed):
     The networks behind them are frozen by then, so a resumed run draws the same ones again.
     """
 
+    capturable = True
+
     def __init__(self, learner: GMPO, data: Batch, phase: range) -> None:
         super().__init__(data, learner.config.batch_size)
         self._learner, self._phase = learner, phase

@@ -112,6 +112,8 @@ class QVPO(Weighted[QVPOConfig]):
 class _Countdown(Feed):
     """Tells the loss, on the device, what share of a phase is still to come."""
 
+    capturable = True
+
     def __init__(self, data: Batch, batch_size: int, phase: range) -> None:
         super().__init__(data, batch_size)
         self._phase, self._remaining = phase, data.rewards.new_ones(batch_size)

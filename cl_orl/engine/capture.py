@@ -1,81 +1,160 @@
 """Capturing a step that is made over and over: as a CUDA graph, or on a CPU as bare kernels.
 
-The rules are the same on both: fixed shapes, state changed in place, and nothing read back.
+The rules are the same on both: fixed shapes, state changed in place, nothing read back, and no
+Python value that varies. A step that breaks one runs eagerly.
 """
 
 import logging
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from cl_orl.engine import turns
-from cl_orl.engine.cuda_graphs import as_graph
+from cl_orl.engine.cuda_graphs import Graphs
 from cl_orl.engine.kernels import Kernels, Pool
+from cl_orl.engine.python_state import PythonState, global_draws
 from cl_orl.engine.recording import Recording, record
+from cl_orl.errors import UsageError
 
 log = logging.getLogger(__name__)
 
 Step = Callable[[], Tensor]
 MISMATCH = "the recording gave other numbers than the step itself"
+_FIRST_CHECK, _CHECK_GROWTH = 32, 8
+_enabled = ContextVar("capture", default=True)
+
+
+@contextmanager
+def capturing(enabled: bool) -> Iterator[None]:
+    """Unless `enabled`, every step that this thread starts within runs eagerly."""
+    token = _enabled.set(enabled)
+    try:
+        yield
+    finally:
+        _enabled.reset(token)
+
+
+def capture_is_enabled() -> bool:
+    return _enabled.get()
+
+
+@dataclass
+class _Replay:
+    launch: Step
+    count: int = 0
+    next_check: int = _FIRST_CHECK
+    unchecked: Step | None = None
+    """The latest step that it stood in for, unless that has been checked."""
 
 
 class Repeater:
     """Runs steps of a few kinds over and over, and captures each kind once it has settled.
 
-    The first step of a kind may set things up. The second is recorded. The third runs both ways
-    from the same state, which shows a recording that has frozen a Python number or a branch.
+    The first step of a kind may set things up. The second is recorded. The third is recorded too,
+    and also replayed from the same state: both have to agree exactly. Later ones are replayed,
+    for as long as no Python value that they can reach changes.
     """
 
-    def __init__(self, what: str, device: torch.device, *, records: bool = True) -> None:
-        """`what` names the steps, in the plural."""
-        self._what, self._device, self.records = what, device, records
-        self.replays: dict[Hashable, Step] = {}
+    def __init__(
+        self, what: str, device: torch.device, *, records: bool = True, reads: Sequence[object] = ()
+    ) -> None:
+        """`what` names the steps, in the plural. `reads` are the objects whose code they run."""
+        self._what, self._device, self._reads = what, device, reads
+        self.records = records and capture_is_enabled()
         self.obstacle = ""
-        self._seen: Counter[Hashable] = Counter()
+        self._seen: set[Hashable] = set()
+        self._python = PythonState(())
+        self.replays: dict[Hashable, _Replay] = {}
         self._recordings: dict[Hashable, Recording] = {}
         self._pool: Pool = defaultdict(list)
+        self._graphs: Graphs | None = None
 
     def run(self, kind: Hashable, step: Step) -> Tensor:
+        if self.records and kind in self._seen and self._python.has_users_code:
+            self._stop_if_python_changed()
         if not self.records:
             return step()
         if (replay := self.replays.get(kind)) is not None:
-            return replay()
-        self._seen[kind] += 1
-        if self._seen[kind] == 1:
-            return step()
-        if self._seen[kind] == 2:
-            result, self._recordings[kind] = record(step, self._device)
-            self.obstacle = self._recordings[kind].obstacle
-        else:
-            with turns.held():
-                result = self._capture(kind, step)
-        if self.obstacle:
-            log.warning("%s cannot be recorded, and so run slower: %s.", self._what, self.obstacle)
-            self.records, self.replays = False, {}
+            if replay.count == replay.next_check:
+                replay.next_check *= _CHECK_GROWTH
+                self.check()
+            replay.count, replay.unchecked = replay.count + 1, step
+            return replay.launch()
+        with turns.held():
+            if kind not in self._seen:
+                return self._set_up(kind, step)
+            if kind in self._recordings:
+                result, obstacle = self._capture(kind, step)
+            else:
+                result, self._recordings[kind], obstacle = self._record(step)
+        if obstacle:
+            self._stop(obstacle)
         return result
 
-    def _capture(self, kind: Hashable, step: Step) -> Tensor:
+    def check(self) -> None:
+        """Raise `UsageError` unless the latest replays did what their steps would do now.
+
+        It finds what varies out of `PythonState`'s sight, such as the time. Call it before the
+        steps' results are saved or shown. It changes nothing.
+        """
+        if any(replay.unchecked for replay in self.replays.values()):
+            self._stop_if_python_changed()
+        for kind, replay in self.replays.items():
+            step, replay.unchecked, first = replay.unchecked, None, self._recordings[kind]
+            if step is None:
+                continue
+            with turns.held(), _undone(first.state(), first.generators()):
+                _, again, obstacle = self._record(step)
+            if obstacle or again.program != first.program:
+                raise UsageError(
+                    f"{self._what} were replayed from a recording that no longer matches them: "
+                    f"{obstacle or 'their operations have changed'}. Their numbers may be wrong, "
+                    "and have not been saved. Remove `capturable = True` from the class that "
+                    "varies, or add --set capture=false."
+                )
+
+    def _set_up(self, kind: Hashable, step: Step) -> Tensor:
+        """Make the first step of a kind. If it changes a Python value, the others start over."""
+        if not self._python.change():
+            self.check()
+        self._seen.add(kind)
+        result = step()
+        if len(self._seen) == 1 or self._python.change():
+            self._forget()
+            self._python = PythonState(self._reads)
+        return result
+
+    def _record(self, step: Step) -> tuple[Tensor, Recording, str]:
+        """Make the step. Give its result, its recording, and any reason not to replay that."""
+        draws = global_draws()
+        result, recording = record(step, self._device)
+        obstacle = recording.obstacle or self._python_obstacle()
+        if not obstacle and global_draws() != draws:
+            obstacle = "they draw from NumPy's or Python's random generator"
+        return result, recording, obstacle
+
+    def _capture(self, kind: Hashable, step: Step) -> tuple[Tensor, str]:
         """Make the step, and keep its replay if that does the same."""
-        recording = self._recordings.pop(kind)
+        recording = self._recordings[kind]
         state, generators = recording.state(), recording.generators()
         try:
-            replay = self._replay_of(recording)
+            launch = self._replay_of(recording)
             with _undone(state, generators):
-                replayed = [replay(), *(tensor.clone() for tensor in state)]
+                replayed = [launch(), *(tensor.clone() for tensor in state)]
                 replayed += [generator.get_state() for generator in generators]
         except RuntimeError as error:
-            self.obstacle = str(error).splitlines()[0]
-            return step()
-        result = step()
+            return step(), str(error).splitlines()[0]
+        result, again, obstacle = self._record(step)
         eager = [result, *state, *(generator.get_state() for generator in generators)]
-        if all(map(_agree, replayed, eager)):
-            self.replays[kind] = replay
-        else:
-            self.obstacle = MISMATCH
-        return result
+        if obstacle or again.program != recording.program or not all(map(_same, replayed, eager)):
+            return result, obstacle or MISMATCH
+        self.replays[kind] = _Replay(launch)
+        return result, ""
 
     def _replay_of(self, recording: Recording) -> Step:
         kernels = Kernels(recording, self._pool)
@@ -83,13 +162,32 @@ class Repeater:
         if self._device.type == "cuda":
             with _undone(recording.state(), recording.generators()):
                 kernels()  # Libraries set themselves up at first use, which a graph forbids.
-            launch = as_graph(kernels, recording.generators(), self._device)
+            self._graphs = self._graphs or Graphs(self._device)
+            launch = self._graphs.add(kernels, recording.generators())
 
         def replay() -> Tensor:
             launch()
             return kernels.output.clone()
 
         return replay
+
+    def _python_obstacle(self) -> str:
+        if name := self._python.change():
+            return f"`{name}` changes, and a recording would freeze it"
+        return self._python.blind_spot
+
+    def _stop_if_python_changed(self) -> None:
+        if obstacle := self._python_obstacle():
+            self._stop(obstacle)
+
+    def _stop(self, obstacle: str) -> None:
+        log.warning("%s cannot be recorded, and so run slower: %s.", self._what, obstacle)
+        self.records, self.obstacle, self._python = False, obstacle, PythonState(())
+        self._forget()
+
+    def _forget(self) -> None:
+        self.replays, self._recordings, self._graphs = {}, {}, None
+        self._pool.clear()
 
 
 @contextmanager
@@ -104,11 +202,7 @@ def _undone(state: list[Tensor], generators: list[torch.Generator]) -> Iterator[
             generator.set_state(position)
 
 
-def _agree(one: Tensor, other: Tensor) -> bool:
-    """A CPU repeats itself exactly. Some of a GPU's sums are taken in no fixed order."""
+def _same(one: Tensor, other: Tensor) -> bool:
     if one.shape != other.shape or one.dtype != other.dtype:
         return False
-    if torch.equal(one, other):
-        return True
-    slack = 0.0 if one.is_cpu or not one.is_floating_point() else 1e-5
-    return torch.allclose(one, other, rtol=10 * slack, atol=slack, equal_nan=True)
+    return torch.equal(one, other) or torch.allclose(one, other, rtol=0, atol=0, equal_nan=True)

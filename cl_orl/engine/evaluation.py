@@ -13,7 +13,7 @@ from torch import Tensor
 
 from cl_orl.algos.learner import Learner
 from cl_orl.engine import turns
-from cl_orl.engine.capture import Repeater
+from cl_orl.engine.capture import Repeater, capture_is_enabled
 from cl_orl.engine.inputs import Scaler, to_inputs
 from cl_orl.engine.placement import torch_threads
 from cl_orl.engine.policies import fingerprint
@@ -59,15 +59,15 @@ class Evaluator:
         # Threads overlap one's physics with another's policy. Policies take turns, since
         # they would only fight over the GIL, unless their passes are long enough to release it.
         turn: Turn = nullcontext() if some.acts_slowly else threading.Lock()
-        spans = batches(episodes, _EPISODES_AT_ONCE)
+        spans, captures = batches(episodes, _EPISODES_AT_ONCE), _captures(some)
 
         def job(task: int, span: range) -> Array:
-            policy = self._policy(envs[task], policies[task], task, span, turn)
-            return episode_returns(envs[task], policy, self._starts(span))
+            with self._policy(envs[task], policies[task], task, span, turn, captures) as policy:
+                return episode_returns(envs[task], policy, self._starts(span))
 
         jobs = [partial(job, task, span) for task in envs for span in spans]
         self_contained = all(env.thread_safe for env in envs.values())
-        threads = self.threads if self_contained and not _captures(some) else 1
+        threads = self.threads if self_contained and not captures else 1
         turns.wait_for(some.layout.device)  # Other threads launch their kernels on another stream.
         with self._apart(some), turns.aside() if self_contained else nullcontext():
             parts = iter(in_threads(jobs, threads))
@@ -85,14 +85,15 @@ class Evaluator:
         """
         env, span = self.envs[task], batches(episodes, _EPISODES_AT_ONCE)[0]
         assert env is not None
-        policy, total = self._policy(env, learner, task, span, nullcontext()), 0.0
+        acting = self._policy(env, learner, task, span, nullcontext(), _captures(learner))
+        total = 0.0
 
         def watched(now: Moment) -> Array:
             if now.episodes[0] == 0:
                 see(now.states[0])
             return policy(now)
 
-        with self._apart(learner):
+        with self._apart(learner), acting as policy:
             for step in play(env, watched, self._starts(span)):
                 if step.episodes[0] != 0:
                     break
@@ -108,12 +109,19 @@ class Evaluator:
     def _starts(self, numbers: range) -> list[np.random.Generator]:
         return start_streams([derive_seed(self.seed, "evaluation starts")], numbers)
 
+    @contextmanager
     def _policy(
-        self, env: Environment, learner: Learner[Any], task: int, numbers: range, turn: Turn
-    ) -> Policy:
+        self,
+        env: Environment,
+        learner: Learner[Any],
+        task: int,
+        numbers: range,
+        turn: Turn,
+        captures: bool,
+    ) -> Iterator[Policy]:
         device = learner.layout.device
         noise = named_stream(device, self.seed, "evaluation noise", numbers.start)
-        repeater = Repeater("Actions", device, records=_captures(learner))
+        repeater = Repeater("Actions", device, records=captures, reads=[learner])
         kept = torch.empty(len(numbers), learner.layout.observation_size, device=device)
 
         def act(inputs: Tensor) -> Tensor:
@@ -130,7 +138,9 @@ class Evaluator:
                 raise DivergedError(f"The policy of task {task} gave an action that is not finite")
             return actions
 
-        return policy
+        yield policy
+        with torch.no_grad():
+            repeater.check()
 
 
 class Scorer:
@@ -163,4 +173,6 @@ class Scorer:
 def _captures(learner: Learner[Any]) -> bool:
     """Whether to capture `act`. A process makes one graph at a time, so then threads are out."""
     on_gpu = learner.layout.device.type == "cuda"
-    return on_gpu and learner.acts_in_steps and is_capturable(type(learner))
+    return (
+        on_gpu and capture_is_enabled() and learner.acts_in_steps and is_capturable(type(learner))
+    )

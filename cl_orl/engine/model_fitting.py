@@ -77,6 +77,7 @@ class Fit:
         self._keep_the_best()
 
     def finish(self) -> None:
+        self._repeater.check()
         self.model.network.weights.copy_(self._best)
         self.model.choose_elites(self._held_out)
 

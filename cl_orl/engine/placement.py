@@ -1,5 +1,6 @@
 """Which device, how many threads and which precision a run uses."""
 
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,25 +10,58 @@ import torch
 from cl_orl.envs.rollouts import usable_cores
 from cl_orl.errors import UsageError
 
+log = logging.getLogger(__name__)
+
 # Layers a few hundred wide give more threads too little to share.
 _MOST_THREADS = 4
 
 
 def choose_device(name: str) -> torch.device:
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    if name == "cpu" or (name == "auto" and gpus == 0):
+    """`auto` is the first GPU that works, or else the CPU."""
+    if name == "cpu":
         return torch.device("cpu")
-    match = re.fullmatch(r"auto|cuda(?::(\d+))?", name)
+    if name == "auto":
+        return next(usable_gpus(), torch.device("cpu"))
+    match = re.fullmatch(r"cuda(?::(\d+))?", name)
     if match is None:
         raise UsageError(f"Unknown device {name!r}. Use auto, cpu, cuda or cuda:N.")
-    index = int(match[1] or 0)
+    index, gpus = int(match[1] or 0), _gpu_count()
     if index >= gpus:
         found = f"sees {gpus or 'no'} GPU(s)" if torch.version.cuda else "was built without CUDA"
         raise UsageError(
             f"--device {name} needs a GPU that is not there: PyTorch {torch.__version__} "
             f"{found}. Use --device auto or --device cpu."
         )
-    return torch.device("cuda", index)
+    device = torch.device("cuda", index)
+    if fault := _fault_of(device):
+        raise UsageError(
+            f"--device {name} cannot be used: {fault}. Install a build of PyTorch that supports "
+            "this GPU, or use --device auto or --device cpu."
+        )
+    return device
+
+
+def usable_gpus() -> Iterator[torch.device]:
+    """Each visible GPU on which PyTorch can compute. Any other gets a notice."""
+    for index in range(_gpu_count()):
+        device = torch.device("cuda", index)
+        if fault := _fault_of(device):
+            log.warning("A GPU is left unused: %s.", fault)
+        else:
+            yield device
+
+
+def _gpu_count() -> int:
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def _fault_of(device: torch.device) -> str:
+    """Why a kernel fails there. PyTorch also counts cards that its build has no kernels for."""
+    try:
+        torch.ones(1, device=device).item()
+    except RuntimeError as error:
+        return f"PyTorch {torch.__version__} fails on {device} ({str(error).splitlines()[0]})"
+    return ""
 
 
 def default_threads() -> int:

@@ -1,20 +1,24 @@
 """The tensor operations of one step, written down while it runs."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from cl_orl.randomness import global_generator
 
 T = TypeVar("T")
 _aten = torch.ops.aten
+_recorder: ContextVar["_Recorder | None"] = ContextVar("recorder", default=None)
 
 
 @dataclass(eq=False)
@@ -93,6 +97,19 @@ class Recording:
     obstacle: str
     """Why the calls cannot stand in for the step. It is empty if they can."""
 
+    @cached_property
+    def program(self) -> list[str]:
+        """Each call with its exact arguments. Two recordings that do the same have equal ones."""
+        numbers: dict[Block, int] = {}
+
+        def named(place: Place) -> tuple[Any, ...]:
+            storage, number = place.block.storage, numbers.setdefault(place.block, len(numbers))
+            return number, None if storage is None else storage._cdata, place.dtype, place.geometry
+
+        calls = [[call.op, call.args, call.kwargs, call.created] for call in self.calls]
+        calls = changed(torch.Generator, attrgetter("_cdata"), calls)
+        return list(map(repr, changed(Place, named, [*calls, self.result])))
+
     def state(self) -> list[Tensor]:
         """All that the step changes and that outlasts it."""
         types = {place.block: place.dtype for call in self.calls for place in call.written}
@@ -110,9 +127,29 @@ class Recording:
 
 def record(step: Callable[[], Tensor], device: torch.device) -> tuple[Tensor, Recording]:
     """Run `step` once, for real."""
-    with _Recorder(device) as recorder:
-        result = step()
+    token = _recorder.set(recorder := _Recorder(device))
+    try:
+        with _HostReads(), recorder:
+            result = step()
+    finally:
+        _recorder.reset(token)
     return result, Recording(recorder.calls, recorder.place(result), device, recorder.obstacle)
+
+
+def refuse(obstacle: str) -> None:
+    """If a step is being recorded, note why its calls cannot stand in for it."""
+    if (recorder := _recorder.get()) is not None:
+        recorder.obstacle = recorder.obstacle or obstacle
+
+
+class _HostReads(TorchFunctionMode):
+    """Notices the methods that read a CPU's tensor without calling any operation."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        if name in ("tolist", "numpy", "__array__", "__dlpack__", "__repr__"):
+            refuse(f"Tensor.{name} moves values to Python")
+        return func(*args, **(kwargs or {}))
 
 
 class _Recorder(TorchDispatchMode):

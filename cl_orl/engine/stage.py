@@ -1,6 +1,7 @@
 """Learning one task: its hooks, its random streams and its updates."""
 
 import logging
+import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise
@@ -16,7 +17,7 @@ from cl_orl.algos.feed import Feed
 from cl_orl.algos.learner import Learner
 from cl_orl.algos.stock.learner import Stock
 from cl_orl.engine import turns
-from cl_orl.engine.capture import Repeater
+from cl_orl.engine.capture import Repeater, capture_is_enabled
 from cl_orl.engine.stock_updater import StockUpdater
 from cl_orl.engine.updater import Updater
 from cl_orl.errors import DivergedError
@@ -66,6 +67,7 @@ class Stage:
 
     def state(self) -> dict[str, Tensor]:
         """What a run that stops within the task has to save, beside the weights."""
+        self._check_replays()
         return self.updater.state() | {f"feed.{k}": v for k, v in self.feed.state.items()}
 
     def restore(self, saved: Mapping[str, Tensor]) -> None:
@@ -103,15 +105,18 @@ class Stage:
         """Make these updates of one period as one captured step, and return their losses."""
         self.strategy.before_update(self.task, self.learner, steps[0])
         self.feed.prepare(steps[0])
+        # The repeater keeps `updates`, which would keep this stage alive if it named `self`.
+        updater, feed, rows, precision = self.updater, self.feed, self._rows, self._precision
 
         def updates() -> Tensor:
-            with wide_layers_in(self._precision):
-                losses = [self.updater.update(k, self.feed.sample(k, self._rows)) for k in steps]
+            with wide_layers_in(precision):
+                losses = [updater.update(k, feed.sample(k, rows)) for k in steps]
             return losses[0] if len(losses) == 1 else torch.cat(losses)
 
         return self.repeater.run(tuple(map(self.updater.due, steps)), updates)
 
     def end(self) -> None:
+        self._check_replays()
         with self.stream("end"):
             self.strategy.end_task(self.task, self.learner)
 
@@ -142,18 +147,28 @@ class Stage:
             for group in self.updater.due(step).groups:
                 yield step, group.name, next(values)
 
+    def _check_replays(self) -> None:
+        """So that neither a checkpoint nor a score comes from a recording that has gone stale."""
+        self.repeater.check()
+        self.rollouts.check()
+
     def _start_capturing(self) -> None:
         parts = parts_of(self.strategy)
         promised = self.learner.stays_on_device and all(
-            map(is_capturable, map(type, (self.learner, *parts)))
+            map(is_capturable, map(type, (self.learner, self.feed, *parts)))
         )
-        if not promised and self._device.type == "cuda" and self.task.index == 0:
+        wanted = self._device.type == "cuda" and capture_is_enabled()
+        if wanted and not promised and self.task.index == 0:
             log.warning(
-                "Updates are not captured in CUDA graphs, and so run much slower: the learner or "
-                "the strategy is not `capturable`."
+                "Updates are not captured in CUDA graphs, and so run much slower: the learner, "
+                "its feed or the strategy is not `capturable`."
             )
-        self.repeater = Repeater("Updates", self._device, records=promised)
-        self.feed.repeat = Repeater("Model rollouts", self._device, records=promised).run
+        reads = (*parts, self.learner, self.feed, self.task, *self.updater.groups)
+        self.repeater = Repeater("Updates", self._device, records=promised, reads=reads)
+        reads = (self.learner, self.feed)
+        self.rollouts = Repeater("Model rollouts", self._device, records=promised, reads=reads)
+        rollouts = weakref.proxy(self.rollouts)  # It holds the feed.
+        self.feed.repeat = lambda kind, work: rollouts.run(kind, work)
         acts_between = type(self.feed).prepare is not Feed.prepare or any(
             overrides(part, "before_update") for part in parts
         )

@@ -40,14 +40,14 @@ class StockUpdater(Updater):
     def _optimises(self, group: Group) -> bool:
         return not isinstance(group, StockGroup)
 
-    def _apply(self, update: Update, rehearsed: Batch | None) -> Tensor:
+    def _apply(self, step: int, update: Update, rehearsed: Batch | None) -> Tensor:
         learner, algorithm = self.learner, self._algorithm
-        extra = learner.gradients(rehearsed, update.step) if rehearsed else {}
+        extra = learner.gradients(rehearsed, step) if rehearsed else {}
         stream = update.batch.streams[0][1] if update.batch.streams else None
 
-        where = f"step {update.step + 1} of task {self.task.index}"
+        where = f"step {step + 1} of task {self.task.index}"
 
-        def step(name: str, gradient: Tensor) -> None:
+        def optimise(name: str, gradient: Tensor) -> None:
             group = self._stock_groups[name]
             if name in extra:
                 gradient += extra[name]
@@ -63,10 +63,10 @@ class StockUpdater(Updater):
                 raise DivergedError(f"The {name} weights are not finite at {where}")
 
         with as_global(stream):
-            losses = algorithm.update(learner.minibatch(update.batch), update.step, step)
+            losses = algorithm.update(learner.minibatch(update.batch), step, optimise)
         for name, loss in losses.items():
             if not math.isfinite(loss):
                 raise DivergedError(f"The {name.replace('_', ' ')} was {loss} at {where}")
         self.other_losses |= {name.removesuffix("_loss"): x for name, x in losses.items()}
         with torch.no_grad():
-            return super()._apply(update, rehearsed if self.optimisers else None)
+            return super()._apply(step, update, rehearsed if self.optimisers else None)

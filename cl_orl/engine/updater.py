@@ -18,6 +18,7 @@ from cl_orl.algos.groups import Group, TargetLink
 from cl_orl.algos.learner import Learner
 from cl_orl.algos.optimiser import Optimiser
 from cl_orl.engine.hooks import Hooks
+from cl_orl.engine.recording import refuse
 from cl_orl.strategies.base import Strategy, Task, Update
 
 _LONGEST_PERIOD = 10
@@ -30,6 +31,15 @@ class Due(NamedTuple):
     warming: tuple[Group, ...]
     """Those of `groups` in which only the new head moves."""
     links: tuple[TargetLink, ...]
+
+
+class _WatchedUpdate(Update):
+    """An update that cannot be recorded once a hook has read its `step`."""
+
+    def __getattribute__(self, name: str) -> Any:
+        if name == "step":
+            refuse("a hook reads `update.step`, and a recording would freeze it")
+        return super().__getattribute__(name)
 
 
 class Updater:
@@ -73,8 +83,8 @@ class Updater:
 
     def update(self, step: int, batch: Batch) -> Tensor:
         """Make update number `step` on these rows of the task. Return each due group's loss."""
-        update = Update(self.task, self.learner, step, batch)
-        return self._apply(update, self.hooks.rehearsed_rows(update))
+        update = _WatchedUpdate(self.task, self.learner, step, batch)
+        return self._apply(step, update, self.hooks.rehearsed_rows(update))
 
     def state(self) -> dict[str, Tensor]:
         """What a run that stops within the task has to save."""
@@ -95,10 +105,11 @@ class Updater:
         span = range(self.task.steps) if part.phase is None else self._phases[part.phase]
         return span[start :: part.period]
 
-    def _apply(self, update: Update, rehearsed: Batch | None) -> Tensor:
+    def _apply(self, step: int, update: Update, rehearsed: Batch | None) -> Tensor:
         if rehearsed is not None:
-            update = replace(update, batch=update.batch.extended(rehearsed))
-        due, shared = self.due(update.step), dict[str, Any]()
+            # Given `step`, `replace` does not read it.
+            update = replace(update, step=step, batch=update.batch.extended(rehearsed))
+        due, shared = self.due(step), dict[str, Any]()
         losses = [self._train(update, group, group in due.warming, shared) for group in due.groups]
         for link in due.links:
             link.target.weights.lerp_(link.source.weights, link.rate)

@@ -91,7 +91,8 @@ class Strategy(Configurable):
     """Exempts an upper bound from the limits on memory and rehearsal; see `Task.earlier`."""
     capturable: ClassVar[bool] = True
     """Promises that each update's hooks run the same tensor operations and nothing else, so
-    that the engine may record them. Each subclass has to say so itself."""
+    that the engine may record them: they do not read `update.step`, and within a task neither
+    they nor `before_update` change a Python value. Each subclass has to say so itself."""
     unused: ClassVar[tuple[str, ...]] = ()
     """Which of `memory`, `replay_batch`, `replay_alpha` and `replay_critic` this very class
     ignores."""
@@ -117,7 +118,10 @@ class Strategy(Configurable):
         return []
 
     def before_update(self, task: Task, learner: Learner[Any], step: int) -> None:
-        """For occasional work at certain steps. It is never recorded."""
+        """For occasional work at certain steps. It is never recorded.
+
+        A `capturable` strategy changes only tensors here, and in place.
+        """
 
     def extend_batch(self, update: Update) -> Batch | None:
         """Rows to add to the batch. Their mean loss is added to the current task's."""

@@ -12,9 +12,11 @@ from cl_orl.engine.placement import torch_threads
 from cl_orl.errors import UnsupportedError, UsageError
 from cl_orl.experiment.registry import LEARNERS
 from cl_orl.reporting.identity import belongs_to_strategy
+from cl_orl.strategies.base import Strategy
 from cl_orl.testing.miniature import ROWS, Learned, learn, settings_for
 
 _ALGORITHMS = (*LEARNERS.built_in, "d3rlpy:TD3PlusBC")
+_LONG_TASK = 120
 
 
 def check_strategy(
@@ -24,20 +26,30 @@ def check_strategy(
     algos: Sequence[Any] = _ALGORITHMS,
     set: Mapping[str, Any] | None = None,
 ) -> dict[Any, str]:
-    """Raise `AssertionError` unless the strategy runs, resumes exactly and keeps to its memory.
+    """Raise `AssertionError` unless the strategy runs, resumes exactly and keeps its promises.
 
     `replay`, `select` and `set` are as in `cl_orl.run`. Each of `algos` learns three tiny tasks.
     Returns the reason for each learner that was refused with an `UnsupportedError`, and warns if
     the strategy changes nothing.
     """
-    refusals, has_acted = {}, False
+    refusals, has_acted, has_run_long = {}, False, False
     shared = {k: v for k, v in (set or {}).items() if not belongs_to_strategy(k)}
     with torch_threads(1), tempfile.TemporaryDirectory() as folder:
         for algo in algos:
             settings = settings_for(algo, replay, select, set or {})
             try:
                 whole = learn(settings, recorded=True)
-                if whole.misrecorded or not _same(whole, learn(settings)):
+                parts, obstacle = settings.strategy.parts.values(), whole.obstacle
+                acts_between = any(p.cls.before_update is not Strategy.before_update for p in parts)
+                if acts_between and not (obstacle or has_run_long):  # It may act only late.
+                    obstacle = learn(settings, steps=_LONG_TASK, recorded=True).obstacle
+                    has_run_long = True
+                if obstacle:
+                    raise AssertionError(
+                        f"With {algo}, updates cannot be recorded: {obstacle}. Say `capturable` "
+                        "only if it is."
+                    )
+                if not _same(whole, learn(settings)):
                     raise AssertionError(
                         f"With {algo}, a second run ends with other weights. Keep state in `self`, "
                         "draw from the global generators, and say `capturable` only if it is."
@@ -47,7 +59,6 @@ def check_strategy(
                         f"With {algo}, a resumed run ends with other weights. Keep all state in "
                         "attributes of `self`, and change none in `groups` or `policy`."
                     )
-                parts = settings.strategy.parts.values()
                 larger = learn(settings, rows=4 * ROWS).memory_bytes
             except UnsupportedError as refusal:
                 refusals[algo] = str(refusal)

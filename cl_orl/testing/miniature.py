@@ -11,7 +11,6 @@ from torch import Tensor
 
 import cl_orl.algos  # noqa: F401  (before d3rlpy, to keep it quiet)
 from cl_orl.data.transitions import Transitions
-from cl_orl.engine.capture import MISMATCH
 from cl_orl.engine.training import Training
 from cl_orl.errors import unknown_name
 from cl_orl.experiment.learners import choose_learner
@@ -64,12 +63,17 @@ class Learned:
     weights: dict[str, Tensor]
     """Of each task's policy at the end, as `task.network`."""
     memory_bytes: int
-    misrecorded: bool
-    """Whether a recorded update gave other numbers than the update itself."""
+    obstacle: str
+    """Why steps that were promised to be `capturable` could not be recorded, if any could not."""
 
 
 def learn(
-    settings: Settings, *, rows: int = ROWS, recorded: bool = False, checkpoint: Path | None = None
+    settings: Settings,
+    *,
+    rows: int = ROWS,
+    steps: int | None = None,
+    recorded: bool = False,
+    checkpoint: Path | None = None,
 ) -> Learned:
     """With `checkpoint`, a new learner and strategy take over from that file after every block."""
     sequence = [_made_up_task(index, rows) for index in range(TASKS)]
@@ -84,26 +88,26 @@ def learn(
         training.checkpointer.save(checkpoint, state, {})
         return (fresh := start()), fresh.checkpointer.load(checkpoint)[0]
 
-    training, memory_bytes, misrecorded = start(), 0, False
+    training, memory_bytes, obstacle = start(), 0, ""
     for index in range(TASKS):
         training.policies()
-        stage = training.stage(index)
+        stage = training.stage(index, steps=steps)
         for first in range(0, stage.task.steps, _BLOCK):
             if checkpoint and first > 0:
                 training, state = resumed(training, stage.state())
-                stage = training.stage(index, begun=True)
+                stage = training.stage(index, steps=steps, begun=True)
                 stage.restore(state)
             stage.repeater.records &= recorded
             stage.period = 1  # Or so few updates would never get as far as a replay.
             stage.train_block(first, _BLOCK)
-            misrecorded |= stage.repeater.obstacle == MISMATCH
+            obstacle = obstacle or stage.repeater.obstacle or stage.rollouts.obstacle
         stage.end()
         memory_bytes = max(memory_bytes, training.audit_memory(index))
         if checkpoint:
             training, _ = resumed(training, {})
     snapshots = enumerate(policy.snapshot() for policy in training.policies())
     weights = {f"{j}.{k}": w for j, own in snapshots for k, w in own.items()}
-    return Learned(weights, memory_bytes, misrecorded)
+    return Learned(weights, memory_bytes, obstacle)
 
 
 def _made_up_task(index: int, rows: int) -> SequenceTask:

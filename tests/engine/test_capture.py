@@ -83,6 +83,20 @@ def test_a_frozen_python_value_is_caught_before_it_is_used(device, fault, caplog
     assert caplog.text.count("Steps cannot be recorded") == 1
 
 
+def test_a_number_that_changes_too_slowly_to_show_in_the_results_is_caught():
+    x, repeater = torch.ones(2), Repeater("Steps", CPU)
+    for number in range(4):
+        repeater.run(0, lambda number=number: x * (1 - number / 1e12))
+    assert repeater.obstacle == MISMATCH
+
+
+def test_checks_come_at_growing_intervals_and_change_nothing():
+    x, calls, repeater = torch.zeros(()), [], Repeater("Steps", CPU)
+    for number in range(3000):
+        repeater.run(0, lambda number=number: calls.append(number) or x.add_(1))
+    assert (calls, x) == ([0, 1, 2, 34, 258, 2050], 3000)
+
+
 def test_a_step_that_the_device_refuses_is_made_once_and_then_eagerly(monkeypatch):
     def refuse(self, recording):
         raise RuntimeError("operation not permitted when stream is capturing\nMore lines.")
@@ -102,6 +116,8 @@ def test_a_step_that_the_device_refuses_is_made_once_and_then_eagerly(monkeypatc
         lambda x: x.nonzero(),
         lambda x: x + torch.tensor([1.0, 2.0]),
         lambda x: x.to("meta"),
+        lambda x: x * x.tolist()[0],
+        lambda x: x * float(x.numpy()[0]),
     ],
 )
 def test_a_step_that_needs_the_host_is_refused(step):

@@ -7,8 +7,8 @@ import torch
 import cl_orl
 from cl_orl import Replay
 from cl_orl.engine import stage as stage_module
-from cl_orl.engine.cuda_graphs import as_graph
-from cl_orl.engine.placement import choose_device, full_precision
+from cl_orl.engine.cuda_graphs import Graphs
+from cl_orl.engine.placement import full_precision
 from cl_orl.engine.updater import Updater
 from cl_orl.experiment.plugins import find_plugin
 from cl_orl.experiment.registry import SELECTORS, STRATEGIES
@@ -23,13 +23,6 @@ from tests.helpers import (
 )
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-
-
-@pytest.mark.parametrize(("gpus", "expected"), [(0, "cpu"), (2, "cuda:0")])
-def test_auto_takes_a_gpu_when_there_is_one(monkeypatch, gpus, expected):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
-    assert str(choose_device("auto")) == expected
 
 
 @needs_gpu
@@ -93,7 +86,7 @@ def test_graphs_learn_what_eager_updates_do(algo, replay, monkeypatch, caplog):
     assert not caplog.text
     monkeypatch.setattr(stage_module, "is_capturable", lambda plugin: False)
     weights = (stage.learner.snapshot() for stage in (captured, learned()))
-    torch.testing.assert_close(*weights, atol=1e-4, rtol=0)
+    torch.testing.assert_close(*weights, atol=0, rtol=0)
 
 
 @needs_gpu
@@ -111,8 +104,8 @@ def test_the_gpu_works_on_after_a_capture_has_failed():
     device = torch.device("cuda:0")
     x, stream = torch.ones(2, device=device), torch.Generator(device)
     with pytest.raises(RuntimeError):
-        as_graph(lambda: x.normal_(generator=stream).sum().item(), [stream], device)
-    launch = as_graph(lambda: x.add_(1), [], device)
+        Graphs(device).add(lambda: x.normal_(generator=stream).sum().item(), [stream])
+    launch = Graphs(device).add(lambda: x.add_(1), [])
     before = x.normal_().normal_(generator=stream).clone()
     launch()
     assert torch.equal(x, before + 1)

@@ -70,14 +70,14 @@ def test_recorded_updates_equal_eager_ones_bit_for_bit(cls, options, monkeypatch
 
 @pytest.mark.parametrize("algo", ["mopo", "combo"])
 def test_recorded_rollouts_equal_eager_ones_bit_for_bit(algo, monkeypatch):
-    def feed():
+    def stage():
         task, learner = make_task(0, 30), make_learner(algo, rollout_interval=5)
-        return learn(learner, FineTune(), task, make_world(task.data, lambda x: x[:, 0] > 1)).feed
+        return learn(learner, FineTune(), task, make_world(task.data, lambda x: x[:, 0] > 1))
 
-    recorded = feed()
-    assert recorded.repeat.__self__.replays
+    recorded = stage()
+    assert recorded.rollouts.replays
     monkeypatch.setattr(stage_module, "is_capturable", lambda plugin: False)
-    torch.testing.assert_close(recorded.state, feed().state, rtol=0, atol=0)
+    torch.testing.assert_close(recorded.feed.state, stage().feed.state, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("algo", GENERATIVE)
@@ -127,23 +127,6 @@ def test_a_broken_promise_falls_back_to_eager_updates_and_says_so(caplog):
         learn(make_learner("bc"), strategy, make_task(0, 30))
     assert strategy.calls == 30
     assert "run slower" in caplog.text
-
-
-def test_a_promise_that_only_the_numbers_show_to_be_broken_changes_none(caplog):
-    class Fades(Strategy):
-        capturable = True
-
-        def change_gradient(self, update, group, gradient):
-            gradient += 1 / (1 + update.step)
-
-    class FadesOpenly(Fades):
-        capturable = False
-
-    promised, open_about_it = make_learner(), make_learner()
-    learn(promised, Fades(), make_task(0, 30))
-    assert "other numbers" in caplog.text
-    learn(open_about_it, FadesOpenly(), make_task(0, 30))
-    assert torch.equal(promised.actor.weights, open_about_it.actor.weights)
 
 
 @pytest.mark.parametrize(("algo", "period"), [("bc", 1), ("td3_plus_bc", 2), ("diffusion_ql", 5)])

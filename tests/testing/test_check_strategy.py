@@ -25,6 +25,23 @@ class BreaksItsPromise(Strategy):
         return update.step * group.network.weights.square().sum()
 
 
+class StopsRehearsing(Replay):
+    capturable = True
+
+    def extend_batch(self, update):
+        return None if update.step >= 20 else super().extend_batch(update)
+
+
+class SwitchesLate(Replay):
+    capturable = True
+
+    def before_update(self, task, learner, step):
+        self.rehearses = step < 50
+
+    def extend_batch(self, update):
+        return super().extend_batch(update) if self.rehearses else None
+
+
 class RestartsOnResume(Strategy):
     def groups(self, learner):
         self.calls = 0
@@ -56,6 +73,8 @@ class NeedsACritic(Strategy):
     [
         (UsesAGlobal, "a second run"),
         (BreaksItsPromise, "`capturable` only if"),
+        (StopsRehearsing, "reads `update.step`"),
+        (SwitchesLate, "`SwitchesLate.rehearses` changes"),
         (RestartsOnResume, "a resumed run"),
         (HoardsRows, "--memory allows"),
         (HoardsStates, "four times the data"),

@@ -48,6 +48,7 @@ class SyntheticBuffer:
 class RolloutFeed(Feed):
     """Every `rollout_interval` updates, it follows the policy in the model from dataset states."""
 
+    capturable = True
     model: Ensemble
 
     def __init__(
