@@ -80,7 +80,7 @@ class Repeater:
         if not self.records:
             return step()
         if (replay := self.replays.get(kind)) is not None:
-            if replay.count == replay.next_check:
+            if replay.count == replay.next_check and self._python.has_users_code:
                 replay.next_check *= _CHECK_GROWTH
                 self.check()
             replay.count, replay.unchecked = replay.count + 1, step

@@ -44,6 +44,8 @@ class PythonState:
         self.blind_spot = ""
         """Why one of the values cannot be watched. It is empty if all can."""
         self._parts: list[tuple[str, Read, dict[Any, Any]]] = []
+        self._tensors: list[tuple[str, Tensor, int]] = []
+        """With their addresses, which assigning to `data` changes."""
         waiting = deque((type(root).__name__, root) for root in roots)
         self._packages = {_package(c.__module__) for _, x in waiting for c in type(x).__mro__}
         self._packages -= {"cl_orl", *sys.stdlib_module_names}
@@ -53,11 +55,17 @@ class PythonState:
             if isinstance(value, _PLAIN) or id(value) in seen:
                 continue
             seen[id(value)] = value
+            if isinstance(value, Tensor):
+                if value.layout == torch.strided:
+                    self._tensors.append((name, value, value.data_ptr()))
+                continue
             if reason := _why_unwatchable(value):
                 self.blind_spot = f"`{name}` {reason}"
                 return
             for label, read in self._readers(name, value):
-                self._parts.append((label, read, parts := dict(read())))
+                parts = dict(read())
+                if not _is_frozen(value):
+                    self._parts.append((label, read, parts))
                 waiting += [(_named(label, key), part) for key, part in parts.items()]
             if self._is_users(type(value).__module__):
                 waiting.append((name, type(value)))
@@ -71,7 +79,7 @@ class PythonState:
             for key in (*before, *now):
                 if key not in before or key not in now or not _same(before[key], now[key]):
                     return _named(label, key)
-        return ""
+        return next((name for name, x, address in self._tensors if x.data_ptr() != address), "")
 
     def _readers(self, name: str, value: Any) -> Iterator[tuple[str, Read]]:
         """The ways to read this object's parts, each with a pattern for their names."""
@@ -79,9 +87,6 @@ class PythonState:
             if self._is_users(value.__module__):
                 self.has_users_code = True
                 yield from self._code_readers(value)
-        elif isinstance(value, Tensor):
-            if value.layout == torch.strided:
-                yield name, lambda: {0: value.data_ptr()}
         elif isinstance(value, Network):  # Any pass may add to its cache of views.
             yield name + ".{}", lambda: vars(value) | {"_stacks": None}
         elif isinstance(value, np.ndarray):
@@ -133,6 +138,12 @@ class PythonState:
 def global_draws() -> list[str]:
     """Where the global generators of NumPy and Python stand."""
     return [_position(np.random), _position(random)]
+
+
+def _is_frozen(value: object) -> bool:
+    """Whether it always holds the same objects, though those may change."""
+    declared = getattr(vars(type(value)).get("__dataclass_params__"), "frozen", False)
+    return declared or isinstance(value, tuple | MethodType)
 
 
 def _why_unwatchable(value: object) -> str:

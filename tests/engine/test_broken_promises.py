@@ -108,6 +108,21 @@ FAULTS = {
         "Plugin.nested['a'][0].on",
     ),
     "a rebound tensor": (pushes(lambda self, update: self.amount, rebinds_late), "Plugin.amount"),
+    "a tensor's new data": (
+        pushes(
+            lambda self, update: self.amount,
+            lambda self, late: late and setattr(self.amount, "data", torch.ones(())),
+        ),
+        "Plugin.amount",
+    ),
+    "a large array": (
+        pushes(
+            lambda self, update: float(self.array[0]),
+            lambda self, late: self.array.fill(late),
+            lambda self: vars(self).update(array=np.zeros(200_000)),
+        ),
+        "too large",
+    ),
     "a global flag": (pushes(lambda self, update: CALLS, sets_a_global), "CALLS"),
     "a module's flag": (
         pushes(lambda self, _: SCHEDULE.push, lambda self, late: setattr(SCHEDULE, "push", late)),

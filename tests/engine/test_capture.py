@@ -90,8 +90,8 @@ def test_a_number_that_changes_too_slowly_to_show_in_the_results_is_caught():
     assert repeater.obstacle == MISMATCH
 
 
-def test_checks_come_at_growing_intervals_and_change_nothing():
-    x, calls, repeater = torch.zeros(()), [], Repeater("Steps", CPU)
+def test_a_user_s_code_is_checked_at_growing_intervals_which_changes_nothing():
+    x, calls, repeater = torch.zeros(()), [], Repeater("Steps", CPU, reads=[lambda: None])
     for number in range(3000):
         repeater.run(0, lambda number=number: calls.append(number) or x.add_(1))
     assert (calls, x) == ([0, 1, 2, 34, 258, 2050], 3000)
