@@ -103,7 +103,7 @@ class Stage:
 
     def train_together(self, steps: range) -> Tensor:
         """Make these updates of one period as one captured step, and return their losses."""
-        self.strategy.before_update(self.task, self.learner, steps[0])
+        self.updater.hooks.before_update(self.task, self.learner, steps[0])
         self.feed.prepare(steps[0])
         # The repeater keeps `updates`, which would keep this stage alive if it named `self`.
         updater, feed, rows, precision = self.updater, self.feed, self._rows, self._precision

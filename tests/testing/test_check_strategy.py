@@ -62,6 +62,11 @@ class HoardsStates(Strategy):
         self.states = task.data.observations
 
 
+class HoardsRewards(Strategy):
+    def end_task(self, task, learner):
+        self.rewards = task.data.rewards.sort().values
+
+
 class NeedsACritic(Strategy):
     def check_learner(self, learner):
         if len(learner.groups()) < 2:
@@ -77,7 +82,8 @@ class NeedsACritic(Strategy):
         (SwitchesLate, "`SwitchesLate.rehearses` changes"),
         (RestartsOnResume, "a resumed run"),
         (HoardsRows, "--memory allows"),
-        (HoardsStates, "four times the data"),
+        (HoardsStates, "--memory allows"),
+        (HoardsRewards, "four times the data"),
         (NeedsACritic, "No learner was accepted"),
     ],
 )
