@@ -1,6 +1,7 @@
 """The JSON format of a sequence, in which the built-in ones are written too."""
 
 import json
+import math
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -53,6 +54,15 @@ class TaskEntry(Strict):
     @classmethod
     def _in_lower_case(cls, name: Any) -> Any:
         return name.lower() if isinstance(name, str) else name
+
+    @field_validator("env_kwargs")
+    @classmethod
+    def _without_nan(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        """An infinite bound is ordinary, but a NaN would spread to every return."""
+        for key, value in arguments.items():
+            if isinstance(value, float) and math.isnan(value):
+                raise ValueError(f"{key} is NaN. Give it a number")
+        return arguments
 
     @field_validator("data")
     @classmethod

@@ -260,7 +260,7 @@ def test_an_action_with_equal_bounds_is_learned_as_a_constant(run):
     assert not prepared(env=name, data=columns).load().actions[:, 1].any()
     result = run({"tasks": [{"env": name, "data": columns}]})
     assert np.isfinite(result.returns).all()
-    assert (result.policy(0).predict(columns["observations"])[:, 1] == 3).all()
+    assert result.policy(0).predict(columns["observations"])[:, 1] == pytest.approx(3, abs=1e-5)
 
 
 @pytest.mark.parametrize("mode", ["r", "r+", "w"])

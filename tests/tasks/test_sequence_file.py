@@ -134,3 +134,13 @@ def test_macaw_s_files_leave_an_entry_its_references(tmp_path):
     (tmp_path / "buffers_cheetah_vel_train_3_sub_task_0.hdf5").touch()
     entry = {"task": "cheetah_vel:3", "generate": "medium", "references": [-9, 0]}
     assert make_plan({"tasks": [entry]}, data_dir=tmp_path).entries[0].references == (-9, 0)
+
+
+def test_an_environment_s_argument_may_be_infinite_but_not_nan():
+    def plan(value):
+        entry = {"env": "Pendulum-v1", "env_kwargs": {"g": value}, "generate": "random"}
+        return make_plan({"tasks": [entry]})
+
+    assert plan(float("inf")).entries[0].env_kwargs == {"g": float("inf")}
+    with pytest.raises(UsageError, match="env_kwargs: g is NaN"):
+        plan(float("nan"))
