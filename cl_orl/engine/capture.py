@@ -32,7 +32,7 @@ _enabled = ContextVar("capture", default=True)
 @contextmanager
 def capturing(enabled: bool) -> Iterator[None]:
     """Unless `enabled`, every step that this thread starts within runs eagerly."""
-    token = _enabled.set(enabled)
+    token = _enabled.set(enabled and capture_is_enabled())
     try:
         yield
     finally:
