@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from cl_orl.code import loaded as _loaded  # noqa: F401  (it watches every later import)
+
 __version__ = "0.1.0"
 
 # Each name is imported on first use, so that `cl-orl --help` never waits for PyTorch.
@@ -28,6 +30,7 @@ _MODULES = {
     "load_dataset": "tasks.inspection",
     "load_run": "experiment.finished",
     "report": "reporting.api",
+    "resume": "experiment.resuming",
     "run": "experiment.api",
     "sweep": "experiment.sweep",
 }
@@ -46,6 +49,7 @@ if TYPE_CHECKING:
     from cl_orl.experiment.dynamics import fit_dynamics as fit_dynamics
     from cl_orl.experiment.finished import Run as Run
     from cl_orl.experiment.finished import load_run as load_run
+    from cl_orl.experiment.resuming import resume as resume
     from cl_orl.experiment.sweep import sweep as sweep
     from cl_orl.reporting.api import report as report
     from cl_orl.strategies.base import Strategy as Strategy

@@ -25,7 +25,7 @@ class DivergedError(ArithmeticError):
 
 
 class SweepError(RuntimeError):
-    """Not one run of a sweep could be finished."""
+    """A sweep could finish no run, or lost its scheduler."""
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:

@@ -2,16 +2,19 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import h5py
 import minari
 import numpy as np
+import pytest
 import torch
 from d3rlpy.models import VectorEncoderFactory
 from minari.data_collector import EpisodeBuffer
@@ -26,6 +29,7 @@ from cl_orl.engine.stage import BLOCK, Stage
 from cl_orl.experiment import registry
 from cl_orl.experiment.jobs import perform
 from cl_orl.experiment.learners import choose_learner
+from cl_orl.experiment.progress import Display
 from cl_orl.nets.denoiser import DenoiserConfig
 from cl_orl.nets.layout import Layout
 from cl_orl.strategies.memory import Memory
@@ -241,3 +245,21 @@ def start_cli(*arguments, **options):
     command = [sys.executable, "-m", "cl_orl", *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen(command, text=True, **pipes, **options)
+
+
+@contextmanager
+def interrupted(task, updates=0):
+    """The run within is told to stop once its progress shows this task and this many updates."""
+    with pytest.MonkeyPatch.context() as patch:
+
+        def advanced(self, shown, made, phase=""):
+            if (shown, made) >= (task, updates):
+                patch.setattr(Display, "wants_stop", lambda self: True)
+
+        patch.setattr(Display, "advanced", advanced)
+        with pytest.raises(KeyboardInterrupt):
+            yield
+
+
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals or files")
+SIGKILL = getattr(signal, "SIGKILL", None)

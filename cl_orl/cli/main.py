@@ -15,9 +15,11 @@ from cl_orl.cli.evaluate import evaluate
 from cl_orl.cli.export import export
 from cl_orl.cli.listing import list_names
 from cl_orl.cli.report import report
+from cl_orl.cli.resume import resume
 from cl_orl.cli.run import run
 from cl_orl.cli.sweep import sweep
 from cl_orl.errors import DivergedError, SweepError, UsageError
+from cl_orl.resources import shortages_explained
 
 app = App(
     help="Continual offline reinforcement learning: learn tasks in turn, and measure forgetting.",
@@ -28,6 +30,7 @@ app = App(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 app.command("run")(run)
+app.command("resume")(resume)
 app.command("sweep")(sweep)
 app.command("report")(report)
 app.command("evaluate")(evaluate)
@@ -56,7 +59,8 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     atexit.register(gc.freeze)  # Collecting all that PyTorch has imported would take a second.
     try:
-        app(prog_name="cl-orl")
+        with shortages_explained():
+            app(prog_name="cl-orl")
     except UsageError as error:
         _fail(error, status=2)
     except (DivergedError, SweepError, OSError) as error:

@@ -11,6 +11,7 @@ import mujoco
 import numpy as np
 from filelock import FileLock
 
+from cl_orl.code.built_in import edits
 from cl_orl.data import own_files
 from cl_orl.data.readers.hdf5_files import open_hdf5
 from cl_orl.data.rows import DataError
@@ -105,6 +106,7 @@ def cached(task: FamilyTask, quality: str, transitions: int) -> Transitions:
 def cache_path(task: FamilyTask, quality: str, transitions: int) -> Path:
     """A file name that changes with everything that the data depends on."""
     digest = hashlib.sha256(repr((_RECIPE, mujoco.__version__, task.parameters)).encode())
+    digest.update(edits(__name__).encode())
     for kind in ("medium_replay", "medium", "expert"):
         for path in task.behaviour_files(kind):
             digest.update(path.read_bytes())

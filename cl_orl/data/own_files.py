@@ -14,7 +14,8 @@ FORMAT = 1
 
 
 def write(path: Path, data: Transitions) -> None:
-    with atomic(path) as scratch, h5py.File(scratch, "w") as file:
+    # Through a Python file, since HDF5's own driver crashes the process on a full disk.
+    with atomic(path) as scratch, scratch.open("w+b") as raw, h5py.File(raw, "w") as file:
         for name in ("observations", "actions", "rewards", "next_observations", "terminals"):
             file[name] = getattr(data, name)
         file["timeouts"] = data.timeouts

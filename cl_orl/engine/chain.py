@@ -1,5 +1,6 @@
 """A whole run: a stage per task, with evaluations and checkpoints along the way."""
 
+import logging
 import math
 import signal
 import time
@@ -18,13 +19,16 @@ from cl_orl.engine.interrupts import Stopped, deferred_signals
 from cl_orl.engine.kept_states import save_kept_states
 from cl_orl.engine.model_cache import fit_or_load
 from cl_orl.engine.model_scores import ModelScores
-from cl_orl.engine.policies import load_policy, save_policy
+from cl_orl.engine.policies import is_policy, load_policy, policy_name, save_policy
 from cl_orl.engine.record import Record
 from cl_orl.engine.stage import BLOCK, Stage
-from cl_orl.engine.tensor_files import Saved, readable
+from cl_orl.engine.tensor_files import Saved, is_intact, readable
 from cl_orl.engine.training import Training
+from cl_orl.errors import DamagedFileError
 from cl_orl.strategies.promises import overrides
 from cl_orl.strategies.stack import keeper_of, parts_of
+
+log = logging.getLogger(__name__)
 
 _LOSS_POINTS = 30
 """About how many times in a task its losses are logged."""
@@ -58,6 +62,8 @@ class Files(NamedTuple):
     checkpoint: Path
     policies: Path
     kept: Path
+    owner: str
+    """A hash of the run's identity. Its checkpoints have it, so that no other run takes them."""
 
 
 class StopRequests:
@@ -103,7 +109,7 @@ class Chain:
         self.record = Record(peak_bytes=initial, initial_bytes=initial)
         self._within_task: dict[str, Tensor] = {}
         if files.checkpoint.exists():
-            self._load(files.checkpoint, training.checkpointer.load)
+            self._resume()
 
     @property
     def updates(self) -> int:
@@ -132,13 +138,13 @@ class Chain:
             self._begin()
             self._save(self._learn_task().state())
 
-    def adopt(self, checkpoint: Path, snapshots: Path, *, with_strategy: bool) -> None:
+    def adopt(self, shared: Files, *, with_strategy: bool) -> None:
         """Start from the checkpoint of `run_for_others`, as if this run had got there itself."""
         training, learner = self._training, self._training.learner
         untrained, initial = self._saved_policies(training.policies()), self.record.initial_bytes
         if not with_strategy:
             training.stage(0)  # For its `begin_task`.
-        self._load(checkpoint, partial(training.checkpointer.adopt, with_strategy=with_strategy))
+        self._load(shared, partial(training.checkpointer.adopt, with_strategy=with_strategy))
         record = self.record
         record.policies = [untrained]
         record.peak_bytes += initial - record.initial_bytes
@@ -146,17 +152,40 @@ class Chain:
         if not with_strategy and any(overrides(p, "policy") for p in parts_of(training.strategy)):
             points, record.curves, device = record.curves, [], learner.layout.device
             for point, name in zip(points, record.snapshots, strict=True):
-                then, _ = load_policy(snapshots / name, type(learner), learner.config, device)
+                then, _ = load_policy(shared.policies / name, type(learner), learner.config, device)
                 policies = training.policies(then)
                 self._evaluate(policies, point["task"], point["updates"], point["episodes"])
             record.returns = [record.curves[0]["returns"]]
         record.snapshots = []
 
-    def _load(self, path: Path, load: Callable[[Path], Saved]) -> None:
-        self._within_task, content = load(path)
-        with readable(path):
+    def _resume(self) -> None:
+        """Go on from the checkpoint, and write those of its policies again that it still has."""
+        files, training = self._files, self._training
+        untrained = [policy.copy() for policy in dict.fromkeys(training.policies())]
+        has_owner = self._load(files, training.checkpointer.load)
+        record = self.record
+        if not has_owner and not is_policy(files.policies / record.policies[0][0], untrained[0]):
+            raise _of_another_run(files.checkpoint)
+        named = {name for row in record.policies for name in row}
+        at_hand = untrained + (training.policies() if record.step == 0 else [])
+        self._saved_policies([policy for policy in set(at_hand) if policy_name(policy) in named])
+        if lost := sorted(name for name in named if not is_intact(files.policies / name)):
+            log.warning(
+                "These files in %s are missing or damaged: %s. Their scores are safe, but those "
+                "policies cannot be evaluated or exported unless you restore them.",
+                files.policies,
+                ", ".join(lost),
+            )
+
+    def _load(self, files: Files, load: Callable[[Path], Saved]) -> bool:
+        """Take the state of a checkpoint. Return whether it names its owner: format 1 does not."""
+        self._within_task, content = load(files.checkpoint)
+        if content.get("owner", files.owner) != files.owner:
+            raise _of_another_run(files.checkpoint)
+        with readable(files.checkpoint):
             saved = content["record"]  # An older checkpoint has no peak.
             self.record = Record(**{"peak_bytes": saved["memory_bytes"], **saved})
+        return "owner" in content
 
     def _begin(self) -> None:
         self._observer.advanced(self.record.task, self.updates)
@@ -255,7 +284,7 @@ class Chain:
 
     def _save(self, within_task: dict[str, Tensor] | None = None) -> None:
         self._tick()
-        content = {"record": vars(self.record)}
+        content = {"owner": self._files.owner, "record": vars(self.record)}
         self._training.checkpointer.save(self._files.checkpoint, within_task or {}, content)
         self._tick()
         self._saved_at = self._clock
@@ -265,3 +294,10 @@ class Chain:
         before, self._clock = self._clock, time.monotonic()
         self.record.total_seconds += self._clock - before
         return self._clock - before
+
+
+def _of_another_run(checkpoint: Path) -> DamagedFileError:
+    return DamagedFileError(
+        f"{checkpoint} belongs to another run. Put this run's own back, or remove the file to "
+        "start again."
+    )

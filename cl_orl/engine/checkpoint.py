@@ -67,6 +67,10 @@ class Checkpointer:
     def _load(self, path: Path, holders: Mapping[str, object], kept: Sequence[str]) -> Saved:
         tensors, content = read_tensors(path)
         with readable(path):
+            if ("selector" in content["state"]) != ("selector" in self._holders):
+                # `random_transition` is an object only where `--select` names it.
+                holders = {role: it for role, it in holders.items() if role != "selector"}
+                kept = (*kept, "selector")
             for name, weights in self._weights.items():
                 weights.copy_(tensors.pop(name))
             decoder = Decoder(self._known, self._own_modules, self._device, tensors)

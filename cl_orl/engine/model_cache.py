@@ -15,6 +15,7 @@ from torch import Tensor
 
 from cl_orl.algos.batch import Batch
 from cl_orl.algos.dynamics.ensemble import Ensemble
+from cl_orl.code.built_in import edits
 from cl_orl.engine.model_fitting import Fit
 from cl_orl.engine.tensor_files import read_tensors, write_tensors
 from cl_orl.errors import UsageError
@@ -89,6 +90,7 @@ def _key(model: Ensemble, data: Batch) -> str:
     shapes = [column.shape for column in data.columns.values()]
     described = [_RECIPE, asdict(model.config), layout.seed, layout.sizes, shapes, arithmetic]
     digest = hashlib.sha256(json.dumps([*described, torch.__version__]).encode())
+    digest.update(edits(__name__).encode())
     for column in data.columns.values():
         digest.update(column.cpu().contiguous().numpy().data)
     return digest.hexdigest()[:24]

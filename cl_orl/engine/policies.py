@@ -26,6 +26,21 @@ def fingerprint(weights: Iterable[Tensor]) -> str:
     return digest.hexdigest()[:16]
 
 
+def policy_name(learner: Learner[Any]) -> str:
+    """The name of its file, which is a hash of its weights."""
+    return f"{fingerprint(learner.snapshot().values())}.safetensors"
+
+
+def is_policy(path: Path, learner: Learner[Any]) -> bool:
+    """Whether this file is, or was, the learner's. Another processor may have rounded it."""
+    if path.name == policy_name(learner) or not path.exists():
+        return path.name == policy_name(learner)
+    stored, _ = read_tensors(path)
+    with readable(path):
+        own = learner.snapshot().items()
+        return all(torch.allclose(stored[f"weights.{k}"], x.cpu(), atol=1e-6) for k, x in own)
+
+
 def save_policy(folder: Path, learner: Learner[Any], scaler: Scaler) -> str:
     """Write these weights unless an intact file has them already, and return the file's name."""
     weights = {name: tensor.cpu() for name, tensor in learner.snapshot().items()}
@@ -70,4 +85,8 @@ def load_policy(
 def action_scaler(bounds: Sequence[Any]) -> MinMaxActionScaler | None:
     """What turns a policy's actions in [-1, 1] into those of a task with these bounds."""
     low, high = map(np.array, bounds)
-    return None if (low == -1).all() and (high == 1).all() else MinMaxActionScaler(low, high)
+    if (low == -1).all() and (high == 1).all():
+        return None
+    # d3rlpy divides by the range, which an action with equal bounds lacks.
+    margin = np.where(high > low, 0, 2**-20 * np.maximum(np.abs(low), 1))
+    return MinMaxActionScaler(low - margin, high + margin)

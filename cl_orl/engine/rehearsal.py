@@ -109,4 +109,4 @@ def _versions(learner: Learner[Any]) -> list[int]:
 
 
 def _may_draw_more(part: Strategy) -> bool:
-    return part.sees_earlier_tasks or getattr(part, "rehearses_more", False)
+    return part.sees_earlier_tasks or part.rehearses_more

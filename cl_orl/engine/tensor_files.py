@@ -55,6 +55,15 @@ def read_tensors(path: Path) -> Saved:
     return tensors, content
 
 
+def is_intact(path: Path) -> bool:
+    """Whether the file is there, and holds what was written."""
+    try:
+        read_tensors(path)
+    except DamagedFileError:
+        return False
+    return True
+
+
 def checksum(tensors: Mapping[str, Tensor]) -> int:
     """The CRC-32 of each CPU tensor's name, type, shape and bytes, in the order of the names."""
     value = 0

@@ -29,7 +29,8 @@ class AntDir(Robot):
         progress: Array = (velocity * self.heading).sum(1)
         return progress + 1.0 - 0.5 * effort(actions)
 
-    def healthy(self, observed: Any) -> Any:
+    @staticmethod
+    def healthy(observed: Any) -> Any:
         height = observed[:, 0]
         return (height >= 0.2) & (height <= 1.0) & (abs(observed) < np.inf).all(1)
 

@@ -3,14 +3,19 @@
 import warnings
 import weakref
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict, Tuple
 
+from cl_orl.code.beside import importing_beside
+from cl_orl.code.ownership import error_line
 from cl_orl.envs.action_bounds import from_unit_range
 from cl_orl.envs.base import Array, Environment
+from cl_orl.envs.gymnasium_code import environment_code
 from cl_orl.errors import UsageError
 
 
@@ -26,11 +31,20 @@ class GymnasiumTask(Environment):
 
     thread_safe = False  # It may keep state in globals.
 
-    def __init__(self, name: str, kwargs: Mapping[str, Any], horizon: int | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        kwargs: Mapping[str, Any],
+        horizon: int | None = None,
+        folder: Path | None = None,
+    ) -> None:
+        """The module of a name such as `module:Env-v0` may lie in `folder`."""
         self.robot, self.kwargs = name, dict(kwargs)
         if horizon is not None:
             self.kwargs["max_episode_steps"] = horizon
-        first = self._make()
+        with importing_beside(folder) if folder and ":" in name else nullcontext():
+            first = self._make()
+            self.code = environment_code(name, first)
         self._idle, self.metadata = [first], first.metadata
         actions = first.action_space
         if not (
@@ -50,16 +64,21 @@ class GymnasiumTask(Environment):
         try:
             self.step(self.reset([np.random.default_rng(0)]), np.zeros((1, self.action_size)))
         except Exception as error:
-            raise UsageError(f"{name} fails its first step with {self.kwargs}: {error}") from error
+            raise UsageError(
+                f"{name} fails its first step with {self.kwargs}{error_line(error)}: {error}"
+            ) from error
 
     def _make(self) -> gymnasium.Env[Any, Any]:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", DeprecationWarning)  # Old data needs old versions.
+                warnings.filterwarnings("ignore", ".*Overriding environment")  # It was edited.
                 return gymnasium.make(self.robot, disable_env_checker=True, **self.kwargs)
         except Exception as error:  # An environment's constructor may raise anything.
             reason = str(error).partition(" was raised from")[0].rstrip(". ")
-            raise UsageError(f"Cannot make the environment {self.robot}: {reason}.") from error
+            raise UsageError(
+                f"Cannot make the environment {self.robot}{error_line(error)}: {reason}."
+            ) from error
 
     def _start(self, seed: int) -> _Episode:
         env = self._idle.pop() if self._idle else self._make()

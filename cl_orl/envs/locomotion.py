@@ -68,7 +68,8 @@ class Hopper(Upright):
     observation_size, action_size = 11, 3
     asset, robot = "hopper.xml", "Hopper"
 
-    def healthy(self, observed: Any) -> Any:
+    @staticmethod
+    def healthy(observed: Any) -> Any:
         height, angle = observed[:, 0], observed[:, 1]
         return (abs(observed[:, 1:]) < 100).all(1) & (height > 0.7) & (abs(angle) < 0.2)
 
@@ -77,7 +78,8 @@ class Walker2d(Upright):
     observation_size, action_size = 17, 6
     asset, robot = "walker2d.xml", "Walker2d"
 
-    def healthy(self, observed: Any) -> Any:
+    @staticmethod
+    def healthy(observed: Any) -> Any:
         height, angle = observed[:, 0], observed[:, 1]
         return (height > 0.8) & (height < 2.0) & (abs(angle) < 1.0)
 

@@ -53,7 +53,8 @@ class Robot(Environment):
         states = self.restore(observations)
         return self.velocity(states, self.simulator.step(states, actions))
 
-    def healthy(self, observed: Any) -> Any:
+    @staticmethod
+    def healthy(observed: Any) -> Any:
         """Whether an episode goes on. It uses only operators, so that it takes tensors too."""
         return True
 
@@ -64,10 +65,11 @@ class Robot(Environment):
     @property
     def termination(self) -> Termination | None:
         joints = self.simulator.width - 1 - self.hidden_positions
+        healthy = self.healthy  # Strategies get this rule, so it must not hold the simulator.
 
         def ended(observations: Any) -> Any:
             # A model can diverge where no simulator would.
-            return ~((abs(observations[:, :joints]) < 100).all(1) & self.healthy(observations))
+            return ~((abs(observations[:, :joints]) < 100).all(1) & healthy(observations))
 
         return ended
 

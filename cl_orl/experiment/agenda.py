@@ -133,14 +133,14 @@ class _Planner:
         if (key := repr((plan, in_memory))) not in self._sequences:
             self._sequences[key] = prepare(plan)
         on_cpu = options.model_copy(update={"device": "cpu"})
-        return Execution(on_cpu, plan, self._sequences[key], lenient=True)
+        return Execution(on_cpu, plan, self._sequences[key], lenient=True, parent=self._out)
 
     def job(self, plan: Plan, options: Options, execution: Execution) -> Job:
         config, identity = execution.config, execution.identity
         shown = [key for key in (*self._varied, "seed") if config.get(key) is not None]
         words = [plan.name, config["algo"], config["replay"], *(f"{k}={config[k]}" for k in shown)]
-        folder = RunFolder(self._out / RunFolder.default(plan.name, identity).path.name)
-        left = 0 if folder.is_finished(identity) else self.updates_per_task(execution)
+        folder = execution.folder
+        left = 0 if execution.is_finished() else self.updates_per_task(execution)
         return Job(
             " ".join(words),
             plan,
@@ -148,7 +148,7 @@ class _Planner:
             identity,
             folder,
             left * len(execution.sequence),
-            execution.code_hashes,
+            execution.code,
             plugin_files(options),
             shares_a_gpu=execution.settings.can_share_a_process,
         )

@@ -54,7 +54,7 @@ def run(
         set=set or {},
     )
     plan = make_plan(dataset, task_numbers(tasks), source, Path(data_dir) if data_dir else None)
-    check_names(algo, replay, select)
+    check_names(options.algo, options.replay, options.select)
 
     # Imported only now, so that a misspelt name is refused without waiting for PyTorch.
     import cl_orl.algos  # noqa: F401  (before d3rlpy, to keep it quiet)

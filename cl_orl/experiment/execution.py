@@ -12,20 +12,30 @@ from typing import Any
 import torch
 
 from cl_orl import __version__
+from cl_orl.engine.capture import capturing
 from cl_orl.engine.chain import Cadence, Chain, Files
 from cl_orl.engine.evaluation import Evaluator
-from cl_orl.engine.placement import choose_device, default_threads, full_precision, torch_threads
+from cl_orl.engine.placement import (
+    choose_device,
+    choose_precision,
+    default_threads,
+    full_precision,
+    torch_threads,
+)
 from cl_orl.engine.record import Record
-from cl_orl.errors import DivergedError
-from cl_orl.experiment.folder import Identity, RunFolder
+from cl_orl.errors import DivergedError, UsageError
+from cl_orl.experiment.command import command_of
+from cl_orl.experiment.folder import RUNS, Identity, RunFolder
 from cl_orl.experiment.logs import open_logs
 from cl_orl.experiment.options import Options
 from cl_orl.experiment.progress import Display
+from cl_orl.experiment.run_code import RunCode, fingerprints
 from cl_orl.experiment.settings import Settings, resolve
 from cl_orl.experiment.trial import try_plugins
-from cl_orl.reporting.identity import identity
+from cl_orl.reporting.identity import as_first_released, digest, identity
 from cl_orl.reporting.metrics import metrics
-from cl_orl.reporting.result import ModelErrors, Result
+from cl_orl.reporting.result import ModelErrors, Result, read_json
+from cl_orl.resources import within_free_memory
 from cl_orl.tasks.plan import Plan
 from cl_orl.tasks.sequence import SequenceTask, prepare
 
@@ -40,44 +50,84 @@ class Execution:
         sequence: list[SequenceTask] | None = None,
         *,
         lenient: bool = False,
+        parent: Path = RUNS,
     ) -> None:
-        """`sequence` is the plan's, if it has been prepared. `lenient` is as in `resolve`."""
+        """`sequence` is the plan's, if it has been prepared. `lenient` is as in `resolve`.
+
+        Without `options.out`, the run's folder is one in `parent`.
+        """
         self.settings: Settings = resolve(options, lenient=lenient)
         self.device = choose_device(options.device)
+        self._precision = self.settings.precision(self.device)
         self.threads = options.threads or default_threads()
         self.sequence: list[SequenceTask] = sequence or prepare(plan)
         self.names = [task.name for task in self.sequence]
         self.config = {"dataset": plan.name, "tasks": self.names, **self.settings.config}
-        hashes = {option: plugin.fingerprint() for option, plugin in self.settings.plugins.items()}
-        self.code_hashes = {option: value for option, value in hashes.items() if value}
-        self.folder = (
-            RunFolder(options.out.expanduser())
-            if options.out
-            else RunFolder.default(plan.name, self.identity)
-        )
+        self._command = command_of(plan, self.settings)
+        self._out, self._parent = options.out and options.out.expanduser(), parent
+        self._identify(RunCode.of(self.settings, self.sequence))
 
-    @property
-    def identity(self) -> Identity:
-        return identity(self.config, [task.provenance for task in self.sequence], self.code_hashes)
+    def _identify(self, code: RunCode) -> None:
+        """Find the run's identity and folder, which are cl-orl 0.1.0's if that has begun it."""
+        self.code, self.identity = code, self.identity_with(code)
+        earlier = as_first_released(self.identity, code.provenance)
+        if earlier != self.identity and self._folder_of(earlier).identity() == earlier:
+            self.identity = earlier
+        self.folder = self._folder_of(self.identity)
+
+    def _folder_of(self, identity: Identity) -> RunFolder:
+        if self._out:
+            return RunFolder(self._out)
+        return RunFolder.default(identity["dataset"], identity, self._parent)
+
+    def identity_with(self, code: RunCode) -> Identity:
+        datasets = [task.provenance for task in self.sequence]
+        return identity(self.config, datasets, code.plugins, code.provenance)
+
+    def stand_in_for(self, planned: RunCode) -> None:
+        """In a worker, take the hashes that the sweep made, if the source files are the same.
+
+        Those made here would differ: a pickled class brings its globals as they are by now.
+        """
+        if planned.files != self.code.files:
+            raise UsageError(
+                "The worker has other code than the sweep began with: another version of cl-orl, "
+                "or a file that has been edited since. Run the sweep again."
+            )
+        self._identify(planned)
+
+    def go_on_as(self, stored: Identity, code: RunCode) -> None:
+        """Continue the run that has this identity, and record this code in its result."""
+        self.identity, self.code = stored, code
 
     def finish(self, display: Display, started: float) -> Path:
         """Do whatever is left to do, and return the run's folder."""
-        if self.folder.is_finished(self.identity):
+        if self.is_finished():
             log.info("This run is already finished.")
         else:
             self.try_out()
             self.complete(display, started)
         return self.folder.path
 
+    def is_finished(self) -> bool:
+        """Whether its result is there. One of cl-orl 0.1.0 has to pass today's rules too."""
+        finished = self.folder.is_finished(self.identity)
+        if finished and "command" not in read_json(self.folder.owner):
+            with self._running_users_code():
+                self.settings.start(self.sequence, self.device)
+                try_plugins(self.settings, self.sequence, self.device)
+        return finished
+
     def try_out(self) -> None:
         """Show any mistake that takes a learner and a strategy to see."""
-        if self.settings.extras.heads == "single" and len(set(self.names)) > 1:
+        is_told = self.settings.extras.heads != "single" or self.config["replay"] == "independent"
+        if not is_told and len(set(self.names)) > 1:
             log.warning(
                 "With heads=single the policy is not told its task, so it cannot solve tasks "
                 "that want different actions in the same state. heads=one_hot tells it."
             )
         if not self.folder.checkpoint.exists():
-            with torch_threads(self.threads), full_precision():
+            with self._running_users_code():
                 try_plugins(self.settings, self.sequence, self.device)
 
     def complete(
@@ -90,7 +140,8 @@ class Execution:
                 return
             if first_task and first_task.first_task.exists() and not chain.record.returns:
                 own = self.settings.strategy.first_task == "own"
-                chain.adopt(first_task.first_task, first_task.policies, with_strategy=own)
+                shared = _files(first_task, None)._replace(checkpoint=first_task.first_task)
+                chain.adopt(shared, with_strategy=own)
             kinds = [kind for kind in self.settings.extras.logs if kind != "none"]
             with open_logs(kinds, folder.logs, self.config) as logs, self._shown(chain, display):
                 record = chain.run(logs.write)
@@ -107,19 +158,38 @@ class Execution:
     def _chain(self, display: Display, started: float, owner: Identity | None) -> Iterator[Chain]:
         extras, folder = self.settings.extras, self.folder
         envs = [task.env for task in self.sequence]
-        with torch_threads(self.threads), full_precision():
+        with self._running_users_code():
             training = self.settings.start(self.sequence, self.device)
-            with folder.claimed(owner):
-                yield Chain(
+            with folder.claimed(owner, self._command):
+                chain = Chain(
                     training,
                     Evaluator(envs, training.scaler, self.config["seed"], self.threads),
                     display,
-                    Files(folder.checkpoint, folder.policies, folder.kept),
+                    _files(folder, owner),
                     Cadence(
                         **{field.name: getattr(extras, field.name) for field in fields(Cadence)}
                     ),
                     started,
                 )
+                for machine in chain.record.machines[:1]:  # `auto` is decided once for a run.
+                    name = machine.get("precision", "float32")
+                    self._precision = choose_precision(name, self.device, proven=False)
+                training.precision = self._precision
+                yield chain
+
+    @contextmanager
+    def _running_users_code(self) -> Iterator[None]:
+        try:
+            with (
+                within_free_memory(),
+                torch_threads(self.threads),
+                full_precision(),
+                capturing(self.settings.extras.capture),
+            ):
+                yield
+        finally:
+            for fingerprint in fingerprints(self.settings.plugins, self.sequence):
+                fingerprint.ignore_changes_by_a_run()
 
     @contextmanager
     def _shown(self, chain: Chain, display: Display) -> Iterator[None]:
@@ -128,11 +198,13 @@ class Execution:
             chain.record.machines.append(machine)
         verb = f"Resuming from update {chain.updates:,}" if chain.updates else "Training"
         log.info("%s on %s, in %s", verb, self.device, folder.path)
+        folder.note_divergence(None)
         try:
             with display.bar(self.names, chain.updates, chain.all_updates):
                 yield
         except DivergedError as error:
             name = self.names[min(chain.record.task, len(self.names) - 1)]
+            folder.note_divergence(f"{error}, while learning {name}")
             raise DivergedError(
                 f"{error}, while learning {name}. The last good checkpoint is {folder.checkpoint}. "
                 "Try a lower learning rate or retention weight."
@@ -146,7 +218,7 @@ class Execution:
             "device": str(self.device),
             "hardware": torch.cuda.get_device_name(self.device) if on_gpu else platform.machine(),
             "threads": self.threads,
-            "precision": str(self.settings.precision(self.device)).removeprefix("torch."),
+            "precision": str(self._precision).removeprefix("torch."),
             "versions": {"cl_orl": __version__, "python": platform.python_version(), **libraries},
         }
 
@@ -159,7 +231,8 @@ class Execution:
             config=self.config,
             provenance={
                 "datasets": [task.provenance for task in self.sequence],
-                "plugins": self.code_hashes,
+                "plugins": self.code.plugins,
+                "code": self.code.provenance,
                 **record.machines[-1],
                 "resumed_from": record.machines[:-1],
             },
@@ -175,10 +248,17 @@ class Execution:
                 "parameters": record.parameters,
                 "memory_bytes": record.memory_bytes,
                 "peak_bytes": record.peak_bytes,
+                "rehearsed_rows": record.rehearsed_rows,
             },
             policies=record.policies,
             dynamics=_dynamics(record.model_errors),
         )
+
+
+def _files(folder: RunFolder, owner: Identity | None) -> Files:
+    """A shared first task has no identity, but its folder is named after all that decides it."""
+    name = digest(owner) if owner else folder.path.name
+    return Files(folder.checkpoint, folder.policies, folder.kept, name)
 
 
 def _dynamics(rows: list[list[list[float]]]) -> ModelErrors | None:

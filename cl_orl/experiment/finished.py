@@ -202,7 +202,7 @@ def load_run(
     """
     own = RunFolder(Path(folder).expanduser().absolute())
     if own.checkpoint.exists() and not own.result.exists():
-        raise UsageError(f"The run in {own.path} has not finished. Run its command to continue it.")
+        raise UsageError(f"The run in {own.path} has not finished. Use `cl-orl resume`.")
     is_name = isinstance(algo, str) and not plugin_file(algo)
     run = Run.read(
         own.result,

@@ -12,7 +12,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 from cl_orl.errors import FolderBusyError, UsageError
 from cl_orl.files import remove_leftovers, writing
 from cl_orl.reporting.identity import digest
-from cl_orl.reporting.result import FORMAT, KEPT, OWNER, RESULT, read_json, write_json
+from cl_orl.reporting.result import DIVERGED, FORMAT, KEPT, OWNER, RESULT, read_json, write_json
 
 Identity = dict[str, Any]
 """A run's scientific settings, and the hashes of its data and plug-ins."""
@@ -24,10 +24,10 @@ class RunFolder:
     path: Path
 
     @classmethod
-    def default(cls, dataset: str, identity: Identity) -> "RunFolder":
+    def default(cls, dataset: str, identity: Identity, parent: Path = RUNS) -> "RunFolder":
         parts = (dataset, identity["algo"], re.sub(r"[^+]*:", "", identity["replay"]))
         name = "-".join(re.sub(r"[^A-Za-z0-9_]+", "_", part)[:50] for part in parts)
-        return cls(RUNS / f"{name}-seed{identity['seed']}-{digest(identity)[:8]}")
+        return cls(parent / f"{name}-seed{identity['seed']}-{digest(identity)[:8]}")
 
     @property
     def result(self) -> Path:
@@ -55,42 +55,54 @@ class RunFolder:
         return self.path / "learned.safetensors"
 
     @property
-    def _owner(self) -> Path:
+    def owner(self) -> Path:
+        """run.json: the run's identity, and what else `cl-orl resume` needs."""
         return self.path / OWNER
 
-    def is_finished(self, identity: Identity) -> bool:
-        """Whether this run's result is here. Another run's files are an error."""
+    def identity(self) -> Identity | None:
+        """That of the run which this folder belongs to, if there is one."""
         with writing(self.path):
-            found = [path for path in (self._owner, self.result, self.checkpoint) if path.exists()]
-        if self._owner in found:
-            self._check_same(read_json(self._owner).get("identity", {}), identity)
-        elif found:
+            found = [path for path in (self.owner, self.result, self.checkpoint) if path.exists()]
+        if found and self.owner not in found:
             raise UsageError(
                 f"{found[0]} exists, without a run.json that says whose it is. Use another --out."
             )
-        return self.result in found
+        return dict(read_json(self.owner).get("identity", {})) if found else None
+
+    def is_finished(self, identity: Identity) -> bool:
+        """Whether this run's result is here. Another run's files are an error."""
+        stored = self.identity()
+        if stored is not None and (found := differences(stored, identity)):
+            raise UsageError(
+                f"{self.path} holds another run: {found}. Use another --out, or `cl-orl resume` "
+                "to finish that run."
+            )
+        return stored is not None and self.result.exists()
 
     @contextmanager
-    def claimed(self, identity: Identity | None) -> Iterator[None]:
+    def claimed(self, identity: Identity | None, command: Any = None) -> Iterator[None]:
         """Hold the folder for this run, if any. The lock ends with the process."""
         lock = FileLock(self.path / ".lock", timeout=0)
         try:
             with writing(self.path):
                 self.path.mkdir(parents=True, exist_ok=True)
                 self._acquire(lock)
+                written = (self.owner, self.result, self.path / DIVERGED, self.checkpoint)
+                for path in (*written, self.policies / "*", self.kept / "*"):
+                    remove_leftovers(path.parent, path.name)
                 if identity and not self.is_finished(identity):
-                    write_json(self._owner, {"format": FORMAT, "identity": identity})
-            for path in (
-                self._owner,
-                self.result,
-                self.checkpoint,
-                self.policies / "*",
-                self.kept / "*",
-            ):
-                remove_leftovers(path.parent, path.name)
+                    content = {"format": FORMAT, "identity": identity, "command": command}
+                    write_json(self.owner, content)
             yield
         finally:
             lock.release()
+
+    def note_divergence(self, reason: str | None) -> None:
+        """Leave word for reports that the run has diverged, or with None take it back."""
+        if reason is None:
+            (self.path / DIVERGED).unlink(missing_ok=True)
+        else:
+            write_json(self.path / DIVERGED, {"format": FORMAT, "reason": reason})
 
     def _acquire(self, lock: BaseFileLock) -> None:
         try:
@@ -100,17 +112,16 @@ class RunFolder:
                 f"Another process is running in {self.path}. Wait for it, or use another --out."
             ) from None
 
-    def _check_same(self, stored: Identity, wanted: Identity) -> None:
-        differences = [
-            f"the {key.removesuffix('_sha256')} is not the same"
-            if key.endswith("_sha256")
-            else f"{key} is {stored.get(key)!r} there and {wanted.get(key)!r} here"
-            for key in {**stored, **wanted}
-            if stored.get(key) != wanted.get(key)
-        ]
-        if differences:
-            more = f"; and {len(differences) - 4} more" if len(differences) > 4 else ""
-            raise UsageError(
-                f"{self.path} holds another run: {'; '.join(differences[:4])}{more}. "
-                "Use another --out, or that run's settings to continue it."
-            )
+
+def differences(stored: Identity, wanted: Identity) -> str:
+    """How two identities differ, in words. It is empty if they are the same."""
+
+    def in_words(key: str) -> str:
+        if key == "revision":
+            return "a release of cl-orl has changed such runs' numbers"
+        if key.endswith("_sha256"):
+            return f"the {key.removesuffix('_sha256')} is not the same"
+        return f"{key} is {stored.get(key)!r} there and {wanted.get(key)!r} here"
+
+    found = [in_words(key) for key in {**stored, **wanted} if stored.get(key) != wanted.get(key)]
+    return "; ".join(found[:4]) + (f"; and {len(found) - 4} more" if found[4:] else "")

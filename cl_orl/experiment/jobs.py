@@ -10,15 +10,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cl_orl.code.ownership import error_line
 from cl_orl.errors import DamagedFileError, DivergedError, FolderBusyError, UsageError
 from cl_orl.experiment.folder import Identity, RunFolder
 from cl_orl.experiment.options import Options
 from cl_orl.experiment.progress import Display
-from cl_orl.experiment.shipping import with_files
+from cl_orl.experiment.shipping import PluginFiles, with_files
 from cl_orl.tasks.plan import Plan
 
 if TYPE_CHECKING:
     from cl_orl.experiment.execution import Execution
+    from cl_orl.experiment.run_code import RunCode
 
 log = logging.getLogger(__name__)
 
@@ -39,9 +41,8 @@ class Job:
     folder: RunFolder
     updates: int
     """Those that it makes itself."""
-    code_hashes: dict[str, str]
-    files: dict[str, bytes]
-    """The content of each plug-in file, by its path in `options`."""
+    code: "RunCode"
+    files: PluginFiles
     shares_a_gpu: bool
     """Whether, on a GPU, it runs in a thread beside others."""
     first_task: "Job | None" = None
@@ -56,6 +57,10 @@ class Job:
 
 class Failed(Exception):
     """A job went wrong in a way that another attempt would repeat."""
+
+
+class Crashed(Exception):
+    """The user's code raised an error, which this gives with its line."""
 
 
 class CudaError(RuntimeError):
@@ -95,6 +100,8 @@ def perform(
             raise CudaError(found[0].partition(": ")[2]) from None
         if isinstance(error, UsageError | DivergedError):
             raise Failed(str(error)) from None
+        if where := error_line(error, job.code.packages):
+            raise Crashed(f"{type(error).__name__}: {error},{where}") from error
         raise
 
 
@@ -109,13 +116,11 @@ def _perform(job: Job, device: str, reporter: "_Reporter") -> None:
         place = choose_device(device)
         stack.enter_context(turns.sharing(place) if shares(job, place.type) else turns.alone())
         stack.enter_context(reporter.notices())
-        options, started = (
-            stack.enter_context(with_files(job.options, job.files)),
-            time.monotonic(),
-        )
+        started = time.monotonic()
+        options = stack.enter_context(with_files(job.options, job.files))
         options = options.model_copy(update={"device": device, "out": job.folder.path})
         execution = Execution(options, job.plan, lenient=True)
-        execution.code_hashes = job.code_hashes  # A pickled class has lost its file.
+        execution.stand_in_for(job.code)
         if execution.identity != job.identity:
             raise UsageError("The worker has other data, or another version of cl-orl.")
         if job.is_first_task:

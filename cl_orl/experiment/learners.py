@@ -120,7 +120,7 @@ def _adapted(plugin: Plugin, config: LearnableConfig) -> ChosenLearner:
     except UsageError:
         raise
     except Exception as error:
-        raise broken(plugin.name, plugin.files, error) from error
+        raise broken(plugin.name, error, [plugin]) from error
     related = (type(probe.algo), type(probe.impl), *_parts(config))
     name = plugin.name if plugin.own_classes else STOCK_PREFIX + type(probe.algo).__name__
     return ChosenLearner(Plugin(name, plugin.cls, related), Stock, config)

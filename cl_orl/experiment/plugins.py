@@ -4,14 +4,17 @@ import hashlib
 import inspect
 import pkgutil
 import sys
-import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib.util import decode_source
+from functools import cached_property
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any
 
+from cl_orl.code.beside import forget, importing_beside
+from cl_orl.code.files_in_use import with_imports
+from cl_orl.code.fingerprint import Fingerprint
+from cl_orl.code.ownership import PLATFORM, at_line, error_line, is_made_by_a_call, package_of
 from cl_orl.errors import UsageError, unknown_name
 from cl_orl.experiment.registry import LEARNERS, SELECTORS, STOCK_PREFIX, STRATEGIES, Registry
 
@@ -29,30 +32,21 @@ class Plugin:
     @property
     def own_classes(self) -> list[type]:
         """Its classes and their bases, as far as they are the user's."""
-        packages = {"cl_orl", "d3rlpy", "torch", *sys.stdlib_module_names}
         classes = dict.fromkeys(base for cls in (self.cls, *self.related) for base in cls.__mro__)
-        return [cls for cls in classes if cls.__module__.split(".")[0] not in packages]
+        return [
+            cls
+            for cls in classes
+            if package_of(cls.__module__) not in PLATFORM or is_made_by_a_call(cls)
+        ]
 
     @property
-    def files(self) -> list[Path]:
-        return [file for file in dict.fromkeys(map(_file_of, self.own_classes)) if file]
+    def packages(self) -> set[str]:
+        """The packages of `own_classes`. They are the user's even if they are installed."""
+        return {package_of(cls.__module__) for cls in self.own_classes}
 
-    def fingerprint(self) -> str | None:
-        """The SHA-256 of the user's code, whatever its line endings. None for a built-in."""
-        if not self.own_classes:
-            return None
-        # A class typed into a notebook has no file.
-        parts = [decode_source(path.read_bytes()) for path in self.files] + [
-            repr([(name, _code(member)) for name, member in vars(cls).items()])
-            for cls in self.own_classes
-            if not _file_of(cls)
-        ]
-        return hashlib.sha256("".join(parts).encode()).hexdigest()
-
-
-def _file_of(cls: type) -> Path | None:
-    name = getattr(sys.modules.get(cls.__module__), "__file__", "")
-    return Path(name) if name and Path(name).is_file() else None
+    @cached_property
+    def fingerprint(self) -> Fingerprint:
+        return Fingerprint([self.cls, *self.related], self.packages)
 
 
 def plugin_file(choice: Any) -> str | None:
@@ -110,7 +104,9 @@ def find_plugin(registry: Registry, choice: str | type) -> Plugin:
                 choice, pkgutil.resolve_name(target), (), registry.entries[choice].fixed
             )
         except Exception as error:
-            raise broken(f"{choice} ({target})", [], error) from error
+            raise broken(
+                f"{choice} ({target})", error, packages=[package_of(target.partition(":")[0])]
+            ) from error
     return plugin
 
 
@@ -124,45 +120,50 @@ def load_plugin(registry: Registry, choice: str | type) -> Plugin:
     return plugin
 
 
-def broken(name: str, files: list[Path], error: BaseException) -> UsageError:
-    """An error in a plug-in, told by the last line of its own files that was reached."""
-    own = {str(path) for path in files}
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in own]
-    where = f" at line {frames[-1].lineno} of {Path(frames[-1].filename).name}" if frames else ""
+def broken(
+    name: str, error: BaseException, plugins: Sequence[Plugin] = (), packages: Sequence[str] = ()
+) -> UsageError:
+    """An error in a plug-in, told by the last line of the user's code that was reached."""
+    own = {*packages, *(package for plugin in plugins for package in plugin.packages)}
+    where = _line_of_signature(error, plugins) or error_line(error, own)
     return UsageError(f"The plug-in {name} failed{where}: {type(error).__name__}: {error}")
+
+
+def _line_of_signature(error: BaseException, plugins: Sequence[Plugin]) -> str:
+    """A hook that takes the wrong arguments never starts, and so is in no traceback."""
+    for cls in (cls for plugin in plugins for cls in plugin.own_classes):
+        for hook in filter(inspect.isfunction, vars(cls).values()):
+            if isinstance(error, TypeError) and str(error).startswith(f"{hook.__qualname__}()"):
+                return at_line(hook.__code__.co_filename, hook.__code__.co_firstlineno)
+    return ""
+
+
+def _load(path: Path) -> ModuleType:
+    """The module of this file. It runs again only if it or one of its imports has changed."""
+    module = ModuleType(f"_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
+    module.__file__ = str(path)
+    with importing_beside(path.parent):
+        sources = {file: file.read_bytes() for file in with_imports([path], ())}
+        before = getattr(sys.modules.get(module.__name__), "__sources__", {})
+        if before != sources:
+            if any(sources.get(file) != text for file, text in before.items() if file != path):
+                forget(before)  # Among them may be modules that its hooks imported.
+            # Compiled from the source each time: a cached .pyc can be older than the text.
+            code = compile(sources[path], path, "exec", dont_inherit=True)
+            sys.modules[module.__name__] = module
+            exec(code, vars(module))
+            vars(module)["__sources__"] = sources
+    return sys.modules[module.__name__]
 
 
 def _from_file(path: Path, name: str) -> Plugin:
     path = path.resolve()
     label = f"{path.name}:{name}"
-    module = ModuleType(f"_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
-    module.__file__ = str(path)
     try:
-        source = path.read_bytes()
-        # Compiled from the source each time: a cached .pyc can be older than the hashed text.
-        code = compile(source, path, "exec")
-        known = sys.modules.get(module.__name__)
-        if getattr(known, "__source__", None) == source:
-            module = sys.modules[module.__name__]
-        else:
-            sys.modules[module.__name__] = module
-            exec(code, vars(module))
-            vars(module)["__source__"] = source
+        module = _load(path)
     except (Exception, SystemExit) as error:
-        raise broken(label, [path], error) from error
+        raise broken(label, error) from error
     if not hasattr(module, name):
         classes = [key for key, value in vars(module).items() if inspect.isclass(value)]
         raise unknown_name(f"class of {path.name}:", name, classes)
     return Plugin(label, getattr(module, name))
-
-
-def _code(member: Any) -> Any:
-    """What a class's member does or is, without line numbers or addresses."""
-    member = inspect.unwrap(getattr(member, "fget", member))
-    if inspect.isfunction(member):
-        return _code(member.__code__), _code(member.__defaults__)
-    if isinstance(member, CodeType):
-        return member.co_code, member.co_names, _code(member.co_consts)
-    if isinstance(member, tuple | list):
-        return [_code(item) for item in member]
-    return member if isinstance(member, int | float | str) else None

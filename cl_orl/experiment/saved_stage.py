@@ -23,6 +23,7 @@ from cl_orl.errors import UsageError
 from cl_orl.experiment.assessments import Estimated, Measured
 from cl_orl.experiment.learners import choose_learner
 from cl_orl.experiment.outputs import output
+from cl_orl.experiment.run_code import text_hash
 from cl_orl.experiment.video import video_writer
 from cl_orl.reporting.result import Result
 from cl_orl.resources import within_free_memory
@@ -41,7 +42,8 @@ class SavedStage:
         """`files[j]` holds the policy of task j."""
         self._tasks, self._files, self._device = tasks, files, choose_device(device)
         self._chosen = choose_learner(algo)
-        if self._chosen.plugin.fingerprint() != result.provenance["plugins"].get("algo"):
+        plugin, recorded = self._chosen.plugin, result.provenance["plugins"].get("algo")
+        if recorded and recorded not in (plugin.fingerprint.sha256, text_hash(plugin)):
             log.warning("The code of %s is not what the run used.", self._chosen.plugin.name)
         self._config, _ = self._chosen.configure(result.config)
         self._loaded: dict[Path, tuple[Learner[Any], Scaler]] = {}

@@ -13,7 +13,7 @@ from pathlib import Path
 from cl_orl.engine.interrupts import Stopped, deferred_signals
 from cl_orl.errors import FolderBusyError
 from cl_orl.experiment.agenda import Agenda
-from cl_orl.experiment.jobs import GO_ON, Failed, Job, updates_made
+from cl_orl.experiment.jobs import GO_ON, Crashed, Failed, Job, updates_made
 from cl_orl.experiment.progress import Display
 from cl_orl.experiment.workers import Workers
 from cl_orl.files import writing
@@ -79,7 +79,8 @@ class Schedule:
             self._postpone(job)
             return
         self._attempts[job] += 1
-        reason = str(error) if isinstance(error, Failed) else f"{type(error).__name__}: {error}"
+        is_told = isinstance(error, Failed | Crashed)
+        reason = str(error) if is_told else f"{type(error).__name__}: {error}"
         if error and not isinstance(error, Failed) and self._attempts[job] <= self._retries:
             log.warning("Trying again, after %s: %s", reason.splitlines()[0], job.label)
             self._waiting.insert(0, job)

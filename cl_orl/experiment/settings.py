@@ -51,7 +51,8 @@ class Settings:
     def can_share_a_process(self) -> bool:
         """Runs that are bound by Python would gain nothing, and W&B has one run to a process."""
         classes = (self.learner, *(part.cls for part in self.strategy.parts.values()))
-        return all(map(is_capturable, classes)) and "wandb" not in self.extras.logs
+        is_captured = self.extras.capture and all(map(is_capturable, classes))
+        return is_captured and "wandb" not in self.extras.logs
 
     def start(self, sequence: list[SequenceTask], device: torch.device) -> Training:
         """A new learner and strategy."""

@@ -188,7 +188,7 @@ def _setting_types(plugin: Plugin) -> dict[str, Any]:
     try:
         hints = get_type_hints(plugin.cls, include_extras=True)
     except NameError as error:
-        raise broken(plugin.name, plugin.files, error) from error
+        raise broken(plugin.name, error, [plugin]) from error
     types = {
         name: setting_type(hint, getattr(plugin.cls, name))
         for name, hint in hints.items()

@@ -50,7 +50,7 @@ def try_plugins(settings: Settings, sequence: list[SequenceTask], device: torch.
         raise
     except Exception as error:
         names = " or ".join(plugin.name for plugin in plugins)
-        raise broken(names, [file for plugin in plugins for file in plugin.files], error) from error
+        raise broken(names, error, plugins) from error
 
 
 def _warn_of_misspelt_hooks(plugin: Plugin) -> None:

@@ -1,5 +1,6 @@
 """Reading the value of an option, or of one `--set KEY=VALUE`, as the type that it declares."""
 
+from collections.abc import Sequence
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -40,7 +41,7 @@ def respelled(value: Any, annotation: Any) -> Any:
     if origin in (Union, UnionType) and str not in arguments:
         for member in arguments:
             value = value if member is int and float in arguments else respelled(value, member)
-    if origin in (list, tuple) and isinstance(value := split_list(value), list | tuple):
+    if origin in (list, tuple, Sequence) and isinstance(value := split_list(value), list | tuple):
         alike = len(set(arguments) - {...}) == 1
         return [respelled(item, arguments[0]) for item in value] if alike else value
     return value

@@ -81,13 +81,12 @@ class LocalWorkers:
 
 def worker_devices(count: int | None, device: str, threads: int) -> list[str]:
     """One for each local worker. Without a `count`, they fill the cores or the GPUs."""
-    import torch
 
-    from cl_orl.engine.placement import choose_device
+    from cl_orl.engine.placement import choose_device, usable_gpus
 
     usual, chosen = max(1, usable_cores() // threads), [device]
     if choose_device(device).type == "cuda":
         if ":" not in device:
-            chosen = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+            chosen = list(map(str, usable_gpus()))
         usual = min(usual, _WORKERS_PER_GPU * len(chosen))
     return [chosen[slot % len(chosen)] for slot in range(count or usual)]

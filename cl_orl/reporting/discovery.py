@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from cl_orl.errors import UsageError
+from cl_orl.reporting.identity import as_first_released
 from cl_orl.reporting.result import DIVERGED, OWNER, RESULT
 from cl_orl.reporting.runs import DivergedRun, Run, read_diverged, read_run
 
@@ -26,19 +28,23 @@ def find_runs(paths: Sequence[Path]) -> tuple[list[Run], list[DivergedRun], list
         for file in found:
             files.setdefault(os.path.realpath(file), file)
 
-    runs: dict[Hashable, Run] = {}
+    finished: list[Run] = []
     diverged: list[DivergedRun] = []
     for _, file in sorted(files.items()):  # So that the order of `paths` changes nothing.
         try:
             if os.path.lexists(file):
-                _add(read_run(file), runs)
+                finished.append(read_run(file))
             elif (file.parent / DIVERGED).exists():
                 diverged.append(read_diverged(file.parent))
                 problems.append(_divergence(file.parent, diverged[-1]))
             else:
-                problems.append(
-                    f"{file.parent} is unfinished. Run its command again to continue it."
-                )
+                problems.append(f"{file.parent} is unfinished. Continue it with `cl-orl resume`.")
+        except UsageError as problem:
+            problems.append(str(problem))
+    runs: dict[Hashable, Run] = {}
+    for run in _across_releases(finished):
+        try:
+            _add(run, runs)
         except UsageError as problem:
             problems.append(str(problem))
     problems = list(dict.fromkeys(problems))
@@ -71,6 +77,19 @@ def _search(folder: Path, seen: set[tuple[int, int]], problems: list[str]) -> It
 def _divergence(folder: Path, run: DivergedRun) -> str:
     method = "{algo} with {replay} on {dataset}".format_map(run.settings)
     return f"{folder} diverged ({method}, seed {run.seed}): {run.reason.rstrip('.')}."
+
+
+def _across_releases(runs: list[Run]) -> list[Run]:
+    """The runs, with those of cl-orl 0.1.0 under the settings of later ones of the same code."""
+    later = {
+        frozenset(as_first_released(run.settings, code).items()): run.settings
+        for run in runs
+        if "text_hashes" in (code := run.provenance.get("code", {}))
+    }
+    return [
+        replace(run, settings=later.get(frozenset(run.settings.items()), run.settings))
+        for run in runs
+    ]
 
 
 def _add(run: Run, runs: dict[Hashable, Run]) -> None:

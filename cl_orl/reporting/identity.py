@@ -22,17 +22,34 @@ _STRATEGY_KEY = re.compile(r"memory|(replay|select)([._ ].*)?")
 
 
 def identity(
-    config: Settings, datasets: Sequence[Settings], plugins: Mapping[str, str]
+    config: Settings, datasets: Sequence[Settings], plugins: Mapping[str, str], code: Settings
 ) -> dict[str, Any]:
-    """A run's scientific settings and hashes. A preset is only a name for other settings."""
+    """A run's scientific settings and hashes. A preset is only a name for other settings.
+
+    The last three arguments are those entries of a result's `provenance`.
+    """
     usual = [key for key, value in USUAL.items() if config.get(key) in (None, value)]
     settings = {key: value for key, value in config.items() if key not in ("preset", *usual)}
     # Measured references follow from the environment, and may differ in their last digits.
     scales = [dataset["references"] for dataset in datasets]
     scales = [scale if scale and scale["source"] != "measured" else None for scale in scales]
     settings["data_sha256"] = [dataset["sha256"] for dataset in datasets]
-    settings["environment_sha256"] = digest([[data["environment"] for data in datasets], scales])
-    return settings | {f"{option} code_sha256": value for option, value in plugins.items()}
+    simulators = [[data["environment"] for data in datasets], scales]
+    simulators += [code["environments"]] if "environments" in code else []
+    settings["environment_sha256"] = digest(simulators)
+    settings |= {"revision": code["revision"]} if "revision" in code else {}
+    hashes = {**plugins, "cl_orl": code["edits"]} if "edits" in code else plugins
+    return settings | {f"{owner} code_sha256": value for owner, value in hashes.items()}
+
+
+def as_first_released(own: Settings, code: Settings) -> dict[str, Any]:
+    """The identity that cl-orl 0.1.0 gave the same run, where that could tell its plug-ins.
+
+    It hashed their text, and did not record attributes that are tuples, lists or None.
+    """
+    hashes = {f"{option} code_sha256": x for option, x in code.get("text_hashes", {}).items()}
+    newer = code.get("newer_settings", ())
+    return {key: hashes.get(key, value) for key, value in own.items() if key not in newer}
 
 
 def digest(content: Any) -> str:

@@ -46,6 +46,7 @@ class _Provenance(_Machine):
     resumed_from: list[_Machine] = []
     datasets: list[_Dataset]
     plugins: dict[str, str]
+    code: dict[str, Any] = {}
     hardware: str
     versions: dict[str, str]
 
@@ -134,8 +135,8 @@ def read_run(path: Path) -> Run:
     content = checked(_Content.model_validate, stored, lambda key: f"In {path}, {key}")
     if not content.fits_its_tasks():
         raise UsageError(f"{path} is damaged: its scores do not fit its tasks. Restore it.")
-    provenance = stored["provenance"]
-    settings = identity(stored["config"], provenance["datasets"], provenance["plugins"])
+    provenance, code = stored["provenance"], content.provenance.code
+    settings = identity(stored["config"], provenance["datasets"], provenance["plugins"], code)
     seed = settings.pop("seed")
     measures = metrics(content.scores) | content.cost.model_dump()
     curves = np.array([point.scores for point in content.curves], dtype=float)

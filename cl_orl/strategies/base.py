@@ -89,6 +89,8 @@ class Strategy(Configurable):
     """The weight of retention against the current task: `--set replay_alpha=...`."""
     sees_earlier_tasks: ClassVar[bool] = False
     """Exempts an upper bound from the limits on memory and rehearsal; see `Task.earlier`."""
+    rehearses_more: ClassVar[bool] = False
+    """Whether it needs more than `replay_batch` rows in an update. Results record how many."""
     capturable: ClassVar[bool] = True
     """Promises that each update's hooks run the same tensor operations and nothing else, so
     that the engine may record them: they do not read `update.step`, and within a task neither

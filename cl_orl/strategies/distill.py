@@ -9,6 +9,7 @@ from torch import Tensor
 
 from cl_orl.algos.batch import Batch
 from cl_orl.algos.learner import Group, Learner
+from cl_orl.nets.products import product
 from cl_orl.strategies.base import Task, Update
 from cl_orl.strategies.bc import CloneOutputs
 from cl_orl.strategies.labels import copied_policy, labelled, other_groups
@@ -62,7 +63,7 @@ class Distill(CloneOutputs):
 
     def neighbours(self, rows: Batch) -> Batch:
         noise = rows.noise(rows.observations.shape[1]).unsqueeze(2)
-        gaps = torch.bmm(self.factors.index_select(0, rows.task_indices), noise).squeeze(2)
+        gaps = product(self.factors.index_select(0, rows.task_indices), noise).squeeze(2)
         return replace(rows, observations=rows.observations + self.spread * gaps)
 
 

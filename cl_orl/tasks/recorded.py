@@ -21,7 +21,7 @@ from cl_orl.envs.from_gymnasium import GymnasiumTask
 from cl_orl.errors import UsageError
 from cl_orl.tasks.plan import Dataset, Plan, make_plan
 from cl_orl.tasks.sequence import with_unit_actions
-from cl_orl.tasks.sequence_file import Part, Quality, TaskEntry
+from cl_orl.tasks.sequence_file import Part, Quality, TaskEntry, has_text
 from cl_orl.tasks.setting import Setting, describe, usual_transitions
 from cl_orl.tasks.sources import Source
 
@@ -105,7 +105,7 @@ class RecordedTask:
                 f"that a run folder names. {_GIVE_DATASET}"
             )
         # Text may name a module or a file, or stand for an object that JSON could not hold.
-        if texts := [key for key, value in kwargs.items() if _has_text(value)]:
+        if texts := [key for key, value in kwargs.items() if has_text(value)]:
             raise UsageError(
                 f"The argument {texts[0]} of {name} is more than numbers, and cl-orl does not take "
                 f"such a one from a run folder. {_GIVE_DATASET}"
@@ -116,7 +116,7 @@ class RecordedTask:
         for entry in self._plan.entries:
             env = None
             if entry.env:  # Then its data need not be at hand.
-                env = GymnasiumTask(entry.env, entry.env_kwargs, entry.horizon)
+                env = GymnasiumTask(entry.env, entry.env_kwargs, entry.horizon, self._plan.folder)
             elif not entry.task:
                 env = Setting.of(entry, self._plan).gymnasium
             if env and describe(env) == self.facts.environment:
@@ -169,9 +169,3 @@ class RecordedTask:
             f"The data of {self.name} is not at {places[-1]}. Give the folder that holds it with "
             "--data-dir, or the run's sequence with --dataset. `load_run` takes both."
         )
-
-
-def _has_text(value: Any) -> bool:
-    if isinstance(value, dict | list):
-        return any(map(_has_text, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, str)

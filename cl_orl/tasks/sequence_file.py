@@ -64,6 +64,11 @@ class TaskEntry(Strict):
                 raise ValueError(f"{key} is NaN. Give it a number")
         return arguments
 
+    @property
+    def may_load_code(self) -> bool:
+        """Whether its environment's id or arguments could name a module or a file."""
+        return ":" in (self.env or "") or has_text(self.env_kwargs)
+
     @field_validator("data")
     @classmethod
     def _one_dataset(cls, data: Any) -> Any:
@@ -110,6 +115,13 @@ class SequenceFile(Strict):
         return checked(
             cls.model_validate, content, lambda key: f"In {source}, {key or 'the content'}", keys
         )
+
+
+def has_text(value: Any) -> bool:
+    """Whether this JSON value is or holds a text."""
+    if isinstance(value, dict | list):
+        return any(map(has_text, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str)
 
 
 def built_in_sequences() -> dict[str, Path]:

@@ -41,7 +41,11 @@ class Setting:
     @classmethod
     def of(cls, entry: TaskEntry, plan: Plan) -> "Setting":
         task = _family_task(entry.task, entry, plan) if entry.task else None
-        env = GymnasiumTask(entry.env, entry.env_kwargs, entry.horizon) if entry.env else None
+        env = (
+            GymnasiumTask(entry.env, entry.env_kwargs, entry.horizon, plan.folder)
+            if entry.env
+            else None
+        )
         source = None if entry.generate else locate(entry.data, plan.folder, plan.data_dir)
         if source and not task and "env" not in entry.model_fields_set:
             if source.task:

@@ -261,6 +261,8 @@ def test_an_action_with_equal_bounds_is_learned_as_a_constant(run):
     result = run({"tasks": [{"env": name, "data": columns}]})
     assert np.isfinite(result.returns).all()
     assert result.policy(0).predict(columns["observations"])[:, 1] == pytest.approx(3, abs=1e-5)
+    values = result.policy(0).predict_value(columns["observations"], columns["actions"])
+    assert np.isfinite(values).all()
 
 
 @pytest.mark.parametrize("mode", ["r", "r+", "w"])

@@ -38,7 +38,6 @@ def test_it_leaves_the_runs_of_other_threads_alone():
     assert records()
 
 
-@pytest.mark.skip(reason="`Execution` does not apply the setting yet")
 def test_the_setting_runs_every_step_eagerly_and_makes_no_other_run(run, recorded, tmp_path):
     eager = run(**MOPO | {"set": MOPO["set"] | {"capture": False}}, seed=72, out=tmp_path / "a")
     assert not recorded

@@ -16,6 +16,7 @@ from cl_orl.data import generation
 from cl_orl.engine.evaluation import Evaluator
 from cl_orl.engine.inputs import fit_scaler, to_batch
 from cl_orl.engine.updater import Updater
+from cl_orl.envs.base import Environment
 from cl_orl.envs.cheetah import CheetahDir
 from cl_orl.envs.families import FamilyTask
 from cl_orl.nets.layout import Layout
@@ -59,6 +60,7 @@ def test_1_a_strategy_can_reach_only_the_current_task_and_its_memory(run):
             things = reachable(self, update, group)
             kinds = {type(thing).__name__ for thing in things}
             assert not kinds & {"Transitions", "SequenceTask", "Training", "Chain", "Evaluator"}
+            assert not any(isinstance(thing, Environment) for thing in things)
             sizes = {}
             for rows in (thing for thing in things if isinstance(thing, Batch)):
                 for task, count in enumerate(rows.task_indices.bincount().tolist()):

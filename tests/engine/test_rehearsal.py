@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from cl_orl import Group, KeepsRows, Replay, Strategy, UsageError
+from cl_orl.algos.optimiser import descend
 from cl_orl.experiment.registry import STRATEGIES
 from cl_orl.strategies.memory import Memory
 from cl_orl.testing.miniature import settings_for
@@ -63,6 +64,12 @@ class InItsOwnGroup(KeepsRows):
         return [Group("again", learner.actor, loss, loss, 1e-3)] if self.memory else []
 
 
+class BetweenUpdates(KeepsRows):
+    def before_update(self, task, learner, step):
+        if self.memory and step == 7:
+            descend(learner.groups(), lambda: self.memory.sample(ALLOWED), steps=2)
+
+
 class FromPlainTensors(Strategy):
     states = None
 
@@ -80,6 +87,7 @@ class FromPlainTensors(Strategy):
     [
         InItsGradient,
         InItsOwnGroup,
+        BetweenUpdates,
         FromPlainTensors,
         imitating(lambda self, update: self.memory.sample(ALLOWED).observations, Replay),
         imitating(
@@ -87,7 +95,7 @@ class FromPlainTensors(Strategy):
             capturable=False,
         ),
     ],
-    ids=["gradient", "own group", "plain tensors", "batch and loss", "late"],
+    ids=["gradient", "own group", "between updates", "plain tensors", "batch and loss", "late"],
 )
 def test_any_hook_counts(strategy):
     with pytest.raises(UsageError, match="but a fair run allows 16"):
@@ -114,6 +122,16 @@ def test_the_current_task_s_rows_and_statistics_are_not_rehearsal():
             return group.output(replace(rows, observations=states)).mean()
 
     stage = three_tasks(make_learner("bc"), Projects(), steps=2)
+    assert stage.updater.hooks.most_rehearsed == ALLOWED
+
+
+def test_reading_memory_between_updates_is_free_if_it_trains_nothing():
+    class Ranks(Replay):
+        def before_update(self, task, learner, step):
+            if self.memory:
+                self.errors = learner.actor_loss(self.memory.rows)
+
+    stage = three_tasks(make_learner("bc"), Ranks(), steps=2)
     assert stage.updater.hooks.most_rehearsed == ALLOWED
 
 

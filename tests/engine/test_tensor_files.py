@@ -4,7 +4,6 @@ import logging
 import os
 import shutil
 import stat
-import sys
 from pathlib import Path
 
 import pytest
@@ -17,9 +16,8 @@ import cl_orl
 from cl_orl.engine.policies import load_policy, save_policy
 from cl_orl.engine.tensor_files import read_tensors, readable, write_tensors
 from cl_orl.files import remove_leftovers
-from tests.helpers import ROOT, make_learner, make_rows, make_world
+from tests.helpers import ROOT, make_learner, make_rows, make_world, posix_only
 
-posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX file modes")
 TENSORS = {
     "weights": torch.arange(1.0, 13).reshape(3, 4),
     "half": torch.ones(3, dtype=torch.bfloat16),

@@ -6,7 +6,6 @@ import pytest
 
 from cl_orl import Replay, Selector, UsageError
 from cl_orl.engine.tensor_files import read_tensors
-from cl_orl.experiment.plugins import Plugin
 from cl_orl.experiment.registry import STRATEGIES
 from tests.helpers import ROOT, SMALL_FLAGS, numbers
 
@@ -59,20 +58,6 @@ def test_a_plug_in_is_known_by_its_text_and_not_by_its_place(run, tmp_path):
     moved.write_text(EXAMPLE.read_text().replace("error.topk", "(-error).topk"))
     with pytest.raises(UsageError, match="the replay code is not the same"):
         run(replay=f"{moved}:Hardest", out=first.folder)
-
-
-class InAFile(Replay):
-    pass
-
-
-@pytest.mark.parametrize("base", [Replay, InAFile])
-def test_a_class_without_a_file_is_known_by_its_code(base):
-    def fingerprint(value):
-        scope = {"Replay": base, "__name__": "notebook"}
-        exec(f"class Mine(Replay):\n def select(self, t, l, b): return [{value}]", scope)
-        return Plugin("Mine", scope["Mine"]).fingerprint()
-
-    assert fingerprint(1) == fingerprint(1) != fingerprint(2)
 
 
 def test_a_selector_serves_any_strategy_and_has_settings(run):
@@ -135,14 +120,17 @@ def test_an_installed_package_adds_a_name(cli, run, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("def select(:", "SyntaxError"),
-        ("import no_such_module", "line 4 of mine.py: ModuleNotFoundError"),
+        ("def select(:", "line 4 of mine.py (`def select(:`): SyntaxError"),
+        (
+            "import no_such_module",
+            "line 4 of mine.py (`import no_such_module`): ModuleNotFoundError",
+        ),
         ("def __init__(self, size): pass", "missing 1 required"),
         (
             "def select(self, task, learner, budget): return task.dat",
-            "line 4 of mine.py: AttributeError",
+            "return task.dat`): AttributeError",
         ),
-        ("def select(self, task): pass", "takes 2 positional arguments"),
+        ("def select(self, task): pass", "line 4 of mine.py (`def select(self, task): pass`)"),
         ("def select(self, task, learner, budget): pass", "must return row indices"),
         ("def select(self, task, learner, budget): return [0.5]", "integer row indices"),
         ("def select(self, task, learner, budget): return task.data.rewards > 0", "integer row"),

@@ -1,6 +1,7 @@
 """A full disk, or a job beyond the free memory, ends in one message and loses nothing."""
 
 import errno
+import os
 import subprocess
 import sys
 
@@ -10,10 +11,9 @@ import torch
 
 from cl_orl import UsageError
 from cl_orl.resources import ResourceError, free_memory, shortages_explained, within_free_memory
-from tests.helpers import SMALL_FLAGS, numbers
+from tests.helpers import SMALL_FLAGS, numbers, posix_only, start_cli
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits allocations")
-posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on file sizes")
 MB = 2**20
 
 
@@ -81,7 +81,6 @@ def test_free_memory_is_the_machine_s_within_any_job_s_limit(tmp_path, membershi
 
 
 @linux_only
-@pytest.mark.skip(reason="runs are not yet wrapped in within_free_memory")
 def test_a_run_beyond_the_free_memory_ends_in_one_message(tiny):
     """In a process of its own, which an abort would end."""
     sizes = [
@@ -107,7 +106,6 @@ for index, size in enumerate({sizes}):
 
 
 @posix_only
-@pytest.mark.skip(reason="runs are not yet wrapped in within_free_memory")
 def test_a_run_that_fills_the_disk_says_so_and_goes_on_once_there_is_room(run, cli, tiny):
     import resource
 
@@ -148,3 +146,18 @@ except OSError as error:
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stdout.count("File too large")) == (0, 2), done.stderr
     assert "Traceback" not in done.stderr
+
+
+@posix_only
+def test_generating_data_on_a_full_disk_ends_in_one_message(tiny, tmp_path):
+    """In a process of its own, which a crash in HDF5 would end."""
+    import resource
+
+    with start_cli(
+        *("data", "generate", tiny),
+        env=os.environ | {"CL_ORL_CACHE": str(tmp_path / "cache")},
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)),
+    ) as process:
+        _, errors = process.communicate()
+    assert (process.returncode, "Traceback" in errors) == (2, False)
+    assert "File too large" in errors

@@ -11,7 +11,7 @@ from cl_orl.engine import tensor_files
 from cl_orl.engine.chain import Chain
 from cl_orl.engine.stage import Stage
 from cl_orl.engine.tensor_files import read_tensors
-from tests.helpers import SMALL_FLAGS, numbers, start_cli
+from tests.helpers import SIGKILL, SMALL_FLAGS, numbers, posix_only, start_cli
 
 OFTEN = {"checkpoint_seconds": 0}
 
@@ -106,20 +106,21 @@ def test_every_kind_of_learner_resumes_exactly(run, algo, replay, settings, tmp_
     assert (numbers(resumed), resumed.dynamics) == (numbers(whole), whole.dynamics)
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+@posix_only
+@pytest.mark.parametrize("number", [SIGKILL, signal.SIGTERM, signal.SIGINT])
 def test_a_process_ended_inside_its_second_task_resumes_exactly(run, tiny, tmp_path, number):
     out, steps = tmp_path / "killed", 1500
     # A signal that can be caught must save by itself; kill -9 falls back on the last checkpoint.
-    seconds = 0 if number == signal.SIGKILL else 1000
+    seconds = 0 if number == SIGKILL else 1000
     flags = ["--steps", steps, "--out", out, "--device=cpu", f"--set=checkpoint_seconds={seconds}"]
     with start_cli("run", "--dataset", tiny, "--replay", "orl", *flags, *SMALL_FLAGS) as process:
-        while position(out) < (1, 200 if number == signal.SIGKILL else 0):
+        while position(out) < (1, 200 if number == SIGKILL else 0):
             assert process.poll() is None, process.stderr.read()
             time.sleep(0.01)
         time.sleep(0.1)
         process.send_signal(number)
         _, errors = process.communicate()
-    assert process.returncode == (-number if number == signal.SIGKILL else 128 + number)
+    assert process.returncode == (-number if number == SIGKILL else 128 + number)
     assert "Traceback" not in errors
     assert "Gym" not in errors
     assert (1, 0) < position(out) < (1, steps)

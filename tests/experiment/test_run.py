@@ -11,6 +11,7 @@ from cl_orl.envs.rollouts import episode_returns, start_streams
 from cl_orl.experiment.options import Options
 from cl_orl.experiment.settings import resolve
 from cl_orl.randomness import derive_seed
+from cl_orl.reporting.api import Report
 from tests.helpers import write_sequence
 
 
@@ -136,3 +137,12 @@ def test_the_paper_preset_has_the_published_budget_and_yields_to_options():
     )
     own = resolve(Options(**named | {"steps": 7, "set": {"algo.batch_size": "8"}})).config
     assert (own["steps"], own["algo.batch_size"]) == (7, 8)
+
+
+def test_a_result_and_its_row_say_what_a_strategy_was_allowed(run):
+    single = {"heads": "single", "replay_batch": 8}
+    runs = [run(replay=name, tasks=[0, 1, 0], set=single) for name in ("independent", "orl", "gem")]
+    assert [each.cost["rehearsed_rows"] for each in runs] == [0, 8, 16]
+    table = Report(*(each.folder for each in runs)).render(table="summary")
+    assert table.count("[told its task]") == table.count("independent [told its task]") == 1
+    assert "gem §" in table

@@ -21,11 +21,13 @@ from cl_orl.experiment.jobs import Failed
 from cl_orl.experiment.workers import worker_devices
 from tests.helpers import (
     ROOT,
+    SIGKILL,
     SMALL,
     SMALL_FLAGS,
     InThisProcess,
     make_columns,
     numbers,
+    posix_only,
     small_settings,
     start_cli,
 )
@@ -64,6 +66,7 @@ def dask_process(stack, *arguments, cwd):
     return process
 
 
+@posix_only
 def test_local_workers_a_cluster_that_loses_one_and_single_runs_all_agree(run, tiny, tmp_path):
     # The workers start elsewhere, where this relative path finds nothing.
     shutil.copy(ROOT / "examples" / "hardest.py", "hardest.py")
@@ -84,7 +87,7 @@ def test_local_workers_a_cluster_that_loses_one_and_single_runs_all_agree(run, t
         )
         wait_for(lambda: sweep.done() or in_its_second_task("dask"))
         busy = max(processes, key=lambda address: len(client.processing()[address]))
-        os.kill(processes[busy], signal.SIGKILL)
+        os.kill(processes[busy], SIGKILL)
         assert not sweep.done()
         assert sweep.result(timeout=300).attrs["failed"] == {}
         assert len(client.nthreads()) == 1
@@ -324,7 +327,8 @@ def test_what_is_finished_is_skipped_and_a_diverged_run_is_not_retried(
     assert (single.folder / "result.json").stat().st_mtime_ns == written
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@posix_only
+@pytest.mark.parametrize("number", [signal.SIGTERM, SIGKILL])
 def test_when_a_sweep_is_ended_its_workers_stop_and_it_resumes_exactly(
     cli, run, tiny, in_this_process, number
 ):
@@ -335,7 +339,7 @@ def test_when_a_sweep_is_ended_its_workers_stop_and_it_resumes_exactly(
     process.send_signal(number)
     _, errors = process.communicate(timeout=60)  # The worker holds these pipes until it ends.
     assert not (folder / "result.json").exists()
-    assert number == signal.SIGKILL or (process.returncode, "Traceback" in errors) == (143, False)
+    assert number == SIGKILL or (process.returncode, "Traceback" in errors) == (143, False)
     assert cli("sweep", *flags).status == 0
     assert numbers(cl_orl.load_run(folder)) == numbers(run(replay="orl", steps=1500, threads=1))
 
@@ -343,6 +347,7 @@ def test_when_a_sweep_is_ended_its_workers_stop_and_it_resumes_exactly(
 def test_workers_are_spread_over_the_gpus(monkeypatch):
     monkeypatch.setattr("torch.cuda.is_available", lambda: True)
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    monkeypatch.setattr("cl_orl.engine.placement._fault_of", lambda device: "")
     monkeypatch.setattr("cl_orl.experiment.workers.usable_cores", lambda: 64)
     assert worker_devices(None, "auto", 1) == ["cuda:0", "cuda:1"] * 8
     assert worker_devices(3, "cuda:1", 1) == ["cuda:1"] * 3

@@ -73,7 +73,10 @@ def test_what_is_missing_for_a_video_is_named(run_in, monkeypatch):
         run_in(Counting).video("a.mp4", 0)
     monkeypatch.setattr(opengl, "_draws", lambda backend: False)
     monkeypatch.delenv("MUJOCO_GL", raising=False)
-    with pytest.raises(UsageError, match="libosmesa6"), camera(FamilyTask.parse("hopper:0").env):
+    with (
+        pytest.raises(UsageError, match="libosmesa6" if sys.platform == "linux" else "OpenGL"),
+        camera(FamilyTask.parse("hopper:0").env),
+    ):
         pass
     assert not list(Path().glob("*a.mp4*"))
 

@@ -15,6 +15,7 @@ from cl_orl.experiment.strategies import choose_strategy
 from cl_orl.reporting.api import Report
 from cl_orl.reporting.identity import USUAL, identity
 from cl_orl.reporting.methods import Lineup, methods_of
+from tests.helpers import posix_only
 from tests.reporting.synthetic import MEASURED, STORED, ending_at, result, write
 
 SCORES = ending_at(50)
@@ -30,7 +31,7 @@ def test_real_runs_keep_their_identity_and_their_numbers(run):
     ]
     frame = cl_orl.report(*(each.folder for each in runs)).set_index("label")
     for each in runs:
-        found = identity(each.config, each.provenance["datasets"], each.provenance["plugins"])
+        found = identity(each.config, *map(each.provenance.get, ("datasets", "plugins", "code")))
         assert found == json.loads((each.folder / "run.json").read_text())["identity"]
         row = frame.loc[each.config["replay"]]
         assert row[list(each.metrics)].to_dict() == each.metrics
@@ -131,6 +132,7 @@ def test_no_two_methods_of_a_table_share_a_label(settings):
         assert len(set(Lineup(some).labels.values())) == len(some)
 
 
+@posix_only
 def test_a_run_counts_once_however_it_is_reached(add):
     first = add(ending_at(10))
     add(ending_at(30), seed=1)

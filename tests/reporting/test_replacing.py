@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +11,11 @@ from matplotlib.figure import Figure
 from cl_orl.reporting.api import Report
 from cl_orl.reporting.formats import FORMATS
 from cl_orl.reporting.tables import TABLES
+from tests.helpers import posix_only
 from tests.reporting.synthetic import STORED, ending_at
 
 RELEASED = Path(__file__).parent / "released"
 """What cl-orl 0.1 made of one synthetic run. Never write these anew."""
-posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs links and devices")
 
 
 @pytest.fixture

@@ -12,9 +12,16 @@ def marks(groups: Sequence[Group]) -> str:
     """What follows the label of a row that pools these groups."""
     text = f" {_MIXED}" * (len({name for group in groups for name in group.precisions}) > 1)
     text += f" {_REHEARSES_MORE}" * any(group.rehearses_more for group in groups)
+    text += " [told its task]" * any(map(_is_told_its_task, groups))
     if diverged := sorted({seed for group in groups for seed in group.diverged_seeds}):
         text += f" [{seeds_named(diverged)} diverged]"
     return text
+
+
+def _is_told_its_task(group: Group) -> bool:
+    """`independent` stands for a run on each task, even where the others have a single head."""
+    settings = group.runs[0].settings
+    return (settings["replay"], settings.get("heads")) == ("independent", "single")
 
 
 def precision_note(groups: Sequence[Group]) -> str:
