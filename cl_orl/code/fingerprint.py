@@ -102,7 +102,9 @@ class Fingerprint:
         if isinstance(value, _WITHOUT_CONTENT):
             return type(value).__name__
         if "torch" in sys.modules and sys.modules["torch"].is_tensor(value):
-            return [str(value.dtype), _hash(value.tolist())]
+            is_dense = not (value.is_meta or value.is_sparse)
+            numbers = value.detach().cpu().double().numpy().tobytes() if is_dense else str(value)
+            return self._describe((str(value.dtype), tuple(value.shape), numbers))
         if wrapped := inspect.getattr_static(value, "__wrapped__", None) and value.__wrapped__:
             return [type(value).__name__, self._describe(wrapped)]
         try:

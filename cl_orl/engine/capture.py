@@ -109,7 +109,7 @@ class Repeater:
             if step is None:
                 continue
             with turns.held(), _undone(first.state(), first.generators()):
-                _, again, obstacle = self._record(step)
+                _, again, obstacle = self._record(step, is_late=True)
             if obstacle or again.program != first.program:
                 raise UsageError(
                     f"{self._what} were replayed from a recording that no longer matches them: "
@@ -129,12 +129,15 @@ class Repeater:
             self._python = PythonState(self._reads)
         return result
 
-    def _record(self, step: Step) -> tuple[Tensor, Recording, str]:
+    def _record(self, step: Step, *, is_late: bool = False) -> tuple[Tensor, Recording, str]:
         """Make the step. Give its result, its recording, and any reason not to replay that."""
         draws = global_draws()
         result, recording = record(step, self._device)
         obstacle = recording.obstacle or self._python_obstacle()
-        if not obstacle and global_draws() != draws:
+        # Another thread may have drawn, as a Dask worker's do. That must not fail a late check,
+        # in which a step's own draw shows in its operations anyway.
+        may_draw = self._python.has_users_code and not is_late
+        if not obstacle and may_draw and global_draws() != draws:
             obstacle = "they draw from NumPy's or Python's random generator"
         return result, recording, obstacle
 

@@ -18,7 +18,7 @@ _MOST_THREADS = 4
 
 def choose_device(name: str) -> torch.device:
     """`auto` is the first GPU that works, or else the CPU."""
-    if name == "cpu":
+    if (name := name.lower()) == "cpu":
         return torch.device("cpu")
     if name == "auto":
         return next(usable_gpus(), torch.device("cpu"))

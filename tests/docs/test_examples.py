@@ -88,7 +88,7 @@ def pages_with(snippets):
 
 @pages_with(commands)
 def test_the_commands_succeed(page, cli):
-    if page.stem in ("policies", "reports"):
+    if page.stem in ("policies", "reports", "running"):
         finished_run()
     for words in commands(page):
         outcome = cli(*words)

@@ -1,6 +1,8 @@
 """With capture off, no step is recorded and no number differs."""
 
 import json
+import random
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -46,3 +48,19 @@ def test_the_setting_runs_every_step_eagerly_and_makes_no_other_run(run, recorde
     assert not recorded  # It was finished already.
     assert numbers(run(**MOPO, seed=72, out=tmp_path / "b")) == numbers(eager)
     assert recorded
+
+
+def test_another_thread_s_draws_fail_no_run(run):
+    """A Dask worker's threads draw from Python's generator at any time."""
+    finished = threading.Event()
+
+    def draw():
+        while not finished.wait(0.0002):
+            random.random()
+
+    threading.Thread(target=draw).start()
+    try:
+        disturbed = run(replay="si", steps=200, set={"checkpoint_seconds": 0})
+    finally:
+        finished.set()
+    assert disturbed.policies == run(replay="si", steps=200).policies

@@ -165,7 +165,7 @@ def test_a_comment_in_a_plug_in_costs_no_finished_run(run):
 
 def test_a_module_that_was_edited_after_its_import_is_refused(run):
     write("mine.py", "from cl_orl import Replay", PULL.format(weight=0.0))
-    sys.path.append(str(Path.cwd()))
+    sys.path.insert(0, str(Path.cwd()))
     module = importlib.import_module("mine")
     first = run(replay=module.Pull, out=None)
     write("mine.py", "from cl_orl import Replay", PULL.format(weight=90.0))

@@ -144,5 +144,7 @@ def test_a_result_and_its_row_say_what_a_strategy_was_allowed(run):
     runs = [run(replay=name, tasks=[0, 1, 0], set=single) for name in ("independent", "orl", "gem")]
     assert [each.cost["rehearsed_rows"] for each in runs] == [0, 8, 16]
     table = Report(*(each.folder for each in runs)).render(table="summary")
-    assert table.count("[told its task]") == table.count("independent [told its task]") == 1
-    assert "gem §" in table
+    rows = {line.split()[0]: line for line in table.splitlines() if line}
+    names = ("independent", "orl", "gem")
+    assert ["[told its task]" in rows[name] for name in names] == [True, False, False]
+    assert ["§" in rows[name] for name in names] == [False, False, True]

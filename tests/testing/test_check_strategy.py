@@ -59,7 +59,7 @@ class HoardsRows(Replay):
 
 class HoardsStates(Strategy):
     def end_task(self, task, learner):
-        self.states = 2 * task.data.observations  # Rescaled, so only their growth shows.
+        self.states = task.data.observations.clone()
 
 
 class HoardsRewards(Strategy):
