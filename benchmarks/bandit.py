@@ -17,10 +17,10 @@ from torch import Tensor
 
 from cl_orl import Batch, Task
 from cl_orl.algos.dynamics.world import World
-from cl_orl.engine.stage import BLOCK, Stage
-from cl_orl.experiment.learners import choose_learner
+from cl_orl.config.learners import choose_learner
 from cl_orl.nets.layout import Layout
 from cl_orl.strategies.none import FineTune
+from cl_orl.training.task_trainer import BLOCK, TaskTrainer
 
 BETTER, WORSE = torch.tensor([0.5, 0.4]), torch.tensor([-0.5, -0.4])
 SPREAD, RADIUS = 0.08, 0.35
@@ -89,9 +89,11 @@ def samples(algo: str, settings: dict[str, Any], seed: int = 0, steps: int = 300
     learner = chosen.cls(config, Layout(1, 2, 1, seed=seed))
     task = Task(0, 1, data, torch.arange(len(data)), steps, budget=1, replay_batch=1)
     no_model: Any = None
-    stage = Stage(learner, FineTune(), task, World(torch.zeros(1), torch.ones(1), None, no_model))
+    trainer = TaskTrainer(
+        learner, FineTune(), task, World(torch.zeros(1), torch.ones(1), None, no_model)
+    )
     for first in range(0, steps, BLOCK):
-        stage.train_block(first)
+        trainer.train_block(first)
     return learner.act(data.observations[:1000], 0, torch.Generator().manual_seed(seed))
 
 

@@ -20,7 +20,7 @@ Work = Callable[[], int]
 DATASET = "cheetah_dir_medium"
 
 
-def _training(device: str, threads: int, algo: str = "td3_plus_bc", **settings: Any) -> Any:
+def _agent(device: str, threads: int, algo: str = "td3_plus_bc", **settings: Any) -> Any:
     import torch
     from timing import start
 
@@ -37,22 +37,22 @@ def _size(device: str) -> int:
 def ours(device: str, threads: int, *, recorded: bool = True, **settings: Any) -> Work:
     from timing import our_updates
 
-    return our_updates(_training(device, threads, **settings), recorded, _size(device))
+    return our_updates(_agent(device, threads, **settings), recorded, _size(device))
 
 
 def ours_in_turns(device: str, threads: int, seeds: int) -> Work:
     """Several runs in one process, each in its thread, as a sweep puts them on a GPU."""
     import torch
 
-    from cl_orl.engine import turns
+    from cl_orl.training.capture import thread_sharing
 
     lanes, contexts = [ThreadPoolExecutor(1) for _ in range(seeds)], ExitStack()
 
     def begin() -> Work:
-        contexts.enter_context(turns.sharing(torch.device(device)))
+        contexts.enter_context(thread_sharing.sharing(torch.device(device)))
         work = ours(device, threads)
-        contexts.enter_context(turns.aside())
-        return turns.held()(work)
+        contexts.enter_context(thread_sharing.aside())
+        return thread_sharing.held()(work)
 
     works = [lane.submit(begin).result() for lane in lanes]
 
@@ -67,12 +67,12 @@ def products(device: str, threads: int, **settings: Any) -> Work:
     """The matrix products of cl-orl's updates, in their shapes and types, and nothing else."""
     import torch
 
-    from cl_orl.engine.cuda_graphs import as_graph
-    from cl_orl.engine.recording import record
+    from cl_orl.training.capture.cuda_graphs import as_graph
+    from cl_orl.training.capture.recording import record
 
-    stage, place = _training(device, threads, **settings).stage(0), torch.device(device)
-    stage.repeater.records = False
-    _, recording = record(lambda: stage.train_together(range(stage.period)), place)
+    trainer, place = _agent(device, threads, **settings).trainer(0), torch.device(device)
+    trainer.repeater.records = False
+    _, recording = record(lambda: trainer.train_together(range(trainer.period)), place)
 
     @cache
     def buffer(role: str, size: int, dtype: torch.dtype) -> torch.Tensor:
@@ -97,7 +97,7 @@ def products(device: str, threads: int, **settings: Any) -> Work:
     launch = period if device == "cpu" else as_graph(period, [], place)
 
     def work() -> int:
-        for _ in range(_size(device) // stage.period):
+        for _ in range(_size(device) // trainer.period):
             launch()
         operands[-1][-1].sum().item()  # This waits for a GPU.
         return _size(device)

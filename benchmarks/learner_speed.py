@@ -15,12 +15,12 @@ from d3rlpy_peer import EPISODES, HORIZON, cheetah
 from outcome import JsonFile, conclude
 from timing import Work, our_updates, quieten, race, rate, start, their_updates
 
-from cl_orl.engine.evaluation import Evaluator
-from cl_orl.engine.placement import choose_device, default_threads, full_precision, torch_threads
-from cl_orl.engine.training import Training
-from cl_orl.experiment.learners import choose_learner
+from cl_orl.config.learners import choose_learner
+from cl_orl.evaluation.evaluator import Evaluator
 from cl_orl.tasks.plan import make_plan
 from cl_orl.tasks.sequence import SequenceTask, prepare
+from cl_orl.training.agent import Agent
+from cl_orl.training.devices import choose_device, default_threads, full_precision, torch_threads
 
 RACES = {"bc": (3.0, 300), "iql": (2.5, 300), "cql": (1.8, 50)}
 """Each target, and the updates in a round."""
@@ -33,8 +33,8 @@ def races(sequence: list[SequenceTask], device: torch.device, rounds: int) -> di
     found = {}
     for algo, (target, updates) in RACES.items():
         _, defaults = choose_learner(algo).configure({})
-        training = start(algo, "none", sequence, device, defaults)
-        ours, theirs = our_updates(training, updates=2 * updates), their_updates(training, updates)
+        agent = start(algo, "none", sequence, device, defaults)
+        ours, theirs = our_updates(agent, updates=2 * updates), their_updates(agent, updates)
         row = found[algo] = race(ours, theirs, rounds) | {"target": target}
         print(
             f"{algo}: {row['cl_orl']:.1f} updates/s, d3rlpy {row['d3rlpy']:.1f}: "
@@ -45,12 +45,12 @@ def races(sequence: list[SequenceTask], device: torch.device, rounds: int) -> di
 
 def evaluation(sequence: list[SequenceTask], device: torch.device, threads: int) -> dict[str, Any]:
     """Both score a policy on both tasks, as a run does at each evaluation."""
-    training, steps = start("td3_plus_bc", "none", sequence, device), 2 * EPISODES * HORIZON
-    evaluator = Evaluator([task.env for task in sequence], training.scaler, 0, threads)
-    algo, env = training.learner.to_d3rlpy(1, training.scaler), cheetah(1.0)
+    agent, steps = start("td3_plus_bc", "none", sequence, device), 2 * EPISODES * HORIZON
+    evaluator = Evaluator([task.env for task in sequence], agent.scaler, 0, threads)
+    algo, env = agent.learner.to_d3rlpy(1, agent.scaler), cheetah(1.0)
 
     def ours() -> int:
-        evaluator.mean_returns(training.policies(), EPISODES)
+        evaluator.mean_returns(agent.policies(), EPISODES)
         return steps
 
     def theirs() -> int:
@@ -62,36 +62,36 @@ def evaluation(sequence: list[SequenceTask], device: torch.device, threads: int)
     return row
 
 
-def phase_rates(training: Training) -> dict[str, float]:
-    stage, rates = training.stage(0), {}
-    for name, span in (training.learner.phases(stage.task.steps) or {"all": range(10**9)}).items():
+def phase_rates(agent: Agent) -> dict[str, float]:
+    trainer, rates = agent.trainer(0), {}
+    for name, span in (agent.learner.phases(trainer.task.steps) or {"all": range(10**9)}).items():
 
         def work(first: int = span.start) -> int:
-            return stage.train_block(first) - first
+            return trainer.train_block(first) - first
 
         work()
         rates[name] = statistics.median(rate(work) for _ in range(3))
     return rates
 
 
-def one_state_at_a_time(training: Training) -> Work:
+def one_state_at_a_time(agent: Agent) -> Work:
     """One episode, through the same simulator and policy."""
-    evaluator = Evaluator([training.sequence[0].env], training.scaler, 0, threads=1)
-    return lambda: len(evaluator.mean_returns([training.learner], 1)) * HORIZON
+    evaluator = Evaluator([agent.sequence[0].env], agent.scaler, 0, threads=1)
+    return lambda: len(evaluator.mean_returns([agent.learner], 1)) * HORIZON
 
 
 def generative(sequence: list[SequenceTask], device: torch.device, threads: int) -> dict[str, Any]:
     """At the `quick` preset. An evaluation is 50 episodes of each of the two tasks."""
     found = {}
     for algo in GENERATIVE:
-        training = start(algo, "none", sequence, device)
-        rates, steps = phase_rates(training), len(sequence) * EPISODES * HORIZON
-        evaluator = Evaluator([task.env for task in sequence], training.scaler, 0, threads)
+        agent = start(algo, "none", sequence, device)
+        rates, steps = phase_rates(agent), len(sequence) * EPISODES * HORIZON
+        evaluator = Evaluator([task.env for task in sequence], agent.scaler, 0, threads)
 
-        def batched(evaluator: Evaluator = evaluator, training: Training = training) -> int:
-            return len(evaluator.mean_returns(training.policies(), EPISODES)) * EPISODES * HORIZON
+        def batched(evaluator: Evaluator = evaluator, agent: Agent = agent) -> int:
+            return len(evaluator.mean_returns(agent.policies(), EPISODES)) * EPISODES * HORIZON
 
-        row = race(batched, one_state_at_a_time(training), rounds=3)
+        row = race(batched, one_state_at_a_time(agent), rounds=3)
         seconds, gain = steps / row["cl_orl"], row["ratio"]
         found[algo] = {"updates": rates, "evaluation_seconds": seconds, "batching_gain": gain}
         shown = ", ".join(f"{name} {value:.0f}" for name, value in rates.items())

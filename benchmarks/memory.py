@@ -18,7 +18,7 @@ import typer
 from outcome import JsonFile, conclude
 
 import cl_orl
-from cl_orl.experiment.progress import Display
+from cl_orl.runs.progress import Display
 
 MOST_GROWTH = 1.02
 """Beyond what is accounted for. Pages that are partly free still count."""

@@ -11,20 +11,20 @@ from concurrent.futures import ThreadPoolExecutor
 import typer
 from timing import our_updates, rate, start
 
-from cl_orl.engine.evaluation import Evaluator
-from cl_orl.engine.placement import choose_device, default_threads, torch_threads
-from cl_orl.experiment.options import Extras
+from cl_orl.config.options import Extras
+from cl_orl.evaluation.evaluator import Evaluator
 from cl_orl.tasks.plan import make_plan
 from cl_orl.tasks.sequence import prepare
+from cl_orl.training.devices import choose_device, default_threads, torch_threads
 
 
 def main(device: str = "cpu", threads: int = default_threads(), rounds: int = 5) -> None:
     sequence, usual = prepare(make_plan("cheetah_dir_medium")), Extras()
     with torch_threads(threads), ThreadPoolExecutor(1) as background:
-        training = start("td3_plus_bc", "none", sequence, choose_device(device))
-        train = our_updates(training, updates=training.allowance.steps // usual.eval_points)
-        evaluator = Evaluator([task.env for task in sequence], training.scaler, 0, threads)
-        frozen = [training.learner.copy()] * len(sequence)
+        agent = start("td3_plus_bc", "none", sequence, choose_device(device))
+        train = our_updates(agent, updates=agent.budget.steps // usual.eval_points)
+        evaluator = Evaluator([task.env for task in sequence], agent.scaler, 0, threads)
+        frozen = [agent.learner.copy()] * len(sequence)
 
         def evaluate() -> int:
             evaluator.mean_returns(frozen, usual.curve_episodes)

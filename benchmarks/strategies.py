@@ -17,12 +17,12 @@ from outcome import JsonFile, conclude
 from timing import Work, rate, start
 
 from cl_orl.algos.dynamics.network import EnsembleConfig
-from cl_orl.engine.placement import choose_device, default_threads, full_precision, torch_threads
-from cl_orl.experiment.registry import SELECTORS
-from cl_orl.experiment.strategies import choose_strategy
+from cl_orl.config.registry import SELECTORS
+from cl_orl.config.strategies import choose_strategy
 from cl_orl.strategies.selectors.base import selected_rows
 from cl_orl.tasks.plan import make_plan
 from cl_orl.tasks.sequence import SequenceTask, prepare
+from cl_orl.training.devices import choose_device, default_threads, full_precision, torch_threads
 
 TARGETS = {
     **dict.fromkeys(("ewc", "si", "r_walk", "l2", "mas"), 1.15),
@@ -42,13 +42,13 @@ BRIEF = {
 def updates_at(place: int, replay: str, tasks: list[SequenceTask], device: torch.device) -> Work:
     """Updates on this task of a sequence that has one more than the latest place."""
     select = "random_transition" if replay == "oer" else None
-    training = start("td3_plus_bc", replay, tasks, device, BRIEF.get(replay, {}), select)
+    agent = start("td3_plus_bc", replay, tasks, device, BRIEF.get(replay, {}), select)
     for index in range(place - 1):
-        stage = training.stage(index, steps=2)
-        stage.train_block(0)
-        stage.end()
-    stage = training.stage(place - 1, steps=10**6)
-    return lambda: stage.train_block(0, UPDATES)
+        trainer = agent.trainer(index, steps=2)
+        trainer.train_block(0)
+        trainer.end()
+    trainer = agent.trainer(place - 1, steps=10**6)
+    return lambda: trainer.train_block(0, UPDATES)
 
 
 def update_costs(names: list[str], device: torch.device, rounds: int) -> dict[str, Any]:
@@ -75,12 +75,12 @@ def selector_seconds(names: list[str], device: torch.device) -> dict[str, float]
     with torch_threads(1):  # As a sweep fits it, so that the cache serves both.
         model = small.world(0).fit(EnsembleConfig(max_epochs=20))
     entry = {"task": "cheetah_dir:0", "generate": "medium", "transitions": ROWS}
-    training = start("td3_plus_bc", "none", prepare(make_plan({"tasks": [entry]})), device)
-    stage, learner = training.stage(0), training.learner
-    stage.train_block(0, 2000)
+    agent = start("td3_plus_bc", "none", prepare(make_plan({"tasks": [entry]})), device)
+    trainer, learner = agent.trainer(0), agent.learner
+    trainer.train_block(0, 2000)
     weights = {name: tensor.clone() for name, tensor in model.tensors.items()}
-    world = replace(training.world(0), fit=lambda config: (model.load(weights), model)[1])
-    task, found = replace(stage.task, budget=BUDGET, world=world), {}
+    world = replace(agent.world(0), fit=lambda config: (model.load(weights), model)[1])
+    task, found = replace(trainer.task, budget=BUDGET, world=world), {}
     for name in names:
         select, _, mode = name.partition(":")
         chosen = choose_strategy("orl", select)

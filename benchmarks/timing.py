@@ -11,11 +11,11 @@ import d3rlpy
 import structlog
 import torch
 
-from cl_orl.engine.stage import BLOCK
-from cl_orl.engine.training import Training
-from cl_orl.experiment.options import Options
-from cl_orl.experiment.settings import resolve
+from cl_orl.config.options import Options
+from cl_orl.config.run_config import resolve
 from cl_orl.tasks.sequence import SequenceTask
+from cl_orl.training.agent import Agent
+from cl_orl.training.task_trainer import BLOCK
 
 Work = Callable[[], int]
 """Does some work, and returns how many updates or steps that was."""
@@ -54,35 +54,35 @@ def start(
     device: torch.device,
     settings: Mapping[str, Any] = {},
     select: str | None = None,
-) -> Training:
+) -> Agent:
     named = {"algo": algo, "replay": replay, "select": select, "preset": "quick", "seed": 0}
     options = dict.fromkeys(Options.model_fields) | named | {"device": str(device), "set": settings}
     return resolve(Options(**options)).start(sequence, device)
 
 
-def our_updates(training: Training, recorded: bool = True, updates: int = 5 * BLOCK) -> Work:
+def our_updates(agent: Agent, recorded: bool = True, updates: int = 5 * BLOCK) -> Work:
     """Updates on the second task, after the strategy has kept its part of the first."""
-    training.stage(0).end()
-    stage = training.stage(1, steps=10**9)
-    stage.repeater.records &= recorded
+    agent.trainer(0).end()
+    trainer = agent.trainer(1, steps=10**9)
+    trainer.repeater.records &= recorded
     done = 0
 
     def work() -> int:
         nonlocal done
         before = done
         while done < before + updates:
-            done = stage.train_block(done)
+            done = trainer.train_block(done)
         return done - before
 
     return work
 
 
-def their_updates(training: Training, updates: int = 3 * BLOCK) -> Work:
-    data = training.sequence[1].load()
+def their_updates(agent: Agent, updates: int = 3 * BLOCK) -> Work:
+    data = agent.sequence[1].load()
     buffer = d3rlpy.dataset.MDPDataset(
         data.observations, data.actions, data.rewards, data.terminals, data.timeouts
     )
-    algo = training.learner.to_d3rlpy(1, training.scaler)
+    algo = agent.learner.to_d3rlpy(1, agent.scaler)
     silent = {"logger_adapter": d3rlpy.logging.NoopAdapterFactory(), "show_progress": False}
 
     def work() -> int:

@@ -75,9 +75,7 @@ def main(
 ) -> None:
     """`--profile DIR` leaves a cProfile file there for each job of the API."""
     os.environ["OMP_NUM_THREADS"] = "1"
-    SERVER.set_forkserver_preload(
-        ["__main__", "cl_orl.experiment.api", "cl_orl.experiment.execution"]
-    )
+    SERVER.set_forkserver_preload(["__main__", "cl_orl.runs.api", "cl_orl.runs.prepared"])
     (first := SERVER.Process()).start()
     first.join()
     found: dict[str, dict[str, float | None]] = {}

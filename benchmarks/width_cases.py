@@ -19,8 +19,8 @@ import numpy as np
 from report import write_runs
 
 import cl_orl
+from cl_orl.config.registry import LEARNERS, SELECTORS, STRATEGIES
 from cl_orl.envs.families import FAMILIES
-from cl_orl.experiment.registry import LEARNERS, SELECTORS, STRATEGIES
 from cl_orl.reporting.formats import FORMATS
 from cl_orl.tasks.plan import make_plan
 from cl_orl.tasks.sequence import prepare

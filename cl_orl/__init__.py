@@ -9,57 +9,57 @@ __version__ = "0.1.0"
 
 # Each name is imported on first use, so that `cl-orl --help` never waits for PyTorch.
 _MODULES = {
-    "Batch": "algos.batch",
+    "Batch": "core.batch",
     "DivergedError": "errors",
     "Ensemble": "algos.dynamics.ensemble",
-    "Group": "algos.groups",
-    "KeepsRows": "strategies.keeps_rows",
-    "Learner": "algos.learner",
-    "Penalty": "strategies.penalty",
+    "Group": "core.groups",
+    "KeepsRows": "strategies.base.keeps_rows",
+    "Learner": "core.learner",
+    "Penalty": "strategies.base.penalty",
     "Ranked": "strategies.selectors.ranked",
     "Replay": "strategies.orl",
-    "Run": "experiment.finished",
+    "Run": "runs.load",
     "Selector": "strategies.selectors.base",
-    "Strategy": "strategies.base",
+    "Strategy": "strategies.base.hooks",
     "SweepError": "errors",
-    "Task": "strategies.base",
+    "Task": "strategies.base.hooks",
     "UnsupportedError": "errors",
-    "Update": "strategies.base",
+    "Update": "strategies.base.hooks",
     "UsageError": "errors",
-    "fit_dynamics": "experiment.dynamics",
+    "fit_dynamics": "runs.dynamics",
     "load_dataset": "tasks.inspection",
-    "load_run": "experiment.finished",
+    "load_run": "runs.load",
     "report": "reporting.api",
-    "resume": "experiment.resuming",
-    "run": "experiment.api",
-    "sweep": "experiment.sweep",
+    "resume": "runs.resuming",
+    "run": "runs.api",
+    "sweep": "sweeps.api",
 }
 __all__ = list(_MODULES)
 
 if TYPE_CHECKING:
-    from cl_orl.algos.batch import Batch as Batch
     from cl_orl.algos.dynamics.ensemble import Ensemble as Ensemble
-    from cl_orl.algos.groups import Group as Group
-    from cl_orl.algos.learner import Learner as Learner
+    from cl_orl.core.batch import Batch as Batch
+    from cl_orl.core.groups import Group as Group
+    from cl_orl.core.learner import Learner as Learner
     from cl_orl.errors import DivergedError as DivergedError
     from cl_orl.errors import SweepError as SweepError
     from cl_orl.errors import UnsupportedError as UnsupportedError
     from cl_orl.errors import UsageError as UsageError
-    from cl_orl.experiment.api import run as run
-    from cl_orl.experiment.dynamics import fit_dynamics as fit_dynamics
-    from cl_orl.experiment.finished import Run as Run
-    from cl_orl.experiment.finished import load_run as load_run
-    from cl_orl.experiment.resuming import resume as resume
-    from cl_orl.experiment.sweep import sweep as sweep
     from cl_orl.reporting.api import report as report
-    from cl_orl.strategies.base import Strategy as Strategy
-    from cl_orl.strategies.base import Task as Task
-    from cl_orl.strategies.base import Update as Update
-    from cl_orl.strategies.keeps_rows import KeepsRows as KeepsRows
+    from cl_orl.runs.api import run as run
+    from cl_orl.runs.dynamics import fit_dynamics as fit_dynamics
+    from cl_orl.runs.load import Run as Run
+    from cl_orl.runs.load import load_run as load_run
+    from cl_orl.runs.resuming import resume as resume
+    from cl_orl.strategies.base.hooks import Strategy as Strategy
+    from cl_orl.strategies.base.hooks import Task as Task
+    from cl_orl.strategies.base.hooks import Update as Update
+    from cl_orl.strategies.base.keeps_rows import KeepsRows as KeepsRows
+    from cl_orl.strategies.base.penalty import Penalty as Penalty
     from cl_orl.strategies.orl import Replay as Replay
-    from cl_orl.strategies.penalty import Penalty as Penalty
     from cl_orl.strategies.selectors.base import Selector as Selector
     from cl_orl.strategies.selectors.ranked import Ranked as Ranked
+    from cl_orl.sweeps.api import sweep as sweep
     from cl_orl.tasks.inspection import load_dataset as load_dataset
 
 

@@ -26,7 +26,7 @@ SMALL_MODEL = {"select.model_width": 16, "select.model_epochs": 2}
 
 def cases() -> Iterator[dict[str, Any]]:
     """The options of each run."""
-    from cl_orl.experiment.registry import LEARNERS, SELECTORS, STRATEGIES
+    from cl_orl.config.registry import LEARNERS, SELECTORS, STRATEGIES
 
     for algo in [*LEARNERS.built_in, "d3rlpy:ReBRAC"]:
         yield from ({"algo": algo, "replay": replay} for replay in ("orl", "bc", "ewc"))
@@ -106,8 +106,9 @@ def main() -> None:
     if arguments.measure:
         return measure(arguments.measure)
 
+    import cl_orl.core  # noqa: F401  (before d3rlpy, to keep it quiet)
     from cl_orl.code.built_in import SOURCES
-    from cl_orl.experiment.run_code import built_in_hashes
+    from cl_orl.runs.run_code import built_in_hashes
 
     commit = arguments.against or git("log", "-1", "--format=%H", "--", str(SOURCES))
     if changed := unexplained(commit):

@@ -65,7 +65,7 @@ def run(tiny, tmp_path):
 
 @pytest.fixture
 def in_this_process(monkeypatch):
-    monkeypatch.setattr("cl_orl.experiment.sweep.LocalWorkers", InThisProcess)
+    monkeypatch.setattr("cl_orl.sweeps.api.LocalWorkers", InThisProcess)
 
 
 @pytest.fixture

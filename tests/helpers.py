@@ -20,20 +20,20 @@ from d3rlpy.models import VectorEncoderFactory
 from minari.data_collector import EpisodeBuffer
 
 from cl_orl import Batch, Task
+from cl_orl.algos.d3rlpy_adapter.learner import D3rlpyLearner
 from cl_orl.algos.dynamics.ensemble import Ensemble
 from cl_orl.algos.dynamics.network import EnsembleConfig
 from cl_orl.algos.dynamics.world import World
-from cl_orl.algos.stock.learner import Stock
-from cl_orl.engine.model_cache import fit_or_load
-from cl_orl.engine.stage import BLOCK, Stage
-from cl_orl.experiment import registry
-from cl_orl.experiment.jobs import perform
-from cl_orl.experiment.learners import choose_learner
-from cl_orl.experiment.progress import Display
+from cl_orl.config import registry
+from cl_orl.config.learners import choose_learner
 from cl_orl.nets.denoiser import DenoiserConfig
 from cl_orl.nets.layout import Layout
-from cl_orl.strategies.memory import Memory
+from cl_orl.runs.progress import Display
+from cl_orl.strategies.base.memory import Memory
+from cl_orl.sweeps.jobs import perform
 from cl_orl.testing import miniature
+from cl_orl.training.dynamics.cache import fit_or_load
+from cl_orl.training.task_trainer import BLOCK, TaskTrainer
 
 ROOT = Path(__file__).parent.parent
 OBSERVATIONS, ACTIONS = 5, 2
@@ -68,7 +68,7 @@ def make_learner(
         name: encoder if name.endswith("encoder_factory") else SMALL_FIELDS.get(name, value)
         for name, value in vars(chosen.base).items()
     }
-    heads = "one_hot" if chosen.cls is Stock and heads == "per_task" else heads
+    heads = "one_hot" if chosen.cls is D3rlpyLearner and heads == "per_task" else heads
     layout = Layout(OBSERVATIONS, ACTIONS, tasks, heads, torch.device(device), **dict(layout))
     return chosen.cls(replace(chosen.base, **small | more), layout)
 
@@ -124,20 +124,20 @@ def make_world(data, termination=None, fitted=False):
 
 
 def learn(learner, strategy, task, world=None):
-    stage = Stage(learner, strategy, task, world or make_world(task.data))
+    trainer = TaskTrainer(learner, strategy, task, world or make_world(task.data))
     for first in range(0, task.steps, BLOCK):
-        stage.train_block(first)
-    stage.end()
-    return stage
+        trainer.train_block(first)
+    trainer.end()
+    return trainer
 
 
 def three_tasks(learner, strategy, steps=30):
     earlier, device = Memory(), learner.layout.device
     for index in range(3):
         task = make_task(index, steps, device=device, earlier=earlier)
-        stage = learn(learner, strategy, task)
+        trainer = learn(learner, strategy, task)
         earlier.add(task.data)
-    return stage
+    return trainer
 
 
 def with_extras(task, learner):

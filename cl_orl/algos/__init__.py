@@ -1,8 +1,3 @@
-"""Learners: one file each, on the contract in `learner.py`."""
+"""Learners: one file each, on the contract in `core/learner.py`."""
 
-import contextlib
-import io
-
-# d3rlpy imports the retired `gym`, which prints an upgrade notice that no user can act on.
-with contextlib.redirect_stderr(io.StringIO()):
-    import gym  # noqa: F401
+import cl_orl.core  # noqa: F401  (before d3rlpy, to keep it quiet)

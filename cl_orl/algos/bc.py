@@ -6,9 +6,9 @@ import torch
 from d3rlpy.algos import BCConfig
 from torch import Tensor, nn
 
-from cl_orl.algos.batch import Batch
-from cl_orl.algos.groups import Group
-from cl_orl.algos.learner import Learner
+from cl_orl.core.batch import Batch
+from cl_orl.core.groups import Group
+from cl_orl.core.learner import Learner
 from cl_orl.nets.layout import Tasks
 from cl_orl.nets.network import Network
 

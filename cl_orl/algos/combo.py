@@ -6,12 +6,12 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from cl_orl.algos.batch import Batch
-from cl_orl.algos.critics import td_error
+from cl_orl.algos.common.critics import td_error
+from cl_orl.algos.common.soft_actor_critic import PAPER_CONSERVATIVE, QUICK_CONSERVATIVE
 from cl_orl.algos.dynamics.model_based import QUICK_ROLLOUTS, ModelBased, ModelBasedConfig
 from cl_orl.algos.dynamics.rollouts import IMAGINED
-from cl_orl.algos.hints import Count
-from cl_orl.algos.soft_actor_critic import PAPER_CONSERVATIVE, QUICK_CONSERVATIVE
+from cl_orl.core.batch import Batch
+from cl_orl.core.field_types import Count
 from cl_orl.errors import UsageError
 
 

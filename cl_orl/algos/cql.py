@@ -7,15 +7,15 @@ import torch
 from d3rlpy.algos import CQLConfig
 from torch import Tensor, nn
 
-from cl_orl.algos.batch import Batch
-from cl_orl.algos.critics import q_values, td_error
-from cl_orl.algos.groups import Group
-from cl_orl.algos.soft_actor_critic import (
+from cl_orl.algos.common.critics import q_values, td_error
+from cl_orl.algos.common.soft_actor_critic import (
     PAPER_CONSERVATIVE,
     QUICK,
     QUICK_CONSERVATIVE,
     SoftActorCritic,
 )
+from cl_orl.core.batch import Batch
+from cl_orl.core.groups import Group
 from cl_orl.errors import UsageError
 from cl_orl.nets.parameters import Constants
 

@@ -3,7 +3,7 @@
 from cl_orl.algos.generative.config import GenerativeConfig
 from cl_orl.algos.generative.learner import Generative
 from cl_orl.algos.generative.presets import QUICK
-from cl_orl.algos.groups import Group
+from cl_orl.core.groups import Group
 
 
 class DiffusionBC(Generative[GenerativeConfig]):

@@ -7,18 +7,18 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from cl_orl.algos.batch import Batch
-from cl_orl.algos.critics import critic_group, new_critic, q_values, td_loss
+from cl_orl.algos.common.critics import critic_group, new_critic, q_values, td_loss
+from cl_orl.algos.common.in_sample import InSample
 from cl_orl.algos.dynamics.world import World
-from cl_orl.algos.feed import Feed
 from cl_orl.algos.generative.config import InSampleConfig
 from cl_orl.algos.generative.learner import Generative, share_out
 from cl_orl.algos.generative.presets import QUICK_IN_SAMPLE
-from cl_orl.algos.generative.sampler import Estimate, Level
 from cl_orl.algos.generative.selection import Selection, best_of
-from cl_orl.algos.groups import Group
-from cl_orl.algos.hints import Count, Positive, Share
-from cl_orl.algos.in_sample import InSample
+from cl_orl.algos.generative.solver import Estimate, Level
+from cl_orl.core.batch import Batch
+from cl_orl.core.field_types import Count, Positive, Share
+from cl_orl.core.groups import Group
+from cl_orl.core.sampler import Sampler
 from cl_orl.errors import UsageError
 from cl_orl.nets.denoiser import Denoiser, DenoiserConfig
 
@@ -98,9 +98,9 @@ class DiffusionDICE(Generative[DiffusionDICEConfig], InSample[DiffusionDICEConfi
     def phases(self, steps: int) -> dict[str, range]:
         return share_out(steps, {"behaviour": self.config.behaviour_share}, "guidance")
 
-    def feed(self, data: Batch, steps: int, world: World) -> Feed:
+    def sampler(self, data: Batch, steps: int, world: World) -> Sampler:
         other_sizes = {self.phases(steps)["behaviour"]: self.config.behaviour_batch_size}
-        return Feed(data, self.config.batch_size, other_sizes)
+        return Sampler(data, self.config.batch_size, other_sizes)
 
     def guided(self, rows: Batch) -> Estimate:
         """The behaviour's estimate, with the slope of g, scaled, added to its score."""
@@ -108,7 +108,7 @@ class DiffusionDICE(Generative[DiffusionDICEConfig], InSample[DiffusionDICEConfi
             self.estimate(self.actor, rows),
             self.guidance.given(rows.observations, rows.task),
         )
-        time_terms = given.time_terms(self.sampler.times(self.layout.device)).unbind()
+        time_terms = given.time_terms(self.solver.times(self.layout.device)).unbind()
 
         def implied_action(x: Tensor, level: Level) -> Tensor:
             # The action moves by S^2 / A times the slope in x, and g takes A x.
@@ -125,7 +125,9 @@ class DiffusionDICE(Generative[DiffusionDICEConfig], InSample[DiffusionDICEConfi
         return best_of(candidates, scores, self.config.selection, rows)
 
     def alpha(self, batch: Batch) -> Tensor | float:
-        size = batch.task_size(self.target_values(batch)) if self.config.normalise_q else 1.0
+        size = (
+            batch.mean_abs_per_task(self.target_values(batch)) if self.config.normalise_q else 1.0
+        )
         return self.config.alpha * size
 
     def value_loss(self, batch: Batch) -> Tensor:

@@ -6,14 +6,14 @@ from typing import Annotated
 from pydantic import Field
 from torch import Tensor
 
-from cl_orl.algos.batch import Batch
-from cl_orl.algos.critics import critic_group, new_critic, q_values, td_loss
+from cl_orl.algos.common.critics import critic_group, new_critic, q_values, td_loss
 from cl_orl.algos.generative.config import CriticConfig
 from cl_orl.algos.generative.learner import Generative
 from cl_orl.algos.generative.presets import QUICK_CRITIC
 from cl_orl.algos.generative.selection import Selection, best_of
-from cl_orl.algos.groups import Group, TargetLink
-from cl_orl.algos.hints import Count, Share
+from cl_orl.core.batch import Batch
+from cl_orl.core.field_types import Count, Share
+from cl_orl.core.groups import Group, TargetLink
 
 
 @dataclass
@@ -80,7 +80,7 @@ class DiffusionQL(Generative[DiffusionQLConfig]):
         )
         first = (batch.uniform(1)[0] * members).long()
         own, other = (values.index_select(0, i)[0] for i in (first, (first + 1) % members))
-        gain = own / batch.task_size(other)
+        gain = own / batch.mean_abs_per_task(other)
         return self.denoising_loss(self.actor, batch) - self.config.q_weight * gain
 
     def groups(self) -> list[Group]:

@@ -6,13 +6,13 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from cl_orl.algos.batch import Batch
-from cl_orl.algos.critics import critic_group, new_critic, q_values, td_loss
+from cl_orl.algos.common.critics import critic_group, new_critic, q_values, td_loss
 from cl_orl.algos.generative.config import CriticConfig, PathName
 from cl_orl.algos.generative.learner import Generative
 from cl_orl.algos.generative.presets import QUICK_CRITIC
-from cl_orl.algos.groups import Group, TargetLink
-from cl_orl.algos.hints import Count, Share
+from cl_orl.core.batch import Batch
+from cl_orl.core.field_types import Count, Share
+from cl_orl.core.groups import Group, TargetLink
 from cl_orl.nets.denoiser import Denoiser
 
 
@@ -82,7 +82,7 @@ class FQL(Generative[FQLConfig]):
         clipped = actions.clamp(-1.0, 1.0)
         values = q_values(self.critic, batch.observations, clipped, batch.task).mean(0)
         if self.config.normalise_q:
-            values = values / batch.task_size(values)
+            values = values / batch.mean_abs_per_task(values)
         errors = self.action_mean((actions - taught.squeeze(1)).square(), batch.task)
         return self.config.alpha * errors - values
 

@@ -6,14 +6,14 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from cl_orl.algos.batch import Batch
+from cl_orl.algos.common.in_sample import exponential_weights
 from cl_orl.algos.dynamics.world import World
-from cl_orl.algos.feed import Feed
 from cl_orl.algos.generative.config import PathName
 from cl_orl.algos.generative.presets import QUICK_IN_SAMPLE
 from cl_orl.algos.generative.weighted import Weighted, WeightedConfig
-from cl_orl.algos.hints import Count, Positive, Share
-from cl_orl.algos.in_sample import exponential_weights
+from cl_orl.core.batch import Batch
+from cl_orl.core.field_types import Count, Positive, Share
+from cl_orl.core.sampler import Sampler
 from cl_orl.randomness import named_stream
 
 _STORED = "stored candidates"
@@ -58,9 +58,9 @@ class GMPO(Weighted[GMPOConfig]):
     def samples_actions(self) -> bool:
         return self.config.variant != "awr"
 
-    def feed(self, data: Batch, steps: int, world: World) -> Feed:
+    def sampler(self, data: Batch, steps: int, world: World) -> Sampler:
         if self.config.variant != "softmax_static":
-            return super().feed(data, steps, world)
+            return super().sampler(data, steps, world)
         return _StaticCandidates(self, data, self.phases(steps)["policy"])
 
     def scored_candidates(self, rows: Batch) -> Tensor:
@@ -69,7 +69,9 @@ class GMPO(Weighted[GMPOConfig]):
         return torch.cat([actions, scores.unsqueeze(2)], dim=2)
 
     def beta(self, batch: Batch, scores: Tensor) -> Tensor | float:
-        return self.config.beta / (batch.task_size(scores) if self.config.normalise_q else 1.0)
+        return self.config.beta / (
+            batch.mean_abs_per_task(scores) if self.config.normalise_q else 1.0
+        )
 
     def actor_loss(self, batch: Batch) -> Tensor:
         """min(exp(beta (Qmin - V)), cap) l(s, a), or sum_k softmax_k(beta Qmin) l(s, a_k)."""
@@ -91,7 +93,7 @@ class GMPO(Weighted[GMPOConfig]):
         return self.denoising_loss(self.actor, batch, scored[..., :-1], weights)
 
 
-class _StaticCandidates(Feed):
+class _StaticCandidates(Sampler):
     """Draws and scores every state's candidates once, when the policy's phase begins.
 
     The networks behind them are frozen by then, so a resumed run draws the same ones again.

@@ -6,10 +6,10 @@ import torch
 from d3rlpy.algos import IQLConfig
 from torch import Tensor, nn
 
-from cl_orl.algos.batch import Batch
-from cl_orl.algos.gaussian import kl_distillation, log_density
-from cl_orl.algos.groups import Group
-from cl_orl.algos.in_sample import InSample, exponential_weights
+from cl_orl.algos.common.gaussian import kl_distillation, log_density
+from cl_orl.algos.common.in_sample import InSample, exponential_weights
+from cl_orl.core.batch import Batch
+from cl_orl.core.groups import Group
 from cl_orl.nets.layout import Tasks
 from cl_orl.nets.network import Network
 

@@ -5,11 +5,11 @@ from typing import Literal
 
 from torch import Tensor
 
-from cl_orl.algos.batch import Batch
-from cl_orl.algos.critics import td_loss
+from cl_orl.algos.common.critics import td_loss
 from cl_orl.algos.dynamics.ensemble import Ensemble
 from cl_orl.algos.dynamics.model_based import QUICK_ROLLOUTS, ModelBased, ModelBasedConfig
-from cl_orl.algos.hints import Share
+from cl_orl.core.batch import Batch
+from cl_orl.core.field_types import Share
 
 
 @dataclass

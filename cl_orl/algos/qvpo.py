@@ -7,14 +7,14 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from cl_orl.algos.batch import Batch
 from cl_orl.algos.dynamics.world import World
-from cl_orl.algos.feed import Feed
 from cl_orl.algos.generative.config import PathName
 from cl_orl.algos.generative.presets import QUICK_IN_SAMPLE
 from cl_orl.algos.generative.selection import best_of
 from cl_orl.algos.generative.weighted import Weighted, WeightedConfig
-from cl_orl.algos.hints import Count
+from cl_orl.core.batch import Batch
+from cl_orl.core.field_types import Count
+from cl_orl.core.sampler import Sampler
 
 _UNIFORM_ACTIONS = 10
 _REMAINING = "remaining"
@@ -65,7 +65,7 @@ class QVPO(Weighted[QVPOConfig]):
     def samples_actions(self) -> bool:
         return self.config.actions == "behaviour"
 
-    def feed(self, data: Batch, steps: int, world: World) -> Feed:
+    def sampler(self, data: Batch, steps: int, world: World) -> Sampler:
         return _Countdown(data, self.config.batch_size, self.phases(steps)["policy"])
 
     def decide(self, rows: Batch) -> Tensor:
@@ -109,7 +109,7 @@ class QVPO(Weighted[QVPOConfig]):
         return self.denoising_loss(self.actor, batch, actions, weights)
 
 
-class _Countdown(Feed):
+class _Countdown(Sampler):
     """Tells the loss, on the device, what share of a phase is still to come."""
 
     capturable = True

@@ -6,10 +6,10 @@ import torch
 from d3rlpy.algos import TD3PlusBCConfig
 from torch import Tensor, nn
 
-from cl_orl.algos.batch import Batch
-from cl_orl.algos.critics import critic_group, new_critic, q_values, td_loss
-from cl_orl.algos.groups import Group, TargetLink
-from cl_orl.algos.learner import Learner
+from cl_orl.algos.common.critics import critic_group, new_critic, q_values, td_loss
+from cl_orl.core.batch import Batch
+from cl_orl.core.groups import Group, TargetLink
+from cl_orl.core.learner import Learner
 from cl_orl.nets.layout import Tasks
 from cl_orl.nets.network import Network
 
@@ -53,7 +53,7 @@ class TD3PlusBC(Learner[TD3PlusBCConfig]):
         """mean (pi(s) - a)^2 - lambda Q_1(s, pi(s)), with lambda = alpha / mean |Q_1| per task."""
         actions = self.act(batch.observations, batch.task)
         values = q_values(self.critic, batch.observations, actions, batch.task, 1).squeeze(0)
-        lam = self.config.alpha / batch.task_size(values)
+        lam = self.config.alpha / batch.mean_abs_per_task(values)
         return self.action_error(actions, batch) - lam * values
 
     def groups(self) -> list[Group]:

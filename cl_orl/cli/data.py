@@ -20,7 +20,7 @@ RecordedIn = Annotated[
 
 @app.callback()
 def _show_notices(context: typer.Context) -> None:
-    from cl_orl.experiment.progress import Display
+    from cl_orl.runs.progress import Display
 
     context.with_resource(Display(visible=True).notices())
 
@@ -56,7 +56,7 @@ def generate(
     out: Annotated[Path | None, option("DIR", "Copy the files here, with a sequence file.")] = None,
 ) -> None:
     """Generate a sequence's data into the cache now, and not at its first run."""
-    from cl_orl.experiment.options import task_numbers
+    from cl_orl.config.options import task_numbers
     from cl_orl.tasks.export import write_generated
     from cl_orl.tasks.plan import make_plan
     from cl_orl.tasks.sequence import prepare
@@ -70,7 +70,7 @@ def generate(
 @app.command()
 def download(dataset: Name, tasks: Tasks = None, data_dir: DataDir = None) -> None:
     """Fetch the official files of an id or a sequence, and print where they are."""
-    from cl_orl.experiment.options import task_numbers
+    from cl_orl.config.options import task_numbers
     from cl_orl.tasks.plan import make_plan
     from cl_orl.tasks.sources import locate
 

@@ -44,8 +44,8 @@ def evaluate(
             "--fqe-steps and --gamma are FQE's settings. Add --fqe, or leave them out."
         )
 
-    from cl_orl.experiment.finished import load_run
-    from cl_orl.experiment.progress import Display
+    from cl_orl.runs.load import load_run
+    from cl_orl.runs.progress import Display
 
     run = load_run(folder, algo, dataset=dataset, data_dir=data_dir)
     if video and task is None and len(run.tasks) > 1:

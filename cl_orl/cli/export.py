@@ -19,8 +19,8 @@ def export(
 
     It takes raw observations, and gives actions within the task's bounds.
     """
-    from cl_orl.experiment.finished import load_run
-    from cl_orl.experiment.progress import Display
+    from cl_orl.runs.load import load_run
+    from cl_orl.runs.progress import Display
 
     with Display(visible=True).notices():
         run = load_run(folder, algo)

@@ -31,7 +31,7 @@ def list_names(
 
 
 def _summaries(kind: str) -> dict[str, str]:
-    from cl_orl.experiment.registry import LEARNERS, SELECTORS, STRATEGIES
+    from cl_orl.config.registry import LEARNERS, SELECTORS, STRATEGIES
     from cl_orl.tasks.sequence_file import built_in_sequences, read_sequence
 
     if kind == "datasets":

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 
 import typer
 
+from cl_orl.config.spelling import Repeated, whole_number
 from cl_orl.errors import UsageError
-from cl_orl.experiment.spelling import Repeated, whole_number
 
 
 def option(metavar: str, text: str, *names: str) -> Any:
@@ -82,3 +82,8 @@ def resumable() -> Iterator[None]:
     except KeyboardInterrupt as stop:
         print("Stopped. Run the same command to continue.", file=sys.stderr)
         raise typer.Exit(128 + getattr(stop, "number", signal.SIGINT)) from None
+
+
+def show_run(finished: Any) -> None:
+    print(finished)
+    print(f"Result: {finished.folder / 'result.json'}", file=sys.stderr)

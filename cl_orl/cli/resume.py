@@ -1,12 +1,11 @@
 """`cl-orl resume`"""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from cl_orl.cli.options import Algo, DataDir, Source, Tasks, option, resumable
+from cl_orl.cli.options import Algo, DataDir, Source, Tasks, option, resumable, show_run
 
 
 def resume(
@@ -30,9 +29,7 @@ def resume(
     """Finish a stopped run, under the settings that its folder records."""
     options = dict(locals())
 
-    from cl_orl.experiment import resuming
+    from cl_orl.runs import resuming
 
     with resumable():
-        finished = resuming.resume(**options)
-    print(finished)
-    print(f"Result: {finished.folder / 'result.json'}", file=sys.stderr)
+        show_run(resuming.resume(**options))

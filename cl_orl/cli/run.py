@@ -1,10 +1,9 @@
 """`cl-orl run`"""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
-from cl_orl.cli.options import DataDir, Source, Steps, Tasks, option, resumable, settings
+from cl_orl.cli.options import DataDir, Source, Steps, Tasks, option, resumable, settings, show_run
 
 
 def run(
@@ -46,25 +45,10 @@ def run(
 
     The same command continues a run that was stopped, and reprints one that has finished.
     """
-    from cl_orl.experiment import api
+    options = dict(locals())
+    options["set"] = settings(options.pop("assignments"))
+
+    from cl_orl.runs import api
 
     with resumable():
-        finished = api.run(
-            dataset,
-            algo=algo,
-            replay=replay,
-            select=select,
-            memory=memory,
-            tasks=tasks,
-            source=source,
-            data_dir=data_dir,
-            steps=steps,
-            preset=preset,
-            seed=seed,
-            device=device,
-            threads=threads,
-            out=out,
-            set=settings(assignments),
-        )
-    print(finished)
-    print(f"Result: {finished.folder / 'result.json'}", file=sys.stderr)
+        show_run(api.run(**options))

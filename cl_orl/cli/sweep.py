@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from cl_orl.cli.options import DataDir, Source, Steps, Tasks, option, resumable, setting_lists
-from cl_orl.experiment.spelling import Repeated
+from cl_orl.config.spelling import Repeated
 
 
 def sweep(
@@ -55,8 +55,8 @@ def sweep(
     options = dict(locals(), set=setting_lists(assignments), progress=True)
     options |= {name: Repeated(texts) for name, texts in options.items() if isinstance(texts, list)}
 
-    from cl_orl.experiment.sweep import carry_out, finished_folders
     from cl_orl.reporting.api import Report
+    from cl_orl.sweeps.api import carry_out, finished_folders
 
     with resumable():
         outcome = carry_out(options)

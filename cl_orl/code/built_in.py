@@ -19,9 +19,9 @@ SOURCES = Path(__file__).with_name("sources.json")
 _WITHOUT_NUMBERS = (
     "cl_orl.code.",
     "cl_orl.errors",
-    "cl_orl.experiment.logs",
-    "cl_orl.experiment.progress",
-    "cl_orl.experiment.registry",
+    "cl_orl.runs.logs",
+    "cl_orl.runs.progress",
+    "cl_orl.config.registry",
 )
 
 

@@ -12,10 +12,10 @@ from cl_orl.envs.antmaze import AntMaze
 from cl_orl.envs.base import Array, Environment
 from cl_orl.envs.families import FAMILIES, FamilyTask
 from cl_orl.envs.planner import STYLES, Planner
-from cl_orl.envs.rollouts import Policy, episode_returns, start_streams
+from cl_orl.envs.rollouts import Controller, episode_returns, start_streams
 from cl_orl.errors import UsageError
 
-Behaviour = Callable[[np.random.Generator], Policy]
+Behaviour = Callable[[np.random.Generator], Controller]
 """Makes a policy for one batch of episodes, which draws its noise from the stream."""
 
 REFERENCE_SEED = 102
@@ -52,11 +52,11 @@ class GaussianBehaviour:
         actions: Array = mean + (self.noise + more_noise) * stream.standard_normal(mean.shape)
         return actions.astype(np.float32)
 
-    def policy(self, env: Environment, stream: np.random.Generator) -> Policy:
+    def policy(self, env: Environment, stream: np.random.Generator) -> Controller:
         return lambda now: self.sample(env.behaviour_inputs(now.observations), stream)
 
 
-def random_actions(env: Environment, stream: np.random.Generator) -> Policy:
+def random_actions(env: Environment, stream: np.random.Generator) -> Controller:
     size = env.action_size
     return lambda now: stream.uniform(-1.0, 1.0, (len(now.episodes), size)).astype(np.float32)
 

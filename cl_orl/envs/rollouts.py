@@ -20,7 +20,7 @@ class Moment(NamedTuple):
     episodes: Array
 
 
-Policy = Callable[[Moment], Array]
+Controller = Callable[[Moment], Array]
 
 
 class Step(NamedTuple):
@@ -39,7 +39,9 @@ def start_streams(seed: Sequence[int], episodes: range) -> list[np.random.Genera
     return [np.random.default_rng([*seed, episode]) for episode in episodes]
 
 
-def play(env: Environment, policy: Policy, starts: Sequence[np.random.Generator]) -> Iterator[Step]:
+def play(
+    env: Environment, policy: Controller, starts: Sequence[np.random.Generator]
+) -> Iterator[Step]:
     """Run one episode per start stream, in lockstep, to its end or the time limit."""
     states = env.reset(starts)
     observations = env.observe(states)
@@ -59,7 +61,7 @@ def play(env: Environment, policy: Policy, starts: Sequence[np.random.Generator]
 
 
 def episode_returns(
-    env: Environment, policy: Policy, starts: Sequence[np.random.Generator]
+    env: Environment, policy: Controller, starts: Sequence[np.random.Generator]
 ) -> Array:
     """The undiscounted return of each episode."""
     returns = np.zeros(len(starts))

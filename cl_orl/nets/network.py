@@ -13,7 +13,7 @@ from cl_orl.nets.layout import Layout, Tasks
 from cl_orl.nets.parameters import Parameters, constant_block, own_constants
 from cl_orl.nets.precision import inner_layer
 from cl_orl.nets.products import affine
-from cl_orl.nets.relu_stack import Layer, ReluStack, Stack, forward_pass
+from cl_orl.nets.relu_stack import Layer, LayerStack, ReluStack, forward_pass
 
 # Many rows pass in pieces. That bounds the memory for a whole dataset, and lets a CPU keep each
 # layer's output in its cache for the next.
@@ -52,7 +52,7 @@ class Network(Parameters):
         self._trunk = trunks[0].to("meta")  # Only its structure: the values are in `weights`.
         kinds = [type(module) for module in _layers_of(self._trunk)]
         self._plain_relu = bool(kinds) and kinds == [nn.Linear, nn.ReLU] * (len(kinds) // 2)
-        self._stacks: dict[tuple[int, int, int], Stack] = {}
+        self._stacks: dict[tuple[int, int, int], LayerStack] = {}
 
     def __call__(self, inputs: Tensor, task: Tasks | Tensor, members: int | None = None) -> Tensor:
         """The outputs of the first `members` (all by default): [members, rows, outputs].
@@ -116,7 +116,7 @@ class Network(Parameters):
             trunk, heads = self._split(self.weights.detach(), members)
             layers = map(Layer, trunk[::2], (bias.unsqueeze(1) for bias in trunk[1::2]))
             filled = sum(self._sizes[: -self.per_task]) if members == self.members else 0
-            self._stacks[key] = Stack([*layers, head_layer(heads, first, stop)], filled)
+            self._stacks[key] = LayerStack([*layers, head_layer(heads, first, stop)], filled)
         if not tracked:
             return forward_pass(inputs, self._stacks[key])[0]
         outputs: Tensor = ReluStack.apply(inputs, self.weights, self._stacks[key])

@@ -26,7 +26,7 @@ class Layer(NamedTuple):
     """[members, 1, outputs]"""
 
 
-class Stack(NamedTuple):
+class LayerStack(NamedTuple):
     """The layers of one pass. There is a ReLU between each two."""
 
     layers: Sequence[Layer]
@@ -34,7 +34,7 @@ class Stack(NamedTuple):
     """The layers cover this much of the start of the vector, without a gap."""
 
 
-def forward_pass(inputs: Tensor, stack: Stack) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
+def forward_pass(inputs: Tensor, stack: LayerStack) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
     """The output, as [members, rows, width], and the two factors of each layer's product."""
     values, factors = inputs.expand(stack.layers[0].weight.shape[0], -1, -1), []
     for depth, (weight, bias) in enumerate(stack.layers):
@@ -54,7 +54,7 @@ class ReluStack(torch.autograd.Function):
     """The output of `forward_pass`, differentiable in `inputs` and in the flat `weights`."""
 
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, weights: Tensor, stack: Stack) -> Tensor:
+    def forward(ctx: Any, inputs: Tensor, weights: Tensor, stack: LayerStack) -> Tensor:
         output, factors = forward_pass(inputs, stack)
         ctx.stack, ctx.shared_inputs, ctx.rows = stack, inputs.ndim == 2, inputs.shape[-2]
         ctx.power = None
@@ -109,7 +109,7 @@ def row_gradient_powers(values: Tensor, weights: Tensor, power: int) -> Tensor |
             users += [node for each in earlier if getattr(each, "variable", None) is weights]
             waiting += earlier
     only: Any = users[0] if len(users) == 1 else None
-    if not isinstance(getattr(only, "stack", None), Stack) or only.rows != len(values):
+    if not isinstance(getattr(only, "stack", None), LayerStack) or only.rows != len(values):
         return None
     only.power, total = power, torch.zeros_like(weights)
     for column in values.unbind(1):

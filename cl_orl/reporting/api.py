@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from cl_orl.errors import UsageError, unknown_name
 from cl_orl.files import writing
+from cl_orl.reporting.comparisons import compare
 from cl_orl.reporting.discovery import find_runs
 from cl_orl.reporting.formats import FORMATS
-from cl_orl.reporting.groups import compare
 from cl_orl.reporting.own_files import check_is_report, replacing
 from cl_orl.reporting.result import DIVERGED, OWNER, RESULT
 from cl_orl.reporting.suites import find_suites

@@ -10,12 +10,12 @@ import numpy as np
 from cl_orl.errors import UsageError
 from cl_orl.reporting.identity import as_first_released
 from cl_orl.reporting.result import DIVERGED, OWNER, RESULT
-from cl_orl.reporting.runs import DivergedRun, Run, read_diverged, read_run
+from cl_orl.reporting.runs import DivergedRun, ReportedRun, read_diverged, read_run
 
 _MOST_NAMED = 10
 
 
-def find_runs(paths: Sequence[Path]) -> tuple[list[Run], list[DivergedRun], list[str]]:
+def find_runs(paths: Sequence[Path]) -> tuple[list[ReportedRun], list[DivergedRun], list[str]]:
     """The finished runs, the diverged ones, and a sentence on each thing that was left out."""
     files: dict[str, Path] = {}
     problems: list[str] = []
@@ -28,7 +28,7 @@ def find_runs(paths: Sequence[Path]) -> tuple[list[Run], list[DivergedRun], list
         for file in found:
             files.setdefault(os.path.realpath(file), file)
 
-    finished: list[Run] = []
+    finished: list[ReportedRun] = []
     diverged: list[DivergedRun] = []
     for _, file in sorted(files.items()):  # So that the order of `paths` changes nothing.
         try:
@@ -41,7 +41,7 @@ def find_runs(paths: Sequence[Path]) -> tuple[list[Run], list[DivergedRun], list
                 problems.append(f"{file.parent} is unfinished. Continue it with `cl-orl resume`.")
         except UsageError as problem:
             problems.append(str(problem))
-    runs: dict[Hashable, Run] = {}
+    runs: dict[Hashable, ReportedRun] = {}
     for run in _across_releases(finished):
         try:
             _add(run, runs)
@@ -79,7 +79,7 @@ def _divergence(folder: Path, run: DivergedRun) -> str:
     return f"{folder} diverged ({method}, seed {run.seed}): {run.reason.rstrip('.')}."
 
 
-def _across_releases(runs: list[Run]) -> list[Run]:
+def _across_releases(runs: list[ReportedRun]) -> list[ReportedRun]:
     """The runs, with those of cl-orl 0.1.0 under the settings of later ones of the same code."""
     later = {
         frozenset(as_first_released(run.settings, code).items()): run.settings
@@ -92,7 +92,7 @@ def _across_releases(runs: list[Run]) -> list[Run]:
     ]
 
 
-def _add(run: Run, runs: dict[Hashable, Run]) -> None:
+def _add(run: ReportedRun, runs: dict[Hashable, ReportedRun]) -> None:
     """A seed counts once, however often it was copied or repeated."""
     key = (frozenset(run.settings.items()), run.seed)
     first = runs.setdefault(key, run)

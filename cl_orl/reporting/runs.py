@@ -102,12 +102,12 @@ class DivergedRun:
 
     seed: int
     settings: Settings
-    """As in `Run`."""
+    """As in `ReportedRun`."""
     reason: str
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class ReportedRun:
     path: Path
     seed: int
     settings: Settings
@@ -130,7 +130,7 @@ class Run:
         return self.path.parent / KEPT
 
 
-def read_run(path: Path) -> Run:
+def read_run(path: Path) -> ReportedRun:
     stored = read_json(path)
     content = checked(_Content.model_validate, stored, lambda key: f"In {path}, {key}")
     if not content.fits_its_tasks():
@@ -143,7 +143,7 @@ def read_run(path: Path) -> Run:
     learning = np.array([point.task for point in content.curves], dtype=float)
     during = learning[:, None] == np.arange(curves.shape[1])
     machines = [*content.provenance.resumed_from, content.provenance]
-    return Run(
+    return ReportedRun(
         path=path,
         seed=seed,
         settings=_comparable(settings),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from cl_orl.reporting.groups import Comparison, Group, sort_into
+from cl_orl.reporting.comparisons import Comparison, MethodRuns, sort_into
 from cl_orl.reporting.methods import Lineup, Method
 
 
@@ -14,7 +14,7 @@ class Suite:
     """Several sequences with data of one origin, and the methods that ran on them all."""
 
     comparisons: Sequence[Comparison]
-    groups: dict[Method, list[Group]]
+    groups: dict[Method, list[MethodRuns]]
 
     @property
     def origin(self) -> str:
@@ -42,7 +42,7 @@ def find_suites(comparisons: Sequence[Comparison]) -> tuple[list[Suite], list[st
 
 
 def _suites(comparisons: Sequence[Comparison]) -> list[Suite]:
-    ran: dict[Method, dict[Comparison, Group]] = defaultdict(dict)
+    ran: dict[Method, dict[Comparison, MethodRuns]] = defaultdict(dict)
     for comparison in comparisons:
         for group in comparison.groups:
             ran[group.method][comparison] = group

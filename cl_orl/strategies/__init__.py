@@ -1,1 +1,1 @@
-"""Retention strategies: one file per idea, on the hooks in `base.py`."""
+"""Retention strategies: one file per method, on the hooks in `base/hooks.py`."""

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from cl_orl.algos.learner import Group
-from cl_orl.strategies.base import Update
-from cl_orl.strategies.keeps_rows import KeepsRows
+from cl_orl.core.learner import Group
+from cl_orl.strategies.base.hooks import Update
+from cl_orl.strategies.base.keeps_rows import KeepsRows
 
 
 class AGEM(KeepsRows):

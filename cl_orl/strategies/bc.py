@@ -4,11 +4,11 @@ from typing import Any
 
 from torch import Tensor
 
-from cl_orl.algos.batch import Batch
-from cl_orl.algos.learner import Group, Learner
-from cl_orl.strategies.base import Update
-from cl_orl.strategies.keeps_rows import KeepsRows
-from cl_orl.strategies.labels import labelled
+from cl_orl.core.batch import Batch
+from cl_orl.core.learner import Group, Learner
+from cl_orl.strategies.base.hooks import Update
+from cl_orl.strategies.base.keeps_rows import KeepsRows
+from cl_orl.strategies.base.labels import labelled
 
 
 class CloneOutputs(KeepsRows):

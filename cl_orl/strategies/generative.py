@@ -7,13 +7,13 @@ from typing import Any
 from pydantic import PositiveInt
 from torch import Tensor
 
-from cl_orl.algos.batch import Batch
-from cl_orl.algos.hints import Positive
-from cl_orl.algos.learner import Group, Learner
-from cl_orl.strategies.base import Strategy, Task, Update
-from cl_orl.strategies.labels import labelled
-from cl_orl.strategies.memory import Memory
-from cl_orl.strategies.state_model import StateModel
+from cl_orl.core.batch import Batch
+from cl_orl.core.field_types import Positive
+from cl_orl.core.learner import Group, Learner
+from cl_orl.strategies.base.hooks import Strategy, Task, Update
+from cl_orl.strategies.base.labels import labelled
+from cl_orl.strategies.base.memory import Memory
+from cl_orl.strategies.base.state_model import StateModel
 
 
 class GenerativeReplay(Strategy):

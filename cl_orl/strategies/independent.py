@@ -4,8 +4,8 @@ from typing import Any
 
 from torch import Tensor
 
-from cl_orl.algos.learner import Learner
-from cl_orl.strategies.base import Strategy, Task
+from cl_orl.core.learner import Learner
+from cl_orl.strategies.base.hooks import Strategy, Task
 
 
 class Independent(Strategy):

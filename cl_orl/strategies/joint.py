@@ -1,7 +1,7 @@
 """The upper bound: training on all data so far."""
 
-from cl_orl.algos.batch import Batch
-from cl_orl.strategies.base import Strategy, Update
+from cl_orl.core.batch import Batch
+from cl_orl.strategies.base.hooks import Strategy, Update
 
 
 class Joint(Strategy):

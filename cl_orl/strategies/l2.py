@@ -1,7 +1,7 @@
 """The plainest weight penalty."""
 
-from cl_orl.algos.learner import Group
-from cl_orl.strategies.penalty import NO_ROWS, Penalty
+from cl_orl.core.learner import Group
+from cl_orl.strategies.base.penalty import NO_ROWS, Penalty
 
 
 class L2(Penalty):

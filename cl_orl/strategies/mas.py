@@ -3,10 +3,10 @@
 from pydantic import PositiveInt
 from torch import Tensor
 
-from cl_orl.algos.batch import Batch
-from cl_orl.algos.learner import Group
-from cl_orl.strategies.base import Task
-from cl_orl.strategies.penalty import NO_ROWS, Penalty
+from cl_orl.core.batch import Batch
+from cl_orl.core.learner import Group
+from cl_orl.strategies.base.hooks import Task
+from cl_orl.strategies.base.penalty import NO_ROWS, Penalty
 
 
 class MAS(Penalty):

@@ -1,6 +1,6 @@
 """The lower bound: no retention at all."""
 
-from cl_orl.strategies.base import Strategy
+from cl_orl.strategies.base.hooks import Strategy
 
 
 class FineTune(Strategy):

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from cl_orl.algos.batch import Batch
-from cl_orl.algos.learner import Learner
-from cl_orl.strategies.base import Update
-from cl_orl.strategies.keeps_rows import KeepsRows
+from cl_orl.core.batch import Batch
+from cl_orl.core.learner import Learner
+from cl_orl.strategies.base.hooks import Update
+from cl_orl.strategies.base.keeps_rows import KeepsRows
 
 
 class Replay(KeepsRows):

@@ -6,10 +6,10 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from cl_orl.algos.learner import Group, Learner
+from cl_orl.core.learner import Group, Learner
 from cl_orl.errors import UnsupportedError
 from cl_orl.nets.parameters import Parameters
-from cl_orl.strategies.base import Strategy, Task, Update
+from cl_orl.strategies.base.hooks import Strategy, Task, Update
 
 
 class PackNet(Strategy):

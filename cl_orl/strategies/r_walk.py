@@ -3,10 +3,10 @@
 from pydantic import PositiveInt
 from torch import Tensor
 
-from cl_orl.algos.learner import Group
-from cl_orl.strategies.base import Task
+from cl_orl.core.learner import Group
+from cl_orl.strategies.base.hooks import Task
+from cl_orl.strategies.base.penalty import NO_ROWS
 from cl_orl.strategies.ewc import fisher
-from cl_orl.strategies.penalty import NO_ROWS
 from cl_orl.strategies.si import PathPenalty
 
 

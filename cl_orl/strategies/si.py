@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cl_orl.algos.hints import Positive
-from cl_orl.algos.learner import Group, Learner
-from cl_orl.strategies.base import Task, Update
-from cl_orl.strategies.penalty import NO_ROWS, Penalty
+from cl_orl.core.field_types import Positive
+from cl_orl.core.learner import Group, Learner
+from cl_orl.strategies.base.hooks import Task, Update
+from cl_orl.strategies.base.penalty import NO_ROWS, Penalty
 
 
 class PathPenalty(Penalty):

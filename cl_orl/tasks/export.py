@@ -10,22 +10,22 @@ from cl_orl.data.transitions import Transitions
 from cl_orl.errors import UsageError
 from cl_orl.files import atomic, writing
 from cl_orl.tasks.plan import Plan
-from cl_orl.tasks.setting import Setting
+from cl_orl.tasks.task_source import TaskSource
 
 Written = tuple[dict[str, Any], Transitions]
 """A task's entry, without its `data`, and that data."""
 
 
 def write_generated(plan: Plan, folder: Path) -> Path:
-    settings = (Setting.of(entry, plan) for entry in plan.entries)
+    settings = (TaskSource.of(entry, plan) for entry in plan.entries)
     return write_sequence(plan.name, ((_entry(each), each.read()) for each in settings), folder)
 
 
-def _entry(setting: Setting) -> dict[str, Any]:
+def _entry(task_source: TaskSource) -> dict[str, Any]:
     keys = {"name", "task", "params", "env", "env_kwargs", "horizon", "goal", "references"}
-    entry = setting.entry.model_dump(include=keys, exclude_defaults=True)
-    if setting.task and setting.entry.params_file:
-        entry["params"] = dict(setting.task.changes)
+    entry = task_source.entry.model_dump(include=keys, exclude_defaults=True)
+    if task_source.task and task_source.entry.params_file:
+        entry["params"] = dict(task_source.task.changes)
     return entry
 
 

@@ -11,8 +11,8 @@ from cl_orl.tasks.horizon_check import horizon_note
 from cl_orl.tasks.physics_check import replay_errors
 from cl_orl.tasks.plan import Plan
 from cl_orl.tasks.sequence_file import TaskEntry
-from cl_orl.tasks.setting import Setting
 from cl_orl.tasks.sources import locate
+from cl_orl.tasks.task_source import TaskSource
 
 
 def load_dataset(source: Any, task: str | None = None) -> Transitions:
@@ -23,7 +23,7 @@ def load_dataset(source: Any, task: str | None = None) -> Transitions:
     """
     if task is None:
         return read_dataset(locate(source, Path()).readable)
-    return setting_for(source, task).read()
+    return task_source_for(source, task).read()
 
 
 def simulator_keys(task: str | None) -> dict[str, str]:
@@ -34,15 +34,15 @@ def simulator_keys(task: str | None) -> dict[str, str]:
     return {"task" if is_family else "env": task}
 
 
-def setting_for(source: Any, task: str | None) -> Setting:
+def task_source_for(source: Any, task: str | None) -> TaskSource:
     entry = TaskEntry.model_construct(data=source, **simulator_keys(task))  # type: ignore[arg-type]
-    return Setting.of(entry, Plan("", [entry], Path()))
+    return TaskSource.of(entry, Plan("", [entry], Path()))
 
 
 def inspect_dataset(source: Any, task: str | None = None) -> dict[str, Any]:
     """What `cl-orl data inspect` prints."""
-    setting = setting_for(source, task) if task else None
-    data = setting.read() if setting else load_dataset(source)
+    task_source = task_source_for(source, task) if task else None
+    data = task_source.read() if task_source else load_dataset(source)
     returns = data.returns
     facts: dict[str, Any] = {
         "format": data.format,
@@ -55,11 +55,12 @@ def inspect_dataset(source: Any, task: str | None = None) -> dict[str, Any]:
         "mean_return": float(returns.mean()),
         "repairs": list(data.repairs),
     }
-    if setting is None or setting.env is None:
+    if task_source is None or task_source.env is None:
         return facts
-    notes = clipping_note(data.actions, setting.env.action_bounds), horizon_note(data, setting.env)
+    env = task_source.env
+    notes = clipping_note(data.actions, env.action_bounds), horizon_note(data, env)
     facts["repairs"] += filter(None, notes)
-    setting = setting.fitted_to(data)
-    assert setting.env is not None
-    facts |= replay_errors(data, setting.env)._asdict()
-    return facts | ({"inertia": setting.task.inertia} if setting.task else {})
+    task_source = task_source.fitted_to(data)
+    assert task_source.env is not None
+    facts |= replay_errors(data, task_source.env)._asdict()
+    return facts | ({"inertia": task_source.task.inertia} if task_source.task else {})

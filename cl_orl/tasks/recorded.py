@@ -22,8 +22,8 @@ from cl_orl.errors import UsageError
 from cl_orl.tasks.plan import Dataset, Plan, make_plan
 from cl_orl.tasks.sequence import with_unit_actions
 from cl_orl.tasks.sequence_file import Part, Quality, TaskEntry, has_text
-from cl_orl.tasks.setting import Setting, describe, usual_transitions
 from cl_orl.tasks.sources import Source
+from cl_orl.tasks.task_source import TaskSource, describe, usual_transitions
 
 _GIVE_DATASET = "Give the run's sequence with --dataset, or `load_run(folder, dataset=...)`."
 
@@ -57,8 +57,10 @@ class RecordedTask:
 
     def load(self) -> Transitions:
         """The very data that the run learned from, with actions in [-1, 1]."""
-        for setting in self._recorded_settings() if self.dataset is None else self._own_settings():
-            if (data := setting.read()).fingerprint() == self.facts.sha256:
+        for task_source in (
+            self._recorded_sources() if self.dataset is None else self._own_sources()
+        ):
+            if (data := task_source.read()).fingerprint() == self.facts.sha256:
                 return with_unit_actions(data, self.facts.action_bounds)
         if self.dataset is not None:
             raise UsageError(
@@ -118,7 +120,7 @@ class RecordedTask:
             if entry.env:  # Then its data need not be at hand.
                 env = GymnasiumTask(entry.env, entry.env_kwargs, entry.horizon, self._plan.folder)
             elif not entry.task:
-                env = Setting.of(entry, self._plan).gymnasium
+                env = TaskSource.of(entry, self._plan).gymnasium
             if env and describe(env) == self.facts.environment:
                 return env
         raise UsageError(
@@ -133,15 +135,15 @@ class RecordedTask:
             return make_plan(self.dataset)
         return make_plan(self.dataset, source="official", data_dir=self.data_dir)
 
-    def _own_settings(self) -> Iterator[Setting]:
+    def _own_sources(self) -> Iterator[TaskSource]:
         """Those in this simulator. `--tasks` may have put them in another order."""
         for entry in self._plan.entries:
             if entry.generate == self.facts.quality and entry.part == self.facts.part:
-                setting = Setting.of(entry, self._plan)
-                if setting.description.get("task") == self.facts.environment.get("task"):
-                    yield setting
+                task_source = TaskSource.of(entry, self._plan)
+                if task_source.description.get("task") == self.facts.environment.get("task"):
+                    yield task_source
 
-    def _recorded_settings(self) -> Iterator[Setting]:
+    def _recorded_sources(self) -> Iterator[TaskSource]:
         facts = self.facts
         source = None if facts.quality else Source(self._file())
         # The record has the rows that came out. Whole episodes may overshoot those asked for.
@@ -152,7 +154,7 @@ class RecordedTask:
             entry = TaskEntry.model_construct(
                 generate=facts.quality, transitions=size, part=facts.part
             )
-            yield Setting(entry, source, self._task, self._gymnasium)
+            yield TaskSource(entry, source, self._task, self._gymnasium)
 
     def _file(self) -> Path:
         """Where it was, or under `data_dir` by as much of its old path as is found there."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from cl_orl.envs.antmaze import AntMaze
 from cl_orl.envs.behaviour import behaviours, mean_return
 from cl_orl.envs.families import FAMILIES
-from cl_orl.tasks.setting import Setting
+from cl_orl.tasks.task_source import TaskSource
 
 _EPISODES = 50
 
@@ -17,13 +17,13 @@ class References(NamedTuple):
     """`given`, `d4rl`, `minari` or `measured`."""
 
 
-def references_of(setting: Setting) -> References | None:
-    entry, source, task = setting.entry, setting.source, setting.task
-    if setting.env is None:
+def references_of(task_source: TaskSource) -> References | None:
+    entry, source, task = task_source.entry, task_source.source, task_source.task
+    if task_source.env is None:
         return None
     if entry.references:
         return References(*entry.references, "given")
-    if isinstance(setting.env, AntMaze):
+    if isinstance(task_source.env, AntMaze):
         return References(0.0, 1.0, "d4rl")
     if source and source.references:
         # They hold only in the data's own task.

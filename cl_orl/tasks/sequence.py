@@ -21,7 +21,7 @@ from cl_orl.tasks.physics_check import (
 )
 from cl_orl.tasks.plan import Plan
 from cl_orl.tasks.references import references_of
-from cl_orl.tasks.setting import Setting
+from cl_orl.tasks.task_source import TaskSource
 
 log = logging.getLogger(__name__)
 
@@ -68,8 +68,8 @@ def prepare(plan: Plan) -> list[SequenceTask]:
     for position, entry in enumerate(plan.entries):
         first_places.setdefault(id(entry), position)
     # Every simulator and file is found before the first is generated or read.
-    settings = {place: Setting.of(plan.entries[place], plan) for place in first_places.values()}
-    ready = {place: _prepare(setting, place, plan.is_macaw) for place, setting in settings.items()}
+    sources = {place: TaskSource.of(plan.entries[place], plan) for place in first_places.values()}
+    ready = {place: _prepare(source, place, plan.is_macaw) for place, source in sources.items()}
     tasks = [ready[first_places[id(entry)]] for entry in plan.entries]
     unscaled = [task.name for task in tasks if task.env and not task.provenance["references"]]
     if unscaled:
@@ -83,11 +83,11 @@ def prepare(plan: Plan) -> list[SequenceTask]:
     return tasks
 
 
-def _prepare(setting: Setting, position: int, is_macaw: bool) -> SequenceTask:
-    data = setting.read()
-    setting = setting.fitted_to(data)
-    entry, env, source = setting.entry, setting.env, setting.source
-    name = entry.name or str(setting.task or (env.robot if env else f"task {position}"))
+def _prepare(task_source: TaskSource, position: int, is_macaw: bool) -> SequenceTask:
+    data = task_source.read()
+    task_source = task_source.fitted_to(data)
+    entry, env, source = task_source.entry, task_source.env, task_source.source
+    name = entry.name or str(task_source.task or (env.robot if env else f"task {position}"))
     sizes = (data.observations.shape[1], data.actions.shape[1])
     # Without a simulator, the bounds are as wide as the data needs.
     reach = np.maximum(np.maximum(data.actions.max(0), -data.actions.min(0)), 1.0)
@@ -95,13 +95,13 @@ def _prepare(setting: Setting, position: int, is_macaw: bool) -> SequenceTask:
     notes = clipping_note(data.actions, bounds), env and horizon_note(data, env)
     repairs = [note for note in (*data.repairs, *notes) if note]
     errors = replay_errors(data, env) if env and source else Errors()
-    references = references_of(setting)
+    references = references_of(task_source)
     if env and source and references:
         check_horizon(name, data, env, references)
     official = source is not None and (source.official or is_macaw)
     returns = data.returns
     provenance = {
-        "environment": setting.description,
+        "environment": task_source.description,
         "origin": "generated" if data.generated else "official" if official else "file",
         "quality": entry.generate,
         "path": str(source.readable) if source and isinstance(source.readable, Path) else None,
@@ -117,7 +117,7 @@ def _prepare(setting: Setting, position: int, is_macaw: bool) -> SequenceTask:
         **errors._asdict(),
         "references": references and references._asdict(),
     }
-    task = SequenceTask(name, env, env.robot if env else str(sizes), setting.read, provenance)
+    task = SequenceTask(name, env, env.robot if env else str(sizes), task_source.read, provenance)
     _report(task)
     return task
 

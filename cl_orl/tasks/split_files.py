@@ -12,10 +12,10 @@ from cl_orl.envs.families import FamilyTask, family_file
 from cl_orl.errors import UsageError, unknown_name
 from cl_orl.tasks import splitter
 from cl_orl.tasks.export import Written, write_sequence
-from cl_orl.tasks.inspection import setting_for
+from cl_orl.tasks.inspection import task_source_for
 from cl_orl.tasks.references import references_of
 from cl_orl.tasks.sequence_file import MOST_TASKS, Part
-from cl_orl.tasks.setting import Setting
+from cl_orl.tasks.task_source import TaskSource
 
 SPLITS = ("goal", "direction", "speed", "return", "time", "kmeans")
 
@@ -36,15 +36,15 @@ def write_split(
         needs = {"goal": "--values or --into", "direction": "--values", "speed": "--values"}
         raise UsageError(f"--by {by} takes {needs.get(by, '--into')}, and only that.")
     numbers = _numbers(values or "")
-    setting = setting_for(source, task)
-    data = setting.read()
-    setting = setting.fitted_to(data)
+    task_source = task_source_for(source, task)
+    data = task_source.read()
+    task_source = task_source.fitted_to(data)
     if by == "goal":
-        tasks = _by_goal(setting, data, numbers, into)
+        tasks = _by_goal(task_source, data, numbers, into)
     elif into is None:
-        tasks = _by_reward(setting, data, by, numbers)
+        tasks = _by_reward(task_source, data, by, numbers)
     else:
-        tasks = _by_rows(setting, data, by, into)
+        tasks = _by_rows(task_source, data, by, into)
     return write_sequence(f"{Path(source).stem}_by_{by}", tasks, folder)
 
 
@@ -58,43 +58,45 @@ def _numbers(text: str) -> list[float]:
     return numbers
 
 
-def _simulator(setting: Setting) -> dict[str, Any]:
+def _simulator(task_source: TaskSource) -> dict[str, Any]:
     """The entry of the task that the data was recorded in."""
-    entry: dict[str, Any] = {"task": str(setting.task)} if setting.task else setting.description
-    if (references := references_of(setting)) and references.source != "measured":
+    entry: dict[str, Any] = (
+        {"task": str(task_source.task)} if task_source.task else task_source.description
+    )
+    if (references := references_of(task_source)) and references.source != "measured":
         entry["references"] = references[:2]
     return entry
 
 
-def _by_rows(setting: Setting, data: Transitions, by: Any, parts: int) -> Iterator[Written]:
+def _by_rows(task_source: TaskSource, data: Transitions, by: Any, parts: int) -> Iterator[Written]:
     assigned = splitter.assign(data, by, parts)
     for index in range(parts):
         part = splitter.part_of(data, assigned, Part(by=by, index=index, of=parts))
-        yield {"name": f"{by} {index}", **_simulator(setting)}, part
+        yield {"name": f"{by} {index}", **_simulator(task_source)}, part
 
 
 def _by_goal(
-    setting: Setting, data: Transitions, numbers: list[float], count: int | None
+    task_source: TaskSource, data: Transitions, numbers: list[float], count: int | None
 ) -> Iterator[Written]:
     if count is None and (len(numbers) % 2 or not numbers):
         raise UsageError('--values takes an x and a y for each goal, such as "0,8 8,8".')
-    if setting.env is not None and not isinstance(setting.env, AntMaze):
+    if task_source.env is not None and not isinstance(task_source.env, AntMaze):
         raise UsageError("--by goal needs an antmaze --task, or data without a simulator.")
     pairs = list(zip(numbers[::2], numbers[1::2], strict=True))
     for goal in splitter.collectors_goals(data, count) if count else pairs:
         entry: dict[str, Any] = {"name": "goal {:g},{:g}".format(*goal)}
-        if setting.task:
-            entry |= {"task": str(setting.task), "params": {"goal": goal}}
+        if task_source.task:
+            entry |= {"task": str(task_source.task), "params": {"goal": goal}}
             FamilyTask.parse(entry["task"], entry["params"]).env  # noqa: B018  (checks the goal)
         yield entry, splitter.relabel_goal(data, goal)
 
 
 def _by_reward(
-    setting: Setting, data: Transitions, by: str, numbers: list[float]
+    task_source: TaskSource, data: Transitions, by: str, numbers: list[float]
 ) -> Iterator[Written]:
-    if setting.task is None:
+    if task_source.task is None:
         raise UsageError(f"--by {by} needs the --task that the data was recorded in.")
-    family = setting.task.family
+    family = task_source.task.family
     if family.startswith("cheetah_"):
         family = "cheetah_dir" if by == "direction" else "cheetah_vel"
     key = "velocity" if by == "speed" else "goal" if family == "ant_dir" else "direction"
@@ -104,4 +106,4 @@ def _by_reward(
         task = FamilyTask.parse(f"{family}:0", {key: value})
         task = FamilyTask(family, built_in.index(value)) if value in built_in else task
         entry = {"name": f"{by} {value:g}", "task": str(task), "params": dict(task.changes)}
-        yield entry, splitter.relabel_reward(data, setting.task.env, task.env)
+        yield entry, splitter.relabel_reward(data, task_source.task.env, task.env)

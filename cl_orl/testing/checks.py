@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 
-from cl_orl.engine.placement import torch_threads
+from cl_orl.config.registry import LEARNERS
 from cl_orl.errors import UnsupportedError, UsageError
-from cl_orl.experiment.registry import LEARNERS
 from cl_orl.reporting.identity import belongs_to_strategy
-from cl_orl.strategies.base import Strategy
+from cl_orl.strategies.base.hooks import Strategy
 from cl_orl.testing.miniature import ROWS, Learned, learn, settings_for
+from cl_orl.training.devices import torch_threads
 
 _ALGORITHMS = (*LEARNERS.built_in, "d3rlpy:TD3PlusBC")
 _LONG_TASK = 120

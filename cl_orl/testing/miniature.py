@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 import cl_orl.algos  # noqa: F401  (before d3rlpy, to keep it quiet)
+from cl_orl.config.learners import choose_learner
+from cl_orl.config.options import Options
+from cl_orl.config.run_config import RunConfig, resolve
 from cl_orl.data.transitions import Transitions
-from cl_orl.engine.training import Training
 from cl_orl.errors import unknown_name
-from cl_orl.experiment.learners import choose_learner
-from cl_orl.experiment.options import Options
-from cl_orl.experiment.settings import Settings, resolve
 from cl_orl.tasks.sequence import SequenceTask
+from cl_orl.training.agent import Agent
 
 TASKS, ROWS, MEMORY, STEPS = 3, 48, 10, 6
 _OBSERVATIONS, _ACTIONS, _EPISODE, _BLOCK = 5, 2, 12, 3
@@ -47,7 +47,7 @@ def small_settings(algo: Any) -> dict[str, Any]:
     return {key: SMALL[name] for key in keys if (name := key.rpartition(".")[2]) in SMALL}
 
 
-def settings_for(algo: Any, replay: Any, select: Any, given: Mapping[str, Any]) -> Settings:
+def settings_for(algo: Any, replay: Any, select: Any, given: Mapping[str, Any]) -> RunConfig:
     names = {"algo": algo, "replay": replay, "select": select}
     sizes = {"memory": MEMORY, "steps": STEPS, "set": small_settings(algo) | dict(given)}
     usual = {"preset": "quick", "seed": 0, "device": "cpu", "threads": 1, "out": None}
@@ -68,7 +68,7 @@ class Learned:
 
 
 def learn(
-    settings: Settings,
+    settings: RunConfig,
     *,
     rows: int = ROWS,
     steps: int | None = None,
@@ -78,34 +78,34 @@ def learn(
     """With `checkpoint`, a new learner and strategy take over from that file after every block."""
     sequence = [_made_up_task(index, rows) for index in range(TASKS)]
 
-    def start() -> Training:
-        training = settings.start(sequence, torch.device("cpu"))
-        training.fit_model = lambda model, data: None  # An unfitted one will do.
-        return training
+    def start() -> Agent:
+        agent = settings.start(sequence, torch.device("cpu"))
+        agent.fit_model = lambda model, data: None  # An unfitted one will do.
+        return agent
 
-    def resumed(training: Training, state: Mapping[str, Tensor]) -> tuple[Training, Any]:
+    def resumed(agent: Agent, state: Mapping[str, Tensor]) -> tuple[Agent, Any]:
         assert checkpoint is not None
-        training.checkpointer.save(checkpoint, state, {})
+        agent.checkpointer.save(checkpoint, state, {})
         return (fresh := start()), fresh.checkpointer.load(checkpoint)[0]
 
-    training, memory_bytes, obstacle = start(), 0, ""
+    agent, memory_bytes, obstacle = start(), 0, ""
     for index in range(TASKS):
-        training.policies()
-        stage = training.stage(index, steps=steps)
-        for first in range(0, stage.task.steps, _BLOCK):
+        agent.policies()
+        trainer = agent.trainer(index, steps=steps)
+        for first in range(0, trainer.task.steps, _BLOCK):
             if checkpoint and first > 0:
-                training, state = resumed(training, stage.state())
-                stage = training.stage(index, steps=steps, begun=True)
-                stage.restore(state)
-            stage.repeater.records &= recorded
-            stage.period = 1  # Or so few updates would never get as far as a replay.
-            stage.train_block(first, _BLOCK)
-            obstacle = obstacle or stage.repeater.obstacle or stage.rollouts.obstacle
-        stage.end()
-        memory_bytes = max(memory_bytes, training.audit_memory(index))
+                agent, state = resumed(agent, trainer.state())
+                trainer = agent.trainer(index, steps=steps, begun=True)
+                trainer.restore(state)
+            trainer.repeater.records &= recorded
+            trainer.period = 1  # Or so few updates would never get as far as a replay.
+            trainer.train_block(first, _BLOCK)
+            obstacle = obstacle or trainer.repeater.obstacle or trainer.rollouts.obstacle
+        trainer.end()
+        memory_bytes = max(memory_bytes, agent.audit_memory(index))
         if checkpoint:
-            training, _ = resumed(training, {})
-    snapshots = enumerate(policy.snapshot() for policy in training.policies())
+            agent, _ = resumed(agent, {})
+    snapshots = enumerate(policy.snapshot() for policy in agent.policies())
     weights = {f"{j}.{k}": w for j, own in snapshots for k, w in own.items()}
     return Learned(weights, memory_bytes, obstacle)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from cl_orl import Strategy
-from cl_orl.engine.updater import Updater
+from cl_orl.training.updater import Updater
 from tests.helpers import ACTIONS, make_learner, make_rows, make_task
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import cl_orl
 from cl_orl.cli.main import app
-from cl_orl.experiment.options import task_numbers
+from cl_orl.config.options import task_numbers
 from tests.helpers import SMALL, SMALL_FLAGS
 
 
@@ -142,7 +142,7 @@ def test_list_takes_its_kind_in_any_case(cli):
 def test_a_sweep_hands_capture_to_its_runs_and_it_changes_no_identity(cli, tiny, monkeypatch):
     seen = []
     monkeypatch.setattr(
-        "cl_orl.experiment.execution.Execution.try_out",
+        "cl_orl.runs.prepared.PreparedRun.preflight",
         lambda self: seen.append(self.settings.extras.capture),
     )
     without = listed(tiny, replay="none,orl", set={"Capture": "False"})

@@ -12,7 +12,7 @@ from cl_orl.envs.rollouts import episode_returns, start_streams
 from cl_orl.tasks.inspection import inspect_dataset
 from cl_orl.tasks.plan import Plan, make_plan
 from cl_orl.tasks.sequence_file import TaskEntry
-from cl_orl.tasks.setting import Setting
+from cl_orl.tasks.task_source import TaskSource
 
 CHEETAH = {"episodes": 5, "transitions": 1000, "terminals": 0, "observation_size": 20}
 KNOWN = {
@@ -126,7 +126,7 @@ def test_bc_on_the_real_cheetah_files_nears_their_returns(real_data, tmp_path):
 )
 def test_macaw_s_task_files(real_data, name, task, changed):
     entry = TaskEntry(task=task, params_file=f"{name}.pkl", generate="random")
-    setting = Setting.of(entry, Plan("", [entry], real_data / "macaw/tasks"))
+    setting = TaskSource.of(entry, Plan("", [entry], real_data / "macaw/tasks"))
     assert setting.task.is_changed == changed
     for key, values in pickles.load(real_data / f"macaw/tasks/{name}.pkl")[0].items():
         if task.startswith("walker"):

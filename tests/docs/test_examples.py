@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import cl_orl
+from cl_orl.config.options import Options
 from cl_orl.data import generation, own_files
 from cl_orl.data.catalogue import d4rl_files
 from cl_orl.envs.families import FamilyTask
-from cl_orl.experiment.options import Options
 from cl_orl.testing.miniature import small_settings
 from tests.docs.snippets import PAGES, blocks
 from tests.helpers import ROOT, make_columns
@@ -55,9 +55,9 @@ def _small(monkeypatch, in_this_process):
 
     monkeypatch.setattr(Options, "check", small_check)
     monkeypatch.setattr(generation, "cached", lambda task, kind, _: cached(task, kind, 600))
-    monkeypatch.setattr("cl_orl.experiment.finished._FQE_STEPS", 20)
+    monkeypatch.setattr("cl_orl.runs.load._FQE_STEPS", 20)
     # Drawing has its own tests, and needs OpenGL.
-    monkeypatch.setattr("cl_orl.experiment.saved_stage.SavedStage.film", lambda *_: 0.0)
+    monkeypatch.setattr("cl_orl.runs.saved_policies.SavedPolicies.film", lambda *_: 0.0)
 
 
 @pytest.fixture(autouse=True)

@@ -5,7 +5,7 @@ import re
 import pytest
 from markdown_it import MarkdownIt
 
-from cl_orl.experiment.registry import LEARNERS, STRATEGIES
+from cl_orl.config.registry import LEARNERS, STRATEGIES
 from tests.docs.figures import untraced
 from tests.docs.snippets import PAGES
 from tests.helpers import ROOT

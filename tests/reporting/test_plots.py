@@ -6,8 +6,8 @@ import pytest
 
 import cl_orl
 from cl_orl.reporting.api import Report
+from cl_orl.reporting.comparisons import compare
 from cl_orl.reporting.discovery import find_runs
-from cl_orl.reporting.groups import compare
 from cl_orl.reporting.plots.curves import learning_curves
 from cl_orl.reporting.plots.kept import kept_states
 from cl_orl.reporting.plots.matrix import score_matrix

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cl_orl
-from cl_orl.experiment.options import Extras
-from cl_orl.experiment.strategies import choose_strategy
+from cl_orl.config.options import Extras
+from cl_orl.config.strategies import choose_strategy
 from cl_orl.reporting.api import Report
 from cl_orl.reporting.identity import USUAL, identity
 from cl_orl.reporting.methods import Lineup, methods_of

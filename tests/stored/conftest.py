@@ -1,6 +1,6 @@
 import pytest
 
-from cl_orl.experiment.run_code import built_in_hashes
+from cl_orl.runs.run_code import built_in_hashes
 
 
 @pytest.fixture(autouse=True)

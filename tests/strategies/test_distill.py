@@ -9,10 +9,10 @@ from scipy.spatial import KDTree
 from sklearn.cluster import KMeans
 
 from cl_orl import Update
-from cl_orl.engine.checkpoint import Checkpointer
 from cl_orl.strategies.bc import CloneOutputs
 from cl_orl.strategies.distill import Distill, gap_factor
 from cl_orl.strategies.selectors.prototypes import Prototypes
+from cl_orl.training.checkpoint.checkpointer import Checkpointer
 from tests.helpers import OBSERVATIONS, learn, make_learner, make_rows, make_task
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from cl_orl import UnsupportedError
-from cl_orl.experiment.registry import SELECTORS, STRATEGIES
+from cl_orl.config.registry import SELECTORS, STRATEGIES
 from cl_orl.testing import check_strategy
 from cl_orl.testing.miniature import learn, settings_for
 from tests.helpers import LEARNERS

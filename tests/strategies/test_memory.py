@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cl_orl import Selector
-from cl_orl.strategies.memory import Memory
+from cl_orl.strategies.base.memory import Memory
 from cl_orl.testing.miniature import learn, settings_for
 from tests.helpers import make_rows
 

@@ -5,11 +5,11 @@ import pytest
 import torch
 
 from cl_orl import Update
-from cl_orl.engine.checkpoint import Checkpointer
+from cl_orl.strategies.base.state_model import StateModel
 from cl_orl.strategies.generative import GenerativeReplay
 from cl_orl.strategies.none import FineTune
 from cl_orl.strategies.oer import OER
-from cl_orl.strategies.state_model import StateModel
+from cl_orl.training.checkpoint.checkpointer import Checkpointer
 from tests.helpers import learn, make_learner, make_rows, make_task
 from tests.strategies.test_strategies import errors, two_tasks
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from cl_orl.experiment.plugins import find_plugin
-from cl_orl.experiment.registry import STRATEGIES
-from cl_orl.strategies.memory import Memory
+from cl_orl.config.plugins import find_plugin
+from cl_orl.config.registry import STRATEGIES
+from cl_orl.strategies.base.memory import Memory
 from tests.helpers import learn, make_learner, make_task
 
 

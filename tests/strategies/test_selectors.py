@@ -12,8 +12,8 @@ from scipy.stats import norm, spearmanr
 
 from cl_orl import Batch
 from cl_orl.algos.dynamics.network import EnsembleConfig
-from cl_orl.experiment.registry import SELECTORS
-from cl_orl.experiment.strategies import choose_strategy
+from cl_orl.config.registry import SELECTORS
+from cl_orl.config.strategies import choose_strategy
 from cl_orl.strategies.bc import CloneOutputs
 from cl_orl.strategies.selectors import geometry
 from cl_orl.strategies.selectors.base import selected_rows

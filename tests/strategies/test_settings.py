@@ -6,7 +6,7 @@ import pytest
 from torch import Tensor
 
 from cl_orl import Strategy, UsageError
-from cl_orl.algos.learner import Learner
+from cl_orl.core.learner import Learner
 from cl_orl.testing.miniature import settings_for
 from tests.helpers import make_learner
 

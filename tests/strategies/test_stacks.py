@@ -2,12 +2,12 @@ import pytest
 import torch
 
 from cl_orl import Replay, UsageError
-from cl_orl.engine.updater import Updater
-from cl_orl.experiment.plugins import stacked
+from cl_orl.config.plugins import stacked
 from cl_orl.strategies.agem import AGEM
+from cl_orl.strategies.base.stack import Stack
 from cl_orl.strategies.bc import CloneOutputs
 from cl_orl.strategies.l2 import L2
-from cl_orl.strategies.stack import Stack
+from cl_orl.training.updater import Updater
 from tests.helpers import ROOT, learn, make_learner, make_task, numbers
 
 
@@ -21,7 +21,7 @@ def test_a_stack_s_gradient_is_the_learner_s_plus_each_part_s(monkeypatch):
     penalty, seen = torch.zeros_like(learner.actor.weights), []
     parts[1].change_gradient(None, group, penalty)
     rehearsal = parts[0].alpha * group.gradient(parts[0].memory.rows)
-    monkeypatch.setattr("cl_orl.algos.optimiser.Optimiser.step", lambda self, g: seen.append(g))
+    monkeypatch.setattr("cl_orl.core.optimiser.Optimiser.step", lambda self, g: seen.append(g))
     Updater(learner, Stack(parts), task).update(0, task.data)
     torch.testing.assert_close(seen[0], group.gradient(task.data) + rehearsal + penalty)
     assert min(penalty.norm(), rehearsal.norm()) > 1e-3

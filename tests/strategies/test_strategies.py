@@ -4,12 +4,12 @@ import pytest
 import torch
 
 from cl_orl import Replay, Update
-from cl_orl.engine.updater import Updater
+from cl_orl.strategies.base.memory import Memory
 from cl_orl.strategies.bc import CloneOutputs
 from cl_orl.strategies.independent import Independent
 from cl_orl.strategies.joint import Joint
-from cl_orl.strategies.memory import Memory
 from cl_orl.strategies.none import FineTune
+from cl_orl.training.updater import Updater
 from tests.helpers import learn, make_learner, make_rows, make_task
 
 

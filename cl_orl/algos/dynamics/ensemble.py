@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from cl_orl.algos.batch import Batch
+from cl_orl.algos.common.gaussian import log_density
 from cl_orl.algos.dynamics.network import DynamicsNetwork, EnsembleConfig, Prediction
-from cl_orl.algos.gaussian import log_density
+from cl_orl.core.batch import Batch
 from cl_orl.envs.base import Termination
 from cl_orl.errors import UsageError
 from cl_orl.nets.layout import Layout

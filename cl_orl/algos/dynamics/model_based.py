@@ -9,15 +9,15 @@ from d3rlpy.base import LearnableConfig
 from pydantic import Field
 from torch import Tensor
 
-from cl_orl.algos.batch import Batch
+from cl_orl.algos.common.soft_actor_critic import QUICK, SoftActorCritic
 from cl_orl.algos.dynamics.ensemble import Ensemble, bootstrap, holdout_split, single_task
 from cl_orl.algos.dynamics.network import COPIES, DynamicsNetwork, EnsembleConfig
-from cl_orl.algos.dynamics.rollouts import RolloutFeed
+from cl_orl.algos.dynamics.rollouts import RolloutSampler
 from cl_orl.algos.dynamics.world import World
-from cl_orl.algos.feed import Feed
-from cl_orl.algos.groups import Group
-from cl_orl.algos.hints import Count, Share
-from cl_orl.algos.soft_actor_critic import QUICK, SoftActorCritic
+from cl_orl.core.batch import Batch
+from cl_orl.core.field_types import Count, Share
+from cl_orl.core.groups import Group
+from cl_orl.core.sampler import Sampler
 from cl_orl.errors import UsageError
 
 _MOST_SYNTHETIC_ROWS = 20_000_000
@@ -119,16 +119,16 @@ class ModelBased(SoftActorCritic[Config]):
             return super().groups()
         return [self.dynamics.group("dynamics"), *super().groups()]
 
-    def feed(self, data: Batch, steps: int, world: World) -> Feed:
+    def sampler(self, data: Batch, steps: int, world: World) -> Sampler:
         if not self._imagines:
-            return super().feed(data, steps, world)
+            return super().sampler(data, steps, world)
 
         def fitted() -> Ensemble:
             if not self.layout.replay_model:
                 return world.fit(self.config.dynamics)
             return self.carried_model(data[holdout_split(len(data), self.layout.seed)[1]], world)
 
-        return RolloutFeed(self, data, world, self.phases(steps)["policy"], fitted)
+        return RolloutSampler(self, data, world, self.phases(steps)["policy"], fitted)
 
     def carried_model(self, held_out: Batch, world: World) -> Ensemble:
         """What the carried model now is for the task of these rows, which choose its elites."""

@@ -11,8 +11,8 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, pad, softplus
 
-from cl_orl.algos.batch import Batch
-from cl_orl.algos.groups import Distillation, Group
+from cl_orl.core.batch import Batch
+from cl_orl.core.groups import Distillation, Group
 from cl_orl.errors import UsageError
 from cl_orl.nets.layout import Layout, MixedTasks, Tasks
 from cl_orl.nets.network import Network

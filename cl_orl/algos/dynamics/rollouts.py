@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from cl_orl.algos.batch import Batch
 from cl_orl.algos.dynamics.ensemble import Ensemble, single_task
 from cl_orl.algos.dynamics.world import World
-from cl_orl.algos.feed import Feed
+from cl_orl.core.batch import Batch
+from cl_orl.core.sampler import Sampler
 from cl_orl.randomness import derive_seed, named_stream
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class SyntheticBuffer:
         return replace(rows, streams=((count, stream),), extras=flags)
 
 
-class RolloutFeed(Feed):
+class RolloutSampler(Sampler):
     """Every `rollout_interval` updates, it follows the policy in the model from dataset states."""
 
     capturable = True

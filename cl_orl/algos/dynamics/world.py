@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from cl_orl.algos.batch import Batch
 from cl_orl.algos.dynamics.ensemble import Ensemble
 from cl_orl.algos.dynamics.network import EnsembleConfig
+from cl_orl.core.batch import Batch
 from cl_orl.envs.base import Termination
 
 

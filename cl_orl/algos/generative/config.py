@@ -9,8 +9,8 @@ from d3rlpy.optimizers.optimizers import OptimizerFactory, make_optimizer_field
 
 from cl_orl.algos.generative.paths import Cosine, Linear, Path, Trigonometric, VariancePreserving
 from cl_orl.algos.generative.process import Process
-from cl_orl.algos.generative.sampler import Sampler
-from cl_orl.algos.hints import Count, Positive, Share
+from cl_orl.algos.generative.solver import Solver
+from cl_orl.core.field_types import Count, Positive, Share
 from cl_orl.errors import UsageError
 from cl_orl.nets.denoiser import DenoiserConfig
 
@@ -75,9 +75,9 @@ class GenerativeConfig(LearnableConfig):
         noise = path.keeps_signal and self.prediction != "velocity"
         return Process(path, noise, self.n_timesteps if self.discrete_time else None)
 
-    def sampler(self) -> Sampler:
+    def solver(self) -> Solver:
         options = {"clip": self.clip_sample, "second_order": self.second_order}
-        return Sampler(self.process(), self.n_timesteps, self.eta, **options)
+        return Solver(self.process(), self.n_timesteps, self.eta, **options)
 
 
 @dataclass

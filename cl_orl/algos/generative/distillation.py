@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from cl_orl.algos.batch import Batch
-from cl_orl.algos.groups import Distillation
+from cl_orl.core.batch import Batch
+from cl_orl.core.groups import Distillation
 from cl_orl.nets.denoiser import Denoiser
 
 if TYPE_CHECKING:

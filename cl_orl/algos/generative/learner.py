@@ -8,15 +8,15 @@ from d3rlpy.algos import QLearningAlgoBase
 from d3rlpy.preprocessing import ActionScaler, ObservationScaler
 from torch import Tensor
 
-from cl_orl.algos.as_d3rlpy import wrapped
-from cl_orl.algos.batch import Batch
+from cl_orl.algos.d3rlpy_adapter.wrapped import wrapped
 from cl_orl.algos.generative import likelihood
 from cl_orl.algos.generative.config import GenerativeConfig
 from cl_orl.algos.generative.distillation import Probes, probe_distillation, probe_outputs
-from cl_orl.algos.generative.sampler import Estimate, Level
+from cl_orl.algos.generative.solver import Estimate, Level
 from cl_orl.algos.generative.transport import transported
-from cl_orl.algos.groups import Group
-from cl_orl.algos.learner import Learner
+from cl_orl.core.batch import Batch
+from cl_orl.core.groups import Group
+from cl_orl.core.learner import Learner
 from cl_orl.errors import UsageError
 from cl_orl.nets.denoiser import Denoiser
 from cl_orl.nets.layout import Tasks
@@ -35,7 +35,7 @@ class Generative(Learner[Config]):
     rehearsal_weight = 0.3
 
     def build(self) -> None:
-        self.process, self.sampler = self.config.process(), self.config.sampler()
+        self.process, self.solver = self.config.process(), self.config.solver()
         self.actor = Denoiser(self.config.denoiser, self.layout)
 
     @property
@@ -76,7 +76,7 @@ class Generative(Learner[Config]):
     def estimate(self, network: Denoiser, rows: Batch) -> Estimate:
         """The states' and the times' parts of the network are computed here, for all steps."""
         given = network.given(rows.observations, rows.task)
-        time_terms = given.time_terms(self.sampler.times(self.layout.device)).unbind()
+        time_terms = given.time_terms(self.solver.times(self.layout.device)).unbind()
 
         def implied_action(x: Tensor, level: Level) -> Tensor:
             output = self.masked(given(x, time_terms[level.number]), rows.task)
@@ -90,7 +90,7 @@ class Generative(Learner[Config]):
         """Sample `count` actions for each state, from the noise `start` or from new noise."""
         estimate = self.estimate(model, rows) if isinstance(model, Denoiser) else model
         start = self.noise(rows, count) if start is None else start
-        return self.sampler(estimate, start, lambda: self.noise(rows, count)).clamp(-1.0, 1.0)
+        return self.solver(estimate, start, lambda: self.noise(rows, count)).clamp(-1.0, 1.0)
 
     def denoising_loss(
         self,

@@ -7,7 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from cl_orl.algos.gaussian import log_density
+from cl_orl.algos.common.gaussian import log_density
 from cl_orl.algos.generative.process import EARLIEST
 
 Estimator = Literal["exact", "hutchinson"]

@@ -4,7 +4,7 @@ from typing import Literal
 
 from torch import Tensor
 
-from cl_orl.algos.batch import Batch
+from cl_orl.core.batch import Batch
 
 Selection = Literal["argmax", "softmax"]
 

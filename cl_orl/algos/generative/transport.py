@@ -6,7 +6,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 from torch import Tensor
 
-from cl_orl.algos.batch import Batch
+from cl_orl.core.batch import Batch
 from cl_orl.envs.base import Array
 
 

@@ -6,13 +6,13 @@ from typing import TypeVar
 
 from torch import Tensor
 
-from cl_orl.algos.batch import Batch
-from cl_orl.algos.critics import q_values
+from cl_orl.algos.common.critics import q_values
+from cl_orl.algos.common.in_sample import InSample
 from cl_orl.algos.generative.config import InSampleConfig
 from cl_orl.algos.generative.learner import Generative, share_out
-from cl_orl.algos.groups import Group
-from cl_orl.algos.hints import Count, Share
-from cl_orl.algos.in_sample import InSample
+from cl_orl.core.batch import Batch
+from cl_orl.core.field_types import Count, Share
+from cl_orl.core.groups import Group
 from cl_orl.nets.denoiser import Denoiser
 
 

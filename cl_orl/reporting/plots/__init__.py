@@ -7,7 +7,7 @@ from pathlib import Path
 
 from matplotlib import rc_context
 
-from cl_orl.reporting.groups import Comparison
+from cl_orl.reporting.comparisons import Comparison
 from cl_orl.reporting.own_files import PLOT_CREATOR, check_is_plot, replacing
 from cl_orl.reporting.plots import style
 from cl_orl.reporting.plots.curves import learning_curves

@@ -4,9 +4,9 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 
-from cl_orl.reporting.groups import Comparison, Group
+from cl_orl.reporting.comparisons import Comparison, MethodRuns
 from cl_orl.reporting.plots import style
-from cl_orl.reporting.runs import Run
+from cl_orl.reporting.runs import ReportedRun
 from cl_orl.reporting.statistics import Array, mean
 
 _MOST_GROUPS_WITH_BANDS = 6
@@ -19,7 +19,7 @@ def learning_curves(comparison: Comparison) -> Figure | None:
     tasks = [style.wrapped(task, 20) for task in comparison.tasks]
     figure, panels = style.panels([""] * count, 1, max(6, 1.4 * count), max(1.5, 3.6 / count))
     looks, banded = style.looks(comparison), len(groups) <= _MOST_GROUPS_WITH_BANDS
-    handles: dict[Group, Artist] = {}
+    handles: dict[MethodRuns, Artist] = {}
     for task, panel in enumerate(panels):
         panel.axvspan(task, task + 1, color="0.94")
         for boundary in range(1, count):
@@ -41,12 +41,12 @@ def learning_curves(comparison: Comparison) -> Figure | None:
     return figure
 
 
-def _curve(group: Group, task: int) -> tuple[Array, Array]:
+def _curve(group: MethodRuns, task: int) -> tuple[Array, Array]:
     x = _progress(group.runs[0])
     scores = np.array([np.interp(x, _progress(run), run.curves[:, task]) for run in group.runs])
     return x, np.array([mean(seeds) for seeds in scores.T]).T
 
 
-def _progress(run: Run) -> Array:
+def _progress(run: ReportedRun) -> Array:
     """Counted in tasks, so that runs with different budgets share their boundaries."""
     return np.asarray(run.updates / run.updates[-1] * len(run.areas))

@@ -9,7 +9,7 @@ from zlib import error as BadCompression
 import numpy as np
 from matplotlib.figure import Figure
 
-from cl_orl.reporting.groups import Comparison, Group
+from cl_orl.reporting.comparisons import Comparison, MethodRuns
 from cl_orl.reporting.plots import style
 from cl_orl.reporting.statistics import Array
 
@@ -43,7 +43,7 @@ def kept_states(comparison: Comparison) -> Figure | None:
     return figure
 
 
-def _selections(group: Group) -> Iterator[_Selection]:
+def _selections(group: MethodRuns) -> Iterator[_Selection]:
     """Those of the first seed that recorded any."""
     run = next((run for run in group.runs if run.kept.is_dir()), None)
     if run is None:

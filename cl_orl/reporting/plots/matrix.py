@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
-from cl_orl.reporting.groups import Comparison
+from cl_orl.reporting.comparisons import Comparison
 from cl_orl.reporting.plots import style
 from cl_orl.reporting.statistics import Array
 from cl_orl.reporting.text import number

@@ -7,7 +7,7 @@ from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from cl_orl.reporting.groups import Comparison, Group
+from cl_orl.reporting.comparisons import Comparison, MethodRuns
 from cl_orl.reporting.plots import style
 from cl_orl.reporting.statistics import mean
 
@@ -18,7 +18,7 @@ def performance_against_memory(comparison: Comparison) -> Figure | None:
     figure, [panel] = style.panels([""], 1, 5, 3.4)
     sizes = {group: group.measure("memory_bytes").mean() for group in comparison.groups}
     looks = style.looks(comparison)
-    handles: dict[Group, Artist] = {}
+    handles: dict[MethodRuns, Artist] = {}
     for group, size in sizes.items():
         value, low, high = mean(group.measure("performance"))
         colour, marker = looks[group]["color"], looks[group]["marker"]

@@ -11,7 +11,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cl_orl.reporting.groups import Comparison, Group
+from cl_orl.reporting.comparisons import Comparison, MethodRuns
 from cl_orl.reporting.statistics import Array
 from cl_orl.reporting.text import printable, seeds_named
 
@@ -45,7 +45,7 @@ def panels(
     return figure, [figure.add_subplot(grid[at], title=title) for at, title in enumerate(titles)]
 
 
-def looks(comparison: Comparison) -> dict[Group, dict[str, Any]]:
+def looks(comparison: Comparison) -> dict[MethodRuns, dict[str, Any]]:
     """Each group's colour, marker and dashes, which do not depend on its rank."""
     by_label = sorted(comparison.groups, key=lambda group: group.label)
     colours = colormaps["tab10"]
@@ -66,13 +66,13 @@ def keep_in_view(panel: Axes, values: Array) -> None:
         panel.set_ylim(max(low, values.min() - margin), min(high, values.max() + margin))
 
 
-def legend(figure: Figure, handles: dict[Group, Artist]) -> None:
+def legend(figure: Figure, handles: dict[MethodRuns, Artist]) -> None:
     """Beside the figure, so that long labels take no room from it."""
     labels = [wrapped(with_seeds(group), 50) for group in handles]
     figure.legend(handles.values(), labels, loc="upper left", bbox_to_anchor=(1, 0.95))
 
 
-def with_seeds(group: Group) -> str:
+def with_seeds(group: MethodRuns) -> str:
     lost = f"; {seeds_named(group.diverged_seeds)} diverged" if group.diverged_seeds else ""
     return f"{group.label}, {seeds_named(group.seeds)}{lost}"
 

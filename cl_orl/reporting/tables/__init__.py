@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from cl_orl.reporting.groups import Comparison
+from cl_orl.reporting.comparisons import Comparison
 from cl_orl.reporting.suites import Suite
 from cl_orl.reporting.tables.across import improvement, iqm
 from cl_orl.reporting.tables.differences import differences

@@ -1,6 +1,6 @@
 """Performance across sequences."""
 
-from cl_orl.reporting.groups import Comparison
+from cl_orl.reporting.comparisons import Comparison
 from cl_orl.reporting.methods import Method
 from cl_orl.reporting.statistics import (
     RESAMPLES,
@@ -12,7 +12,7 @@ from cl_orl.reporting.statistics import (
 from cl_orl.reporting.suites import Suite
 from cl_orl.reporting.tables import caveats, context
 from cl_orl.reporting.tables.measures import MEASURES, Measure
-from cl_orl.reporting.tables.table import Column, Record, Table, spread
+from cl_orl.reporting.tables.table import Column, History, Table, spread
 from cl_orl.reporting.text import ranges
 
 _IQM = Measure(
@@ -110,7 +110,7 @@ def _named(suite: Suite, methods: list[Method], heading: str) -> list[Column]:
     ]
 
 
-def _describe(suite: Suite, method: Method) -> Record:
+def _describe(suite: Suite, method: Method) -> History:
     return {
         "sequences": [comparison.label for comparison in suite.comparisons],
         "origin": suite.origin,

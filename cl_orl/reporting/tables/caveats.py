@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from cl_orl.reporting.groups import Group, sort_into
+from cl_orl.reporting.comparisons import MethodRuns, sort_into
 from cl_orl.reporting.text import seeds_named
 
 _MIXED, _REHEARSES_MORE = "‡", "§"
 
 
-def marks(groups: Sequence[Group]) -> str:
+def marks(groups: Sequence[MethodRuns]) -> str:
     """What follows the label of a row that pools these groups."""
     text = f" {_MIXED}" * (len({name for group in groups for name in group.precisions}) > 1)
     text += f" {_REHEARSES_MORE}" * any(group.rehearses_more for group in groups)
@@ -18,13 +18,13 @@ def marks(groups: Sequence[Group]) -> str:
     return text
 
 
-def _is_told_its_task(group: Group) -> bool:
+def _is_told_its_task(group: MethodRuns) -> bool:
     """`independent` stands for a run on each task, even where the others have a single head."""
     settings = group.runs[0].settings
     return (settings["replay"], settings.get("heads")) == ("independent", "single")
 
 
-def precision_note(groups: Sequence[Group]) -> str:
+def precision_note(groups: Sequence[MethodRuns]) -> str:
     """The precision of the runs and, unless they all had one, which runs had the rarer ones."""
     runs = [(group, run) for group in groups for run in group.runs]
     by_precision = sort_into(runs, lambda pair: " then ".join(pair[1].precisions))
@@ -37,7 +37,7 @@ def precision_note(groups: Sequence[Group]) -> str:
     return f"Computed in {usual}{', but for ' * bool(others)}{'; '.join(exceptions)}."
 
 
-def notes(rows: Sequence[Sequence[Group]]) -> Iterator[str]:
+def notes(rows: Sequence[Sequence[MethodRuns]]) -> Iterator[str]:
     """Sentences on the marks of these rows, each of which pools some groups."""
     if any(_MIXED in marks(row) for row in rows):
         yield f"{_MIXED} Mixes bfloat16 with float32 arithmetic, which rounds differently."

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
-from cl_orl.reporting.groups import Comparison, Group
+from cl_orl.reporting.comparisons import Comparison, MethodRuns
 from cl_orl.reporting.labels import HASH_DIGITS
 from cl_orl.reporting.provenance import scale
 from cl_orl.reporting.tables import caveats
-from cl_orl.reporting.tables.table import Column, Record
+from cl_orl.reporting.tables.table import Column, History
 from cl_orl.reporting.text import ranges
 
 STUDENT = "Numbers are means over seeds ± half their 95% Student's t interval. One seed has none."
@@ -48,7 +48,7 @@ def score_digits(comparison: Comparison) -> int:
     return 1 if comparison.is_normalised else 2
 
 
-def strategy_column(groups: Sequence[Group], comparison: Comparison, heading: str) -> Column:
+def strategy_column(groups: Sequence[MethodRuns], comparison: Comparison, heading: str) -> Column:
     marks = dict.fromkeys(comparison.learned_little, f" {_MARK}")
     return Column(
         heading, [group.label + marks.get(group, "") + caveats.marks([group]) for group in groups]
@@ -64,7 +64,7 @@ def seed_column(seeds: Iterable[Sequence[int]]) -> Column:
     return Column("Seeds", list(map(ranges, seeds)))
 
 
-def describe(comparison: Comparison, group: Group) -> Record:
+def describe(comparison: Comparison, group: MethodRuns) -> History:
     """The fields that a record of this group begins with."""
     return {
         "dataset": comparison.name,
@@ -77,5 +77,5 @@ def describe(comparison: Comparison, group: Group) -> Record:
     }
 
 
-def counted(seeds: list[int]) -> Record:
+def counted(seeds: list[int]) -> History:
     return {"n_seeds": len(seeds), "seeds": seeds}

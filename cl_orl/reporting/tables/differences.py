@@ -1,6 +1,6 @@
 """Each strategy less its baseline, seed by seed."""
 
-from cl_orl.reporting.groups import Comparison, Group
+from cl_orl.reporting.comparisons import Comparison, MethodRuns
 from cl_orl.reporting.metrics import DEFINITIONS
 from cl_orl.reporting.statistics import Estimate, mean
 from cl_orl.reporting.tables import context
@@ -47,7 +47,7 @@ def differences(comparison: Comparison, baseline: str | None) -> Table:
     )
 
 
-def _differences(group: Group, baseline: Group) -> dict[str, Estimate]:
+def _differences(group: MethodRuns, baseline: MethodRuns) -> dict[str, Estimate]:
     theirs = {run.seed: run.measures for run in baseline.runs}
     pairs = [(run.measures, theirs[run.seed]) for run in group.runs if run.seed in theirs]
     return {name: mean([a[name] - b[name] for a, b in pairs]) for name in DEFINITIONS}

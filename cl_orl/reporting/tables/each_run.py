@@ -1,6 +1,6 @@
 """The runs behind the means."""
 
-from cl_orl.reporting.groups import Comparison
+from cl_orl.reporting.comparisons import Comparison
 from cl_orl.reporting.statistics import Estimate
 from cl_orl.reporting.tables import context
 from cl_orl.reporting.tables.measures import MEASURES, TERMS, recorded

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import isnan
 
 from cl_orl.reporting.metrics import DEFINITIONS
-from cl_orl.reporting.runs import Run
+from cl_orl.reporting.runs import ReportedRun
 from cl_orl.reporting.statistics import Estimate
 from cl_orl.reporting.tables.table import Column
 
@@ -77,7 +77,7 @@ MEASURES = {
 _NOT_IN_OLDER_RESULTS = ("peak_bytes", "rehearsed_rows")
 
 
-def recorded(names: Iterable[str], runs: Sequence[Run]) -> list[str]:
+def recorded(names: Iterable[str], runs: Sequence[ReportedRun]) -> list[str]:
     """These measures, without any that all of the runs are too old to have."""
     return [
         name

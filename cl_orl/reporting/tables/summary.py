@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from cl_orl.reporting.groups import Comparison, Group, sort_into
+from cl_orl.reporting.comparisons import Comparison, MethodRuns, sort_into
 from cl_orl.reporting.identity import belongs_to_strategy
 from cl_orl.reporting.learning import forward_transfer
 from cl_orl.reporting.statistics import Estimate, mean
@@ -75,7 +75,7 @@ def _forward_transfers(comparison: Comparison) -> list[Estimate]:
     return [_transfer(group, references.get(_conditions(group), [])) for group in comparison.groups]
 
 
-def _transfer(group: Group, references: list[Group]) -> Estimate:
+def _transfer(group: MethodRuns, references: list[MethodRuns]) -> Estimate:
     runs = [run for reference in references for run in reference.runs]
     if not runs:
         return Estimate()
@@ -83,7 +83,7 @@ def _transfer(group: Group, references: list[Group]) -> Estimate:
     return forward_transfer(ours, theirs, paired=group.seeds == [run.seed for run in runs])
 
 
-def _conditions(group: Group) -> Hashable:
+def _conditions(group: MethodRuns) -> Hashable:
     """The settings that a group must share with its reference."""
     settings = group.method.settings.items()
     return frozenset((key, value) for key, value in settings if not belongs_to_strategy(key))

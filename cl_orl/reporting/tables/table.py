@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from cl_orl.reporting.statistics import Estimate
 from cl_orl.reporting.text import number
 
-Record = dict[str, Any]
+History = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Table:
     """Sentences on the data and the software behind the numbers."""
     definitions: list[str]
     """Sentences on what the numbers mean."""
-    records: list[Record]
+    records: list[History]
     """The numbers unrounded, with everything that identifies them."""
 
     @property
@@ -74,7 +74,7 @@ class Document:
         return [table for tables in self.tables.values() for table in tables]
 
 
-def spread(**estimates: Estimate) -> Record:
+def spread(**estimates: Estimate) -> History:
     """Each estimate as three fields of a record."""
     return {
         name + suffix: part

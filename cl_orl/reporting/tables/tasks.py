@@ -1,6 +1,6 @@
 """Scores task by task."""
 
-from cl_orl.reporting.groups import Comparison, Group
+from cl_orl.reporting.comparisons import Comparison, MethodRuns
 from cl_orl.reporting.statistics import Estimate, mean
 from cl_orl.reporting.tables import context
 from cl_orl.reporting.tables.measures import Measure
@@ -42,7 +42,7 @@ def task_scores(comparison: Comparison) -> Table:
     )
 
 
-def _stages(group: Group, task: int) -> dict[str, Estimate]:
+def _stages(group: MethodRuns, task: int) -> dict[str, Estimate]:
     return {
         "untrained": mean(group.scores[:, 0, task]),
         "just_learned": mean(group.just_learned[:, task]),

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cl_orl.algos.batch import Batch
-from cl_orl.algos.learner import Learner
+from cl_orl.core.batch import Batch
+from cl_orl.core.learner import Learner
 from cl_orl.errors import UsageError
-from cl_orl.strategies.base import Configurable, Task
+from cl_orl.strategies.base.hooks import Configurable, Task
 
 
 class Selector(Configurable, ABC):

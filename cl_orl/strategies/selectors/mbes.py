@@ -7,12 +7,12 @@ import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
-from cl_orl.algos.batch import Batch
 from cl_orl.algos.dynamics.ensemble import Ensemble
-from cl_orl.algos.episodes import episode_starts
-from cl_orl.algos.learner import Learner
-from cl_orl.algos.optimiser import descend
-from cl_orl.strategies.base import Task
+from cl_orl.core.batch import Batch
+from cl_orl.core.episodes import episode_starts
+from cl_orl.core.learner import Learner
+from cl_orl.core.optimiser import descend
+from cl_orl.strategies.base.hooks import Task
 from cl_orl.strategies.selectors.modelled import Modelled
 from cl_orl.strategies.selectors.values import critic_of, implied_rewards
 from cl_orl.strategies.selectors.walks import VISITS, Walks

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cl_orl.algos.learner import Learner
-from cl_orl.strategies.base import Task
+from cl_orl.core.learner import Learner
+from cl_orl.strategies.base.hooks import Task
 from cl_orl.strategies.selectors.base import Selector
 
 

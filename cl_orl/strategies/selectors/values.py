@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
-from cl_orl.algos.batch import Batch
-from cl_orl.algos.learner import Group, Learner
+from cl_orl.core.batch import Batch
+from cl_orl.core.learner import Group, Learner
 from cl_orl.errors import UnsupportedError
 
 

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cl_orl.algos.batch import Batch
 from cl_orl.algos.dynamics.ensemble import Ensemble
 from cl_orl.algos.dynamics.world import World
-from cl_orl.algos.episodes import goes_on
-from cl_orl.algos.learner import Learner
-from cl_orl.strategies.base import Task
+from cl_orl.core.batch import Batch
+from cl_orl.core.episodes import goes_on
+from cl_orl.core.learner import Learner
+from cl_orl.strategies.base.hooks import Task
 from cl_orl.strategies.selectors.generate import noisy_actions
 from cl_orl.strategies.selectors.geometry import StateSpace
 

@@ -8,10 +8,10 @@ from scipy import stats
 import cl_orl
 from cl_orl.algos.dynamics.ensemble import Ensemble, bootstrap, holdout_split
 from cl_orl.algos.dynamics.network import DynamicsNetwork, EnsembleConfig
-from cl_orl.engine.model_cache import fit_or_load
-from cl_orl.engine.model_fitting import Fit
 from cl_orl.envs.families import FamilyTask
 from cl_orl.nets.layout import Layout
+from cl_orl.training.dynamics.cache import fit_or_load
+from cl_orl.training.dynamics.fitting import Fit
 from tests.helpers import ACTIONS, OBSERVATIONS, make_rows
 
 # (s' - s, r) = (s, a) @ LINEAR + NOISE * z

@@ -9,20 +9,20 @@ from hypothesis import strategies as st
 from scipy.special import logsumexp
 
 from cl_orl import Batch, UsageError
-from cl_orl.algos.critics import q_values
+from cl_orl.algos.common.critics import q_values
 from cl_orl.algos.dynamics.ensemble import Ensemble, Outcome, holdout_split
 from cl_orl.algos.dynamics.network import COPIES, EnsembleConfig
 from cl_orl.algos.dynamics.rollouts import IMAGINED, SyntheticBuffer
-from cl_orl.engine.model_fitting import Fit
 from cl_orl.strategies.none import FineTune
+from cl_orl.training.dynamics.fitting import Fit
 from tests.helpers import ACTIONS, learn, make_learner, make_rows, make_task, make_world
 
 
 def rolled_out(learner, world=None, steps=100):
     data = make_rows(200)
-    feed = learner.feed(data, steps, world or make_world(data))
-    feed.prepare(0)
-    return feed, feed.buffer.rows[: int(feed.buffer.written)]
+    sampler = learner.sampler(data, steps, world or make_world(data))
+    sampler.prepare(0)
+    return sampler, sampler.buffer.rows[: int(sampler.buffer.written)]
 
 
 @given(capacity=st.integers(6, 15), masks=st.lists(st.lists(st.booleans(), min_size=6, max_size=6)))
@@ -61,9 +61,9 @@ def test_a_row_that_is_not_finite_is_dropped_with_its_rollout(monkeypatch):
 
 
 def test_mopo_charges_for_either_measure_and_combo_does_not():
-    feed, charged = rolled_out(make_learner("mopo", lam=2.0))
+    sampler, charged = rolled_out(make_learner("mopo", lam=2.0))
     _, free = rolled_out(make_learner("combo"))
-    means, stds = feed.model.predict(free.observations, free.actions)
+    means, stds = sampler.model.predict(free.observations, free.actions)
     torch.testing.assert_close(free.rewards - charged.rewards, 2 * stds.norm(dim=2).amax(0))
     _, charged = rolled_out(make_learner("mopo", lam=2.0, penalty="uncertainty"))
     spread = (means - means.mean(0)).norm(dim=2).square().mean(0).sqrt()
@@ -78,10 +78,12 @@ def test_uniform_rollouts_ignore_the_actor():
 
 @pytest.mark.parametrize(("algo", "real"), [("mopo", 2), ("combo", 16)])
 def test_a_batch_has_its_share_of_real_rows(algo, real):
-    feed, _ = rolled_out(make_learner(algo))
-    batch = feed.sample(0, torch.Generator())
+    sampler, _ = rolled_out(make_learner(algo))
+    batch = sampler.sample(0, torch.Generator())
     assert batch.extras[IMAGINED].tolist() == [0] * real + [1] * (32 - real)
-    assert torch.isin(batch.rewards, feed.data.rewards).tolist() == [1] * real + [0] * (32 - real)
+    assert torch.isin(batch.rewards, sampler.data.rewards).tolist() == [1] * real + [0] * (
+        32 - real
+    )
 
 
 def test_a_long_run_s_buffer_is_no_larger_than_a_short_one_s():
@@ -192,8 +194,8 @@ def test_a_task_s_view_of_the_carried_model_predicts_in_raw_units(heads):
 def test_a_carried_model_learns_nothing_from_held_out_rows():
     learner, task = make_learner("mopo", layout={"replay_model": True}), make_task(0)
     copies = learner.extras(task.data, task.episodes)[COPIES]
-    training, held_out = holdout_split(len(task.data), 0)
-    assert copies.sum(0).tolist() == [len(training)] * 3
+    agent, held_out = holdout_split(len(task.data), 0)
+    assert copies.sum(0).tolist() == [len(agent)] * 3
     assert not copies[held_out].any()
     rows = replace(task.data, extras={COPIES: copies})[held_out]
     *trunk, _, heads = learner.dynamics.blocks(learner.groups()[0].gradient(rows))

@@ -11,11 +11,11 @@ from scipy import stats
 
 from cl_orl import Batch, Replay, UsageError
 from cl_orl.algos.generative.learner import share_out
-from cl_orl.engine.policies import action_scaler
-from cl_orl.experiment.progress import Display
 from cl_orl.nets.denoiser import Conditioned, DenoiserConfig
+from cl_orl.runs.progress import Display
 from cl_orl.strategies.bc import CloneOutputs
 from cl_orl.strategies.none import FineTune
+from cl_orl.training.checkpoint.policy_files import action_scaler
 from tests.helpers import GENERATIVE, learn, make_learner, make_rows, make_task, make_world, numbers
 
 WIDE = {"denoiser": DenoiserConfig((64, 64), "relu", 8), "actor_learning_rate": 5e-3}
@@ -197,7 +197,7 @@ def test_exact_guidance_tilts_a_gaussian_by_its_weights(monkeypatch):
     def gain(level):  # E[a | x_t] is this times A x_t.
         return 0.04 / (0.04 * level.signal**2 + level.noise**2)
 
-    levels = learner.sampler.levels
+    levels = learner.solver.levels
     monkeypatch.setattr(learner, "estimate", lambda *_: lambda x, at: gain(at) * at.signal * x)
     monkeypatch.setattr(Conditioned, "time_terms", lambda *_: torch.arange(len(levels)))
     monkeypatch.setattr(Conditioned, "slope", lambda _, x, number: 0 * x + 5 * gain(levels[number]))
@@ -235,10 +235,10 @@ def test_each_of_qvpo_s_transforms(transform, expected):
 def test_qvpo_s_entropy_term_imitates_uniform_actions_less_and_less(monkeypatch):
     learner, data = make_learner("qvpo", entropy_weight=0.02, critic_share=0.0), make_rows(100)
     monkeypatch.setattr(learner, "denoising_loss", lambda net, rows, *arguments: arguments)
-    feed, ratios = learner.feed(data, 101, make_world(data)), []
+    sampler, ratios = learner.sampler(data, 101, make_world(data)), []
     for step in (1, 51, 100):
-        feed.prepare(step)
-        actions, weights = learner.actor_loss(feed.sample(step, torch.Generator()))
+        sampler.prepare(step)
+        actions, weights = learner.actor_loss(sampler.sample(step, torch.Generator()))
         ratios.append(float((weights[:, 1:] / weights[:, :1]).mean()))
     assert ratios == pytest.approx([0.02, 0.01, 0.002])
     assert float(weights[:, 0].mean()) == pytest.approx(1.05 / 11, rel=1e-3)

@@ -12,7 +12,7 @@ from scipy import stats
 from cl_orl.algos.generative.likelihood import log_likelihood
 from cl_orl.algos.generative.paths import Cosine, Linear, Trigonometric, VariancePreserving
 from cl_orl.algos.generative.process import Process
-from cl_orl.algos.generative.sampler import Sampler
+from cl_orl.algos.generative.solver import Solver
 
 VP = VariancePreserving(0.1, 20)
 PROCESSES = {
@@ -48,11 +48,11 @@ def test_vp_on_five_steps_is_diffusion_ql_s_schedule_and_eta_one_its_posterior()
     alphas = np.exp(-0.1 / 5 - 0.5 * (10 - 0.1) * (2 * i - 1) / 25)
     bars, betas = alphas.cumprod(), 1 - alphas
     before = np.append(1.0, bars[:-1])
-    sampler = Sampler(Process(VariancePreserving(0.1, 10), True), 5, eta=1.0, clip=False)
-    levels = sampler.levels[::-1]
+    solver = Solver(Process(VariancePreserving(0.1, 10), True), 5, eta=1.0, clip=False)
+    levels = solver.levels[::-1]
     np.testing.assert_allclose([lv.signal**2 for lv in levels[1:]], bars, atol=1e-15, rtol=0)
     x, action, xi = torch.eye(3, dtype=torch.float64)
-    ours = [sampler._step(x, action, levels[k], levels[k - 1], lambda: xi).numpy() for k in i]
+    ours = [solver._step(x, action, levels[k], levels[k - 1], lambda: xi).numpy() for k in i]
     posterior = [(1 - before) * alphas**0.5, betas * before**0.5, betas * (1 - before)] / (1 - bars)
     np.testing.assert_allclose(np.transpose(ours) ** [[1], [1], [2]], posterior, atol=1e-15, rtol=0)
 
@@ -67,7 +67,7 @@ def test_eta_zero_on_the_linear_path_is_euler():
     start = euler = torch.randn(50, dtype=torch.float64)
     for step in range(10):
         euler = euler - velocity(euler, 1 - step / 10) / 10
-    ours = Sampler(PROCESSES["linear"], 10, eta=0.0, clip=False)(implied, start, None)
+    ours = Solver(PROCESSES["linear"], 10, eta=0.0, clip=False)(implied, start, None)
     torch.testing.assert_close(ours, euler, atol=1e-13, rtol=0)
 
 
@@ -117,7 +117,7 @@ def test_an_exact_denoiser_samples_its_gaussian(name, eta):
     def noise():
         return torch.randn(4000, 2, generator=stream, dtype=torch.float64)
 
-    samples = Sampler(PROCESSES[name], 200, eta, clip=False)(exact, noise(), noise)
+    samples = Solver(PROCESSES[name], 200, eta, clip=False)(exact, noise(), noise)
     np.testing.assert_allclose(samples.mean(0), MEAN, atol=0.03)
     np.testing.assert_allclose(samples.std(0), STD, rtol=0.1)
 
@@ -133,8 +133,8 @@ def test_the_second_order_solver_has_that_order_and_takes_as_many_passes():
             passes.append(steps)
             return exact(x, level)
 
-        sampler = Sampler(Process(VP, True), steps, 0.0, clip=False, second_order=second_order)
-        return float((sampler(counted, start, None) - solution).abs().max())
+        solver = Solver(Process(VP, True), steps, 0.0, clip=False, second_order=second_order)
+        return float((solver(counted, start, None) - solution).abs().max())
 
     # The last steps are long in the log-ratio, and only a fine grid shows the order.
     assert error(8000) < error(4000) / 3
@@ -144,8 +144,8 @@ def test_the_second_order_solver_has_that_order_and_takes_as_many_passes():
 
 
 def test_clipping_bounds_each_step_s_action():
-    sampler = Sampler(PROCESSES["vp, noise"], 3, 0.0, clip=True)
-    assert sampler(lambda x, level: x * 0 + 7, torch.zeros(2), None).tolist() == [1.0, 1.0]
+    solver = Solver(PROCESSES["vp, noise"], 3, 0.0, clip=True)
+    assert solver(lambda x, level: x * 0 + 7, torch.zeros(2), None).tolist() == [1.0, 1.0]
 
 
 @pytest.mark.parametrize("name", PROCESSES)

@@ -1,0 +1,1 @@
+"""What several learners share: critics, Gaussian actors and their losses."""

@@ -1,0 +1,78 @@
+"""Critics that are trained on the dataset's actions alone, through a value network."""
+
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from torch import Tensor
+
+from cl_orl.algos.common.critics import critic_group, new_critic, q_values, td_loss
+from cl_orl.core.batch import Batch
+from cl_orl.core.groups import Group, TargetLink
+from cl_orl.core.learner import Learner
+from cl_orl.nets.layout import Tasks
+from cl_orl.nets.network import Network
+
+Config = TypeVar("Config", bound=Any)
+
+
+class InSample(Learner[Config]):
+    """Q backs up V(s'), and V follows Qbar_min(s, a): by default, an expectile of it.
+
+    Its config has the fields that d3rlpy's `IQLConfig` has for these two.
+    """
+
+    capturable = True
+    critic_phase: str | None = None
+
+    def build(self) -> None:
+        config, layout = self.config, self.layout
+        self.critic = new_critic(config, layout)
+        self.target_critic = self.critic.copy()
+        self.value = Network(config.value_encoder_factory, layout.observation_size, 1, layout)
+
+    def state_values(self, observations: Tensor, task: Tasks) -> Tensor:
+        return self.value(observations, task).view(-1)
+
+    def target_values(self, batch: Batch) -> Tensor:
+        """Qbar_min(s, a)"""
+        arguments = (self.target_critic, batch.observations, batch.actions, batch.task)
+        return self.once("target values", lambda: q_values(*arguments).amin(0))
+
+    def advantages(self, batch: Batch) -> Tensor:
+        """Qbar_min(s, a) - V(s)"""
+        return self.target_values(batch) - self.state_values(batch.observations, batch.task)
+
+    def next_values(self, batch: Batch) -> Tensor:
+        """V(s')"""
+        arguments = (batch.next_observations, batch.task)
+        return self.once("next values", lambda: self.state_values(*arguments))
+
+    def critic_loss(self, batch: Batch) -> Tensor:
+        return td_loss(self.critic, batch, self.next_values(batch), self.config.gamma)
+
+    def value_loss(self, batch: Batch) -> Tensor:
+        """|expectile - [u < 0]| u^2, where u is the advantage."""
+        advantages = self.advantages(batch)
+        weights: Tensor = (self.config.expectile - (advantages < 0).float()).abs()
+        return weights * advantages * advantages
+
+    def critic_groups(self) -> list[Group]:
+        """The Q-functions, then V."""
+        critic = critic_group(self.critic, self.critic_loss, self.config, self.critic_phase)
+        value = replace(
+            critic,
+            name="value",
+            network=self.value,
+            loss=self.value_loss,
+            output=lambda rows: self.value(rows.observations, rows.task)[0],
+        )
+        return [critic, value]
+
+    def target_links(self) -> list[TargetLink]:
+        rate = self.config.tau
+        return [TargetLink(self.target_critic, self.critic, rate, phase=self.critic_phase)]
+
+
+def exponential_weights(advantages: Tensor, temperature: Tensor | float, cap: float) -> Tensor:
+    """min(exp(temperature * advantage), cap)"""
+    return (temperature * advantages).exp().clamp_max(cap)

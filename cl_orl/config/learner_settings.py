@@ -1,0 +1,166 @@
+"""A learner's d3rlpy config, to and from flat `algo.*` settings."""
+
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import MISSING, Field, fields, is_dataclass
+from typing import Annotated, Any, Literal, TypeVar, get_origin, get_type_hints
+
+from d3rlpy import models, optimizers
+from d3rlpy.optimizers.lr_schedulers import LRSchedulerFactory
+from pydantic import Field as Range
+from pydantic import PydanticUserError
+
+from cl_orl.config.values import typed
+from cl_orl.errors import UsageError, unknown_name
+
+Config = TypeVar("Config")
+Choices = dict[Any, dict[str, Any]]
+"""For the type of a config's field, the classes that its `type` setting names."""
+
+OWN_CHOICES: Choices = {
+    models.EncoderFactory: {
+        "vector": models.VectorEncoderFactory,
+        "simba": models.SimBaEncoderFactory,
+    },
+    optimizers.OptimizerFactory: {
+        "adam": optimizers.AdamFactory,
+        "adam_w": optimizers.AdamWFactory,
+    },
+}
+D3RLPY_CHOICES: Choices = {
+    **OWN_CHOICES,
+    optimizers.OptimizerFactory: {
+        **OWN_CHOICES[optimizers.OptimizerFactory],
+        "sgd": optimizers.SGDFactory,
+        "rmsprop": optimizers.RMSpropFactory,
+    },
+    models.QFunctionFactory: {
+        "mean": models.MeanQFunctionFactory,
+        "qr": models.QRQFunctionFactory,
+        "iqn": models.IQNQFunctionFactory,
+    },
+    LRSchedulerFactory | None: {
+        "none": None,
+        "cosine_annealing": optimizers.CosineAnnealingLRFactory,
+        "warmup": optimizers.WarmupSchedulerFactory,
+    },
+}
+ENGINE_OWNS = {"observation_scaler", "action_scaler", "reward_scaler", "compile_graph"}
+# Batch normalisation would mix the rows of different tasks, and dropout would tie a row's noise
+# to the rehearsed rows beside it. A stock algorithm sees those rows in a pass of their own.
+D3RLPY_ONLY = {"lr_scheduler_factory", "use_batch_norm", "dropout_rate"}
+
+_Activation = Literal["relu", "gelu", "tanh", "swish", "none"]
+_Width = Annotated[int, Range(ge=1, le=8192)]
+_Beta = Annotated[float, Range(ge=0, lt=1)]
+_Positive, _NotNegative = Annotated[float, Range(gt=0)], Annotated[float, Range(ge=0)]
+_RANGES: dict[str, Any] = {  # by how a key ends
+    "batch_size": Annotated[int, Range(ge=1, le=65_536)],
+    # A rate of zero fixes such a coefficient.
+    ".temp_learning_rate": _NotNegative,
+    ".alpha_learning_rate": _NotNegative,
+    "learning_rate": _Positive,
+    ".eps": _Positive,
+    ".initial_temperature": _Positive,
+    ".initial_alpha": _Positive,
+    ".gamma": Annotated[float, Range(ge=0, le=1)],
+    ".tau": Annotated[float, Range(gt=0, le=1)],
+    ".expectile": Annotated[float, Range(gt=0, lt=1)],
+    ".alpha_threshold": float,
+    "algo.warmup_steps": Annotated[int, Range(ge=0)],
+    ".rl_start_step": Annotated[int, Range(ge=0)],
+    ".n_critics": Annotated[int, Range(ge=1, le=100)],
+    ".n_action_samples": Annotated[int, Range(ge=1, le=1000)],
+    ".n_blocks": Annotated[int, Range(ge=1, le=32)],
+    ".hidden_units": Annotated[list[_Width], Range(min_length=1, max_length=32)],
+    ".hidden_size": _Width,
+    ".feature_size": _Width,
+    ".betas": tuple[_Beta, _Beta],
+    ".clip_grad_norm": _Positive | None,
+    ".dropout_rate": _Beta | None,
+    ".activation": _Activation,
+    ".last_activation": _Activation | None,
+}
+
+
+def learner_config(
+    base: Config,
+    given: Mapping[str, Any],
+    choices: Choices,
+    skipped: Collection[str],
+    name: str = "algo",
+) -> tuple[Config, dict[str, Any]]:
+    """`base` with the `given` settings, and every one of its settings by key.
+
+    `skipped` has the names of fields, or whole keys, that keep their class's default.
+    """
+    resolved: dict[str, Any] = {}
+
+    def build(cls: Any, start: Any, prefix: str) -> Any:
+        hints, values = get_type_hints(cls, include_extras=True), {}
+        for field in fields(cls):
+            key, hint = f"{prefix}.{field.name}", hints[field.name]
+            if field.name in skipped or key in skipped or not field.init:
+                continue
+            default = _default(field) if start is None else getattr(start, field.name)
+            if hint in choices:
+                values[field.name] = choose(choices[hint], _as_vector(default), key)
+            elif is_dataclass(default):
+                values[field.name] = build(type(default), default, key)
+            else:
+                rule = _rule(key, hint, _default(field), cls)
+                resolved[key] = values[field.name] = _value(key, given.get(key, default), rule)
+        return cls(**values)
+
+    def choose(classes: dict[str, Any], default: Any, key: str) -> Any:
+        cls = None if default is None else type(default)
+        usual = next((name for name in classes if classes[name] is cls), None)
+        if usual is None:  # a class of the user's
+            usual = type(default).__name__
+            classes = classes | {usual: cls}
+        kind = given.get(f"{key}.type", usual)
+        if kind not in list(classes):
+            raise unknown_name(f"{key}.type", str(kind), classes)
+        resolved[f"{key}.type"] = kind
+        return classes[kind] and build(classes[kind], default if kind == usual else None, key)
+
+    return build(type(base), base, name), resolved
+
+
+def _default(field: Field[Any]) -> Any:
+    return field.default if field.default_factory is MISSING else field.default_factory()
+
+
+def _as_vector(factory: Any) -> Any:
+    """d3rlpy's default encoder is, on vectors, its vector encoder."""
+    if type(factory) is models.DefaultEncoderFactory:
+        return models.VectorEncoderFactory(**vars(factory))
+    return factory
+
+
+def _rule(key: str, hint: Any, default: Any, owner: type) -> Any:
+    """What a setting may be. In a class of the user's, an unknown number may have any sign."""
+    if get_origin(hint) is Annotated:
+        return hint
+    if ranged := next((rule for end, rule in _RANGES.items() if key.endswith(end)), None):
+        return ranged
+    if owner.__module__.split(".")[0] in ("d3rlpy", "cl_orl"):
+        if hint is float:
+            return _NotNegative
+        if hint is int and (default is MISSING or default >= 1):
+            return Annotated[int, Range(ge=1)]
+    return hint
+
+
+def _value(key: str, value: Any, rule: Any) -> Any:
+    if value is MISSING:
+        raise UsageError(f"{key} has no default. Give it with --set {key}=VALUE.")
+    try:
+        checked = typed(key, value, rule)
+        json.dumps(checked)
+    except (PydanticUserError, TypeError):
+        raise UsageError(
+            f"{key} is a {type(value).__name__}, which a result cannot record. Make it a number, "
+            "a text, a list of those, or a dataclass."
+        ) from None
+    return checked

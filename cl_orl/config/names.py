@@ -1,0 +1,57 @@
+"""The usual spelling of the names in a run's options, which its identity is made of."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from cl_orl.config.plugins import stacked
+from cl_orl.config.registry import D3RLPY_PREFIX, LEARNERS, SELECTORS, STRATEGIES
+from cl_orl.config.spelling import usual_name
+
+_REGISTRIES = {"algo": LEARNERS, "replay": STRATEGIES, "select": SELECTORS}
+_WITH_CAPITALS = ("T_max",)
+"""The fields of built-in and d3rlpy configs that are not in lower case."""
+
+
+def usual_choice(option: str, choice: Any) -> Any:
+    """The value of `--algo`, `--replay` or `--select`. A file or a class is left as it is."""
+    if option != "replay" or not isinstance(choice, str | list | tuple):
+        return _usual_part(option, choice)
+    parts = [_usual_part(option, part) for part in stacked(choice)]
+    return "+".join(parts) if isinstance(choice, str) else parts if choice else choice
+
+
+def usual_setting(key: str, value: Any, choices: Mapping[str, Any]) -> tuple[str, Any]:
+    """One `--set` of a run whose `algo`, `replay` and `select` are in `choices`.
+
+    The names that a user's class declares may have capitals, so they are left as they are.
+    """
+    option, dot, rest = key.partition(".")
+    option = option.lower()
+    if option in _REGISTRIES and not _is_built_in(option, choices):
+        return option + dot + rest, value
+    key = ".".join(usual_name(part, _WITH_CAPITALS) for part in key.lower().split("."))
+    return key, _lowered(value) if key.endswith(".type") else value
+
+
+def _usual_part(option: str, part: Any) -> Any:
+    if not isinstance(part, str):
+        return part
+    if option == "algo" and part.lower().startswith(D3RLPY_PREFIX):
+        return D3RLPY_PREFIX + part[len(D3RLPY_PREFIX) :]
+    return usual_name(part, _REGISTRIES[option].entries)
+
+
+def _is_built_in(option: str, choices: Mapping[str, Any]) -> bool:
+    if option == "select" and choices["select"] is None:
+        option = "replay"  # The strategy names its selector.
+    return all(
+        isinstance(part, str)
+        and (part in _REGISTRIES[option].built_in or part.startswith(D3RLPY_PREFIX))
+        for part in stacked(usual_choice(option, choices[option]))
+    )
+
+
+def _lowered(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)(map(_lowered, value))
+    return value.lower() if isinstance(value, str) else value

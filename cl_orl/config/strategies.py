@@ -1,0 +1,197 @@
+"""What `--replay` and `--select` stand for: one strategy or a stack, and a selector."""
+
+import copy
+import json
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, get_origin, get_type_hints
+
+import torch
+from pydantic import NonNegativeFloat
+
+from cl_orl.config.plugins import Plugin, broken, load_plugin, stacked
+from cl_orl.config.registry import SELECTORS, STRATEGIES
+from cl_orl.config.setting_types import setting_type
+from cl_orl.config.values import typed
+from cl_orl.core.learner import Learner
+from cl_orl.errors import UsageError
+from cl_orl.strategies.base.capabilities import first_task
+from cl_orl.strategies.base.hooks import Strategy
+from cl_orl.strategies.base.keeps_rows import KeepsRows
+from cl_orl.strategies.base.stack import Stack, keeper_of
+
+_MUTABLE = (list, dict, set, deque, torch.Tensor)
+
+
+@dataclass(frozen=True)
+class ChosenStrategy:
+    parts: dict[str, Plugin]
+    """By the prefix of their settings: `replay.`, or in a stack such as `replay.ewc.`."""
+    selector: Plugin | None
+
+    @property
+    def plugin(self) -> Plugin:
+        first, *others = self.parts.values()
+        name = "+".join(part.name for part in self.parts.values())
+        return Plugin(name, first.cls, tuple(part.cls for part in others))
+
+    @property
+    def selector_name(self) -> str | None:
+        if self.selector is not None:
+            return self.selector.name
+        if (keeper := _keeper(self.parts)) is None:
+            return None
+        return "random_transition" if keeper.cls.select is KeepsRows.select else keeper.name
+
+    @property
+    def unused(self) -> set[str]:
+        """The general settings that no part reads."""
+        unused = set.intersection(*(_unused(part) for part in self.parts.values()))
+        return unused | (set() if self.selector_name else {"select"})
+
+    @property
+    def needs_critics(self) -> bool:
+        return any(part.cls.needs_critics or _adds_rows(part) for part in self.parts.values())
+
+    @property
+    def first_task(self) -> str | None:
+        """As `Strategy.first_task`, for all parts together."""
+        promises = {first_task(part.cls) for part in self.parts.values()}
+        return None if None in promises else "own" if "own" in promises else "plain"
+
+    def settings(
+        self, given: Mapping[str, Any], preset: str, learner: type[Learner[Any]]
+    ) -> dict[str, Any]:
+        """Every setting of the parts and the selector, by its `--set` key."""
+        settings: dict[str, Any] = {"replay_alpha": None}
+        for prefix, part in self.parts.items():
+            settings |= _plugin_settings(prefix, part, given, preset)
+            if "replay_alpha" not in _unused(part):
+                key = self._alpha_key(prefix)
+                alpha = given.get(key)
+                alpha = part.cls.default_alpha(learner) if alpha is None else alpha
+                settings[key] = typed(key, alpha, NonNegativeFloat)
+        if self.selector is not None:
+            settings |= _plugin_settings("select.", self.selector, given, preset)
+        return settings
+
+    def make(self, config: Mapping[str, Any], learner: Learner[Any]) -> Strategy:
+        """A new strategy with these settings, unless it refuses this learner."""
+        parts = [
+            _make(part, prefix, config, alpha=config.get(self._alpha_key(prefix)))
+            for prefix, part in self.parts.items()
+        ]
+        strategy: Strategy = Stack(parts) if len(parts) > 1 else parts[0]
+        if self.selector is not None and (keeper := keeper_of(strategy)) is not None:
+            keeper.selector = _make(self.selector, "select.", config)
+            parts = [*parts, keeper.selector]
+        for part in parts:
+            part.check_learner(learner)
+        return strategy
+
+    def _alpha_key(self, prefix: str) -> str:
+        return f"{prefix}alpha" if len(self.parts) > 1 else "replay_alpha"
+
+
+def choose_strategy(replay: Any, select: Any) -> ChosenStrategy:
+    plugins = [load_plugin(STRATEGIES, choice) for choice in stacked(replay)]
+    parts = {"replay.": plugins[0]}
+    if len(plugins) > 1:
+        parts = {f"replay.{plugin.name.rpartition(':')[2]}.": plugin for plugin in plugins}
+        _check_stack(plugins, distinct=len(parts))
+    if (keeper := _keeper(parts)) is None:
+        return ChosenStrategy(parts, None)
+    if select is None and keeper.cls.select is KeepsRows.select:
+        select = keeper.cls.default_selector
+    return ChosenStrategy(parts, None if select is None else load_plugin(SELECTORS, select))
+
+
+def _check_stack(plugins: list[Plugin], distinct: int) -> None:
+    if distinct < len(plugins):
+        raise UsageError("A stack cannot have two strategies of one name. Leave one out.")
+    for plugin in plugins:
+        if not plugin.cls.stacks:
+            raise UsageError(f"{plugin.name} cannot be stacked with others. Run it on its own.")
+    if len(adding := [plugin.name for plugin in plugins if _adds_rows(plugin)]) > 1:
+        raise UsageError(
+            f"{' and '.join(adding)} each add rows to a batch, and a fair run allows one set of "
+            "those. Leave one out."
+        )
+    if len(acting := [p.name for p in plugins if p.cls.policy is not Strategy.policy]) > 1:
+        raise UsageError(
+            f"{' and '.join(acting)} each have their own policy to score, and one would undo the "
+            "other. Leave one out."
+        )
+
+
+def _keeper(parts: dict[str, Plugin]) -> Plugin | None:
+    return next((part for part in parts.values() if issubclass(part.cls, KeepsRows)), None)
+
+
+def _adds_rows(plugin: Plugin) -> bool:
+    return plugin.cls.extend_batch is not Strategy.extend_batch
+
+
+def _unused(plugin: Plugin) -> set[str]:
+    return set(vars(plugin.cls).get("unused", ()))
+
+
+def _make(plugin: Plugin, prefix: str, config: Mapping[str, Any], **more: Any) -> Any:
+    values = {k.removeprefix(prefix): v for k, v in config.items() if k.startswith(prefix)}
+    for name, hint in _setting_types(plugin).items():
+        default = getattr(plugin.cls, name)
+        if isinstance(default, int | float | str):
+            continue
+        # `config` is JSON. A default is left to the class, whose __init__ may fill it in.
+        if (value := values.pop(name)) != json.loads(json.dumps(default)):
+            values[name] = typed(prefix + name, value, hint)
+    values |= {**plugin.fixed, **more}
+    # Set before __init__, which may read them, and after it, in case it is a dataclass's.
+    made = plugin.cls.__new__(plugin.cls)
+    vars(made).update(_own_containers(plugin) | copy.deepcopy(values))
+    made.__init__()
+    vars(made).update(values)
+    return made
+
+
+def _own_containers(plugin: Plugin) -> dict[str, Any]:
+    """Copies of class attributes such as `anchors = []`.
+
+    Left on the class, they would escape checkpoints and carry one run's state into the next.
+    """
+    hints = get_type_hints(plugin.cls)
+    return {
+        name: copy.deepcopy(value)
+        for name in sorted({name for cls in plugin.own_classes for name in vars(cls)})
+        if isinstance(value := getattr(plugin.cls, name), _MUTABLE)
+        and not name.startswith("__")
+        and ClassVar not in (hints.get(name), get_origin(hints.get(name)))
+    }
+
+
+def _plugin_settings(
+    prefix: str, plugin: Plugin, given: Mapping[str, Any], preset: str
+) -> dict[str, Any]:
+    """The value of each of a class's settings, by its `--set` key."""
+    settings = {}
+    for name, hint in _setting_types(plugin).items():
+        default, key = getattr(plugin.cls, name), prefix + name
+        value = given.get(key, plugin.cls.presets.get(preset, {}).get(name, default))
+        is_own = value is default and not isinstance(default, int | float | str)
+        settings[key] = value if is_own else typed(key, value, hint)
+    return settings
+
+
+def _setting_types(plugin: Plugin) -> dict[str, Any]:
+    """The type of each public, annotated attribute that is a setting."""
+    try:
+        hints = get_type_hints(plugin.cls, include_extras=True)
+    except NameError as error:
+        raise broken(plugin.name, error, [plugin]) from error
+    types = {
+        name: setting_type(hint, getattr(plugin.cls, name))
+        for name, hint in hints.items()
+        if hasattr(plugin.cls, name) and name not in ("alpha", *plugin.fixed) and name[0] != "_"
+    }
+    return {name: hint for name, hint in types.items() if hint is not None}

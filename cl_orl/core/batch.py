@@ -1,0 +1,187 @@
+"""Transitions on the device, as learners and strategies see them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+from cl_orl.nets.layout import MixedTasks, Tasks
+
+_COLUMNS = ("observations", "actions", "rewards", "next_observations", "terminals")
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Rows of transitions, from a minibatch to a whole dataset. Observations are normalised."""
+
+    observations: Tensor
+    actions: Tensor
+    rewards: Tensor
+    """[rows]"""
+    next_observations: Tensor
+    terminals: Tensor
+    """[rows]: 1.0 where the episode truly ended. A time limit is 0.0."""
+    task: Tasks
+    labels: dict[str, Tensor] = field(default_factory=dict)
+    """Further columns that a strategy keeps with its rows."""
+    weights: float | Tensor = 1.0
+    """Multiplies each row's loss."""
+    streams: tuple[tuple[int, torch.Generator | None], ...] = ()
+    """How many rows draw their noise from which generator; by default, the global one."""
+    extras: dict[str, Tensor] = field(default_factory=dict)
+    """Further columns that the learner needs. They stay with their rows."""
+
+    def __len__(self) -> int:
+        return self.rewards.shape[0]
+
+    def __getitem__(self, rows: Tensor | slice | Sequence[int]) -> "Batch":
+        """A copy of the rows chosen by indices, a mask or a slice."""
+        device = self.rewards.device
+        if not (isinstance(rows, Tensor) and rows.dtype == torch.int64):
+            rows = torch.arange(len(self), device=device)[rows]
+        chosen = rows.to(device)
+
+        def pick(column: Tensor) -> Tensor:
+            return column.index_select(0, chosen)
+
+        task, weights = self.task, self.weights
+        return Batch(
+            **{name: pick(column) for name, column in self.columns.items()},
+            task=MixedTasks(pick(task.indices), task.count)
+            if isinstance(task, MixedTasks)
+            else task,
+            labels={name: pick(label) for name, label in self.labels.items()},
+            weights=pick(weights) if isinstance(weights, Tensor) and weights.ndim else weights,
+            streams=(),
+            extras={name: pick(extra) for name, extra in self.extras.items()},
+        )
+
+    @staticmethod
+    def concatenate(parts: Sequence["Batch"]) -> "Batch":
+        """All rows of `parts`, with their weights and the labels that they share.
+
+        Where a part lacks one of the `extras`, it is zero.
+        """
+        count = max(p.task.count if isinstance(p.task, MixedTasks) else p.task + 1 for p in parts)
+        shared = [name for name in parts[0].labels if all(name in p.labels for p in parts)]
+        examples = {name: extra for part in parts for name, extra in part.extras.items()}
+
+        def extra_of(part: Batch, name: str) -> Tensor:
+            if name in part.extras:
+                return part.extras[name]
+            return examples[name].new_zeros(len(part), *examples[name].shape[1:])
+
+        def weights_of(part: Batch) -> Tensor:
+            if isinstance(part.weights, Tensor):
+                return part.weights.expand_as(part.rewards)
+            return torch.full_like(part.rewards, part.weights)
+
+        unweighted = all(part._is_unweighted for part in parts)
+        return Batch(
+            **{name: torch.cat([getattr(part, name) for part in parts]) for name in _COLUMNS},
+            task=MixedTasks(torch.cat([part.task_indices for part in parts]), count),
+            labels={name: torch.cat([part.labels[name] for part in parts]) for name in shared},
+            weights=1.0 if unweighted else torch.cat([weights_of(part) for part in parts]),
+            streams=tuple(s for part in parts for s in part.streams or [(len(part), None)]),
+            extras={name: torch.cat([extra_of(p, name) for p in parts]) for name in examples},
+        )
+
+    @staticmethod
+    def of_states(observations: Tensor, task: Tasks, stream: torch.Generator | None) -> "Batch":
+        """Rows with nothing but a state, a task and a source of noise."""
+        blank, streams = observations[:, 0], ((observations.shape[0], stream),)
+        return Batch(
+            observations, observations[:, :0], blank, observations, blank, task, streams=streams
+        )
+
+    def successors(self) -> "Batch":
+        """These rows, with their next states as their states."""
+        return replace(self, observations=self.next_observations)
+
+    def pieces(self, size: int) -> Iterator["Batch"]:
+        """Consecutive parts of at most this size, which all draw on the first row's stream."""
+        stream = self.streams[0][1] if self.streams else None
+        for rows in torch.arange(len(self), device=self.rewards.device).split(size):
+            yield replace(self[rows], streams=((len(rows), stream),))
+
+    def extended(self, extra: "Batch") -> "Batch":
+        """One batch whose `average` is this one's plus that of `extra`."""
+        rows = len(self) + len(extra)
+        parts = [
+            replace(part, weights=torch.full_like(part.rewards, rows / len(part)) * part.weights)
+            for part in (self, extra)
+        ]
+        return Batch.concatenate(parts)
+
+    def weighted(self, factor: float | Tensor) -> "Batch":
+        """These rows, with their losses multiplied by a number, or by one for each row."""
+        return replace(self, weights=self.weights * factor)
+
+    def sample(self, count: int, stream: torch.Generator | None = None) -> "Batch":
+        """Draw rows with replacement. Their noise comes from the same stream."""
+        rows = torch.randint(len(self), (count,), generator=stream, device=self.rewards.device)
+        return replace(self[rows], streams=((count, stream),))
+
+    def subset(self, count: int) -> "Batch":
+        """Up to this many different rows, at random."""
+        return self[torch.randperm(len(self), device=self.rewards.device)[:count]]
+
+    def noise(self, size: int) -> Tensor:
+        """Standard normal noise [rows, size]. Rehearsed rows never shift the others' noise."""
+        return self._draw(torch.randn, size)
+
+    def uniform(self, size: int) -> Tensor:
+        """As `noise`, but uniform on [0, 1)."""
+        return self._draw(torch.rand, size)
+
+    def _draw(self, distribution: Callable[..., Tensor], size: int) -> Tensor:
+        parts = [
+            distribution(rows, size, generator=stream, device=self.rewards.device)
+            for rows, stream in self.streams or [(len(self), None)]
+        ]
+        return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+    @property
+    def task_indices(self) -> Tensor:
+        """Each row's task: [rows]."""
+        if isinstance(self.task, MixedTasks):
+            return self.task.indices
+        return torch.full_like(self.rewards, self.task, dtype=torch.int64)
+
+    def average(self, losses: Tensor) -> Tensor:
+        """The weighted mean of one loss per row."""
+        if losses.shape != self.rewards.shape:
+            raise ValueError(f"expected one loss per row, [{len(self)}], not {list(losses.shape)}")
+        return (losses if self._is_unweighted else losses * self.weights).mean()
+
+    @property
+    def _is_unweighted(self) -> bool:
+        return not isinstance(self.weights, Tensor) and self.weights == 1.0
+
+    def task_mean(self, values: Tensor) -> Tensor:
+        """For each row, the mean of `values` over the rows of its own task."""
+        if not isinstance(self.task, MixedTasks):
+            return values.mean().expand_as(values)
+        members = self.task.members()
+        return ((members * values).sum(1) / members.sum(1).clamp_min(1))[self.task.indices]
+
+    def mean_abs_per_task(self, values: Tensor) -> Tensor:
+        """The `task_mean` of |values|, as a constant to divide by."""
+        return self.task_mean(values.detach().abs()).clamp_min(1e-8)
+
+    def task_max(self, values: Tensor) -> Tensor:
+        """As `task_mean`, for the largest."""
+        if not isinstance(self.task, MixedTasks):
+            return values.amax(0).expand_as(values)
+        return torch.where(self.task.members(), values, -torch.inf).amax(1)[self.task.indices]
+
+    @property
+    def columns(self) -> dict[str, Tensor]:
+        """The five columns that every batch has, by name."""
+        return {name: getattr(self, name) for name in _COLUMNS}
+
+    @property
+    def nbytes(self) -> int:
+        columns = (*self.columns.values(), *self.labels.values(), *self.extras.values())
+        return sum(column.nbytes for column in columns)

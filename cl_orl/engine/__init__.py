@@ -1,1 +1,0 @@
-"""The update loop, optimisers, evaluation and checkpoints."""

@@ -1,0 +1,1 @@
+"""What is done with a policy: rollouts, value estimates, export and video."""

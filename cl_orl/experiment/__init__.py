@@ -1,1 +1,0 @@
-"""From a user's options to a finished run in its folder."""

@@ -1,0 +1,54 @@
+"""`cl_orl.run`, which the command line calls too."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from cl_orl.config.options import Options, task_numbers
+from cl_orl.config.plugins import check_names, plugin_file
+from cl_orl.runs.load import Run, load_run
+from cl_orl.runs.progress import Display
+from cl_orl.tasks.plan import Dataset, make_plan
+
+
+def run(
+    dataset: Dataset,
+    *,
+    algo: Any = "td3_plus_bc",
+    replay: str | type | Sequence[str | type] = "none",
+    select: str | type | None = None,
+    memory: int | None = None,
+    tasks: Sequence[int] | str | None = None,
+    source: str | None = None,
+    data_dir: str | os.PathLike[str] | None = None,
+    steps: int | None = None,
+    preset: str = "quick",
+    seed: int = 0,
+    device: str = "auto",
+    threads: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    set: Mapping[str, Any] | None = None,
+    progress: bool = True,
+) -> Run:
+    """Learn a sequence of tasks, or continue doing so, and return the finished run.
+
+    The options are those of `cl-orl run`. `dataset` may also be a sequence file's content,
+    `algo` a d3rlpy config, `replay` and `select` a class, and `set` is a mapping such as
+    `{"algo.alpha": 1.0}`. A mistake raises `UsageError` before training, and a non-finite
+    loss `DivergedError`.
+    """
+    given, started = dict(locals(), device=str(device), set=set or {}), time.monotonic()
+    options = Options.check(**{name: given[name] for name in Options.model_fields})
+    plan = make_plan(dataset, task_numbers(tasks), source, Path(data_dir) if data_dir else None)
+    check_names(options.algo, options.replay, options.select)
+
+    # Imported only now, so that a misspelt name is refused without waiting for PyTorch.
+    import cl_orl.algos  # noqa: F401  (before d3rlpy, to keep it quiet)
+    from cl_orl.runs.prepared import PreparedRun
+
+    display = Display(visible=progress)
+    with display.notices():
+        folder = PreparedRun(options, plan).finish(display, started)
+    return load_run(folder, None if isinstance(algo, str) and not plugin_file(algo) else algo)

@@ -1,0 +1,220 @@
+"""A finished run: its numbers, and its policies. docs/policies.md is the manual."""
+
+import logging
+import os
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import Field, TypeAdapter
+
+from cl_orl.config.plugins import plugin_file
+from cl_orl.config.registry import D3RLPY_PREFIX, LEARNERS
+from cl_orl.errors import UsageError
+from cl_orl.evaluation.outputs import File, output_path
+from cl_orl.evaluation.video import VIDEO_FORMATS
+from cl_orl.reporting.result import Result
+from cl_orl.reporting.terminal import run_table
+from cl_orl.runs.assessments import Estimates, Evaluation
+from cl_orl.runs.folder import RunFolder
+from cl_orl.validation import checked
+
+if TYPE_CHECKING:
+    from cl_orl.envs.base import Environment
+    from cl_orl.runs.saved_policies import SavedPolicies
+    from cl_orl.tasks.plan import Dataset
+    from cl_orl.tasks.recorded import RecordedTask
+
+log = logging.getLogger(__name__)
+
+_FQE_STEPS = 20_000
+_LIMITS: dict[str, Any] = {
+    "episodes": Annotated[int, Field(ge=1, le=10_000)],
+    "seed": Annotated[int, Field(ge=0, lt=2**63)],
+    "gamma": Annotated[float, Field(gt=0, lt=1)],
+    "fqe-steps": Annotated[int, Field(ge=1, le=10**9)],
+}
+
+
+class Run(Result):
+    """The fields of result.json. Printing it gives the table.
+
+    `task` and `after` are places in the sequence. They choose the policy that was scored on
+    `task` once the task `after` had been learned: by default the last, and with None, before any.
+    """
+
+    folder: Path = Field(exclude=True)
+    algo: Any = Field(None, exclude=True)
+    """The user's own algorithm or config, which a result cannot name."""
+    dataset: Any = Field(None, exclude=True)
+    data_dir: Path | None = Field(None, exclude=True)
+
+    def __str__(self) -> str:
+        return run_table(self, shutil.get_terminal_size((100, 0)).columns)
+
+    def __repr__(self) -> str:
+        return f"<Run in {self.folder}>"
+
+    def policy(self, task: int, after: int | None = -1, device: str = "cpu") -> Any:
+        """A task's policy as a d3rlpy algorithm that takes raw observations."""
+        task = self._place("task", task)
+        return self._stage(after, device).as_d3rlpy(task)
+
+    def evaluate(
+        self,
+        task: int | None = None,
+        after: int | None = -1,
+        *,
+        episodes: int | None = None,
+        seed: int | None = None,
+        device: str = "auto",
+    ) -> Evaluation:
+        """Play one task, or all. The run's own episodes and seed give its own returns again."""
+        (episodes, seed), envs = self._episodes(episodes, seed), self._simulators(task)
+        rows = self._stage(after, device).measure(envs, episodes, seed)
+        own = self.returns[self._row(after)]
+        differing = [row.name for row in rows if row.mean_return != own[row.task]]
+        if differing and (episodes, seed) == self._episodes(None, None):
+            log.warning(
+                "The return on %s is not the one in result.json. The run may have had another "
+                "device, processor or version of a library.",
+                differing[0],
+            )
+        return Evaluation(after=self._after(after), seed=seed, episodes=episodes, tasks=rows)
+
+    def estimate(
+        self,
+        task: int | None = None,
+        after: int | None = -1,
+        *,
+        steps: int | None = None,
+        gamma: float | None = None,
+        seed: int | None = None,
+        device: str = "auto",
+    ) -> Estimates:
+        """Estimate discounted values from the data with FQE. That needs no simulator."""
+        steps, seed = (
+            _checked("fqe-steps", steps, _FQE_STEPS),
+            _checked("seed", seed, self.config["seed"]),
+        )
+        gamma = _checked("gamma", gamma, self.config.get("algo.gamma") or 0.99)
+        tasks = self._places(task)
+        rows = self._stage(after, device).estimate(tasks, gamma, steps, seed)
+        return Estimates(after=self._after(after), seed=seed, gamma=gamma, steps=steps, tasks=rows)
+
+    def video(
+        self,
+        to: File,
+        task: int,
+        after: int | None = -1,
+        *,
+        episodes: int | None = None,
+        seed: int | None = None,
+        device: str = "auto",
+        force: bool = False,
+    ) -> float:
+        """Film the first episode of that evaluation, as .mp4 or .gif, and give its return."""
+        path, (episodes, seed) = (
+            output_path(to, VIDEO_FORMATS, force),
+            self._episodes(episodes, seed),
+        )
+        ((task, env),) = self._simulators(task).items()
+        return self._stage(after, device).film(task, env, path, episodes, seed)
+
+    def export(self, to: File, task: int, after: int | None = -1, *, force: bool = False) -> None:
+        """Write a task's policy as a stock d3rlpy algorithm (.d3) or a PyTorch program (.pt2)."""
+        path, task = output_path(to, (".d3", ".pt2"), force), self._place("task", task)
+        self._stage(after, "cpu").export(task, path)
+
+    def _place(self, name: str, index: int) -> int:
+        count = len(self.tasks)
+        if not -count <= index < count:
+            raise UsageError(f"{name} cannot be {index}: this run's tasks are 0 to {count - 1}.")
+        return index % count
+
+    def _places(self, task: int | None) -> list[int]:
+        return list(range(len(self.tasks))) if task is None else [self._place("task", task)]
+
+    def _after(self, after: int | None) -> int | None:
+        return None if after is None else self._place("after", after)
+
+    def _row(self, after: int | None) -> int:
+        """Of `returns` and `policies`."""
+        return 0 if after is None else self._place("after", after) + 1
+
+    def _episodes(self, episodes: int | None, seed: int | None) -> tuple[int, int]:
+        episodes = _checked("episodes", episodes, self.config["eval_episodes"])
+        return episodes, _checked("seed", seed, self.config["seed"])
+
+    def _recorded(self) -> "list[RecordedTask]":
+        from cl_orl.tasks.recorded import Facts, RecordedTask
+
+        where = f"In {RunFolder(self.folder).result}, provenance.datasets{{}}".format
+        facts = checked(
+            TypeAdapter(list[Facts]).validate_python, self.provenance["datasets"], where
+        )
+        pairs = zip(self.tasks, facts, strict=True)
+        return [RecordedTask(name, own, self.dataset, self.data_dir) for name, own in pairs]
+
+    def _simulators(self, task: int | None) -> "dict[int, Environment]":
+        recorded, places = self._recorded(), self._places(task)
+        envs = {place: env for place in places if (env := recorded[place].env)}
+        if without := [self.tasks[place] for place in places if place not in envs]:
+            advice = f"{without[0]} has no simulator. --fqe estimates its value from its data."
+            if not envs:
+                raise UsageError(advice)
+            log.warning("%s", advice)
+        return envs
+
+    def _stage(self, after: int | None, device: str) -> "SavedPolicies":
+        folder = RunFolder(self.folder).policies
+        files = [folder / Path(name).name for name in self.policies[self._row(after)]]
+        # Only a known name is looked up: a result must never choose a file to import.
+        name = self.config["algo"]
+        stock = name.startswith(D3RLPY_PREFIX) and "algo" not in self.provenance["plugins"]
+        if self.algo is None and not (stock or name in LEARNERS.entries):
+            raise UsageError(
+                f"This run's algorithm, {name}, needs code that is not in its folder. Give it "
+                "again, with --algo or `load_run(folder, algo=...)`."
+            )
+
+        import cl_orl.algos  # noqa: F401  (before d3rlpy, to keep it quiet)
+        from cl_orl.runs.saved_policies import SavedPolicies
+
+        return SavedPolicies(self, self._recorded(), files, self.algo or name, device)
+
+
+def _checked(option: str, value: Any, default: Any) -> Any:
+    validate = TypeAdapter(_LIMITS[option]).validate_python
+    return checked(validate, default if value is None else value, lambda key: f"--{option}")
+
+
+def load_run(
+    folder: str | os.PathLike[str],
+    algo: Any = None,
+    *,
+    dataset: "Dataset | None" = None,
+    data_dir: str | os.PathLike[str] | None = None,
+) -> Run:
+    """Open the finished run in this folder. The rest is what a folder cannot always say.
+
+    `algo` is a learner of yours, `dataset` the run's sequence, and `data_dir` where its files are.
+    """
+    own = RunFolder(Path(folder).expanduser().absolute())
+    if own.checkpoint.exists() and not own.result.exists():
+        raise UsageError(f"The run in {own.path} has not finished. Use `cl-orl resume`.")
+    is_name = isinstance(algo, str) and not plugin_file(algo)
+    run = Run.read(
+        own.result,
+        folder=own.path,
+        # Each is given even as None, or a key of that name in the file would stand in for it.
+        algo=None if is_name else algo,
+        dataset=dataset,
+        data_dir=data_dir and Path(data_dir).expanduser().absolute(),
+    )
+    if is_name and algo != run.config["algo"]:
+        raise UsageError(
+            f"This run's learner is {run.config['algo']}, not {algo}. Only one of your own needs "
+            "--algo, as file.py:Class."
+        )
+    return run

@@ -1,0 +1,137 @@
+"""The policies of one stage of a finished run, and what can be done with them."""
+
+import io
+import itertools
+import logging
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from cl_orl.config.learners import choose_learner
+from cl_orl.core.learner import Learner
+from cl_orl.envs.base import Array, Environment
+from cl_orl.envs.cameras import camera
+from cl_orl.errors import UsageError
+from cl_orl.evaluation.evaluator import Evaluator
+from cl_orl.evaluation.export import RawPolicy, d3rlpy_algorithm, program
+from cl_orl.evaluation.fqe import Estimator
+from cl_orl.evaluation.outputs import output
+from cl_orl.evaluation.video import video_writer
+from cl_orl.reporting.result import Result
+from cl_orl.resources import within_free_memory
+from cl_orl.runs.assessments import Estimated, Measured
+from cl_orl.runs.run_code import text_hash
+from cl_orl.tasks.recorded import RecordedTask
+from cl_orl.tasks.sequence import score
+from cl_orl.training.checkpoint.policy_files import action_scaler, load_policy
+from cl_orl.training.devices import choose_device, default_threads, full_precision
+from cl_orl.training.inputs import Scaler
+
+log = logging.getLogger(__name__)
+
+_PICTURES_PER_SECOND = 25
+
+
+class SavedPolicies:
+    def __init__(
+        self, result: Result, tasks: list[RecordedTask], files: list[Path], algo: Any, device: str
+    ) -> None:
+        """`files[j]` holds the policy of task j."""
+        self._tasks, self._files, self._device = tasks, files, choose_device(device)
+        self._chosen = choose_learner(algo)
+        plugin, recorded = self._chosen.plugin, result.provenance["plugins"].get("algo")
+        if recorded and recorded not in (plugin.fingerprint.sha256, text_hash(plugin)):
+            log.warning("The code of %s is not what the run used.", self._chosen.plugin.name)
+        self._config, _ = self._chosen.configure(result.config)
+        self._loaded: dict[Path, tuple[Learner[Any], Scaler]] = {}
+
+    def as_d3rlpy(self, task: int) -> Any:
+        learner, scaler = self._load(task)
+        return learner.to_d3rlpy(task, scaler, action_scaler(self._tasks[task].facts.action_bounds))
+
+    def measure(self, envs: dict[int, Environment], episodes: int, seed: int) -> list[Measured]:
+        policies = {task: self._load(task)[0] for task in envs}
+        with within_free_memory(), full_precision():
+            returns = self._evaluator(envs, seed).returns(policies, episodes)
+        return [self._measured(task, own) for task, own in returns.items()]
+
+    def estimate(self, tasks: list[int], gamma: float, steps: int, seed: int) -> list[Estimated]:
+        estimator, rows = Estimator(gamma, steps, seed), []
+        for task in tasks:  # Data that is missing shows now, and not after the first fits.
+            self._tasks[task].load()
+        for task in tasks:
+            (learner, scaler), data = self._load(task), self._tasks[task].load()
+            log.info("Estimating the value of %s.", self._tasks[task].name)
+            with within_free_memory(), full_precision():
+                value = estimator.value(learner, task, scaler, data)
+            if not min(data.rewards.min(), 0) <= value * (1 - gamma) <= max(data.rewards.max(), 0):
+                log.warning(
+                    "%s: the data's rewards cannot add up to this estimate. Do not trust it.",
+                    self._tasks[task].name,
+                )
+            rows.append(Estimated(**self._row(task), estimated_value=value))
+        return rows
+
+    def film(self, task: int, env: Environment, path: Path, episodes: int, seed: int) -> float:
+        """Write the first of so many episodes as a video in real time, and give its return."""
+        learner, _ = self._load(task)
+        with camera(env) as view:
+            stride = max(1, round(view.steps_per_second / _PICTURES_PER_SECOND))
+            with video_writer(path, view.steps_per_second / stride) as add, full_precision():
+                steps = itertools.count()
+
+                def see(state: Any) -> None:
+                    if next(steps) % stride == 0:
+                        add(view.picture(state))
+
+                return self._evaluator({task: view.env}, seed).watch(learner, task, episodes, see)
+
+    def export(self, task: int, path: Path) -> None:
+        learner, scaler = self._load(task)
+        policy = RawPolicy(learner, task, scaler, self._tasks[task].facts.action_bounds)
+        with output(path) as scratch:
+            if path.suffix == ".pt2":
+                # In memory first, because PyTorch aborts the process if a write fails.
+                torch.export.save(program(policy), content := io.BytesIO())
+                scratch.write_bytes(content.getbuffer())
+            elif algo := d3rlpy_algorithm(policy):
+                algo.save(str(scratch))
+            else:
+                raise UsageError(
+                    f"d3rlpy has no algorithm that acts as this {self._chosen.plugin.name} policy "
+                    f"does. Export it as a PyTorch program, to {path.with_suffix('.pt2')}."
+                )
+
+    def _load(self, task: int) -> tuple[Learner[Any], Scaler]:
+        path = self._files[task]
+        if path not in self._loaded:
+            if not path.is_file():
+                raise UsageError(
+                    f"There is no {path}. Copy the run's whole folder, with policies/."
+                )
+            self._loaded[path] = load_policy(path, self._chosen.cls, self._config, self._device)
+        return self._loaded[path]
+
+    def _evaluator(self, envs: dict[int, Environment], seed: int) -> Evaluator:
+        _, scaler = self._load(next(iter(envs)))  # A run has one.
+        every = [envs.get(task) for task in range(len(self._tasks))]
+        return Evaluator(every, scaler, seed, default_threads())
+
+    def _row(self, task: int) -> dict[str, Any]:
+        recorded = self._tasks[task]
+        return {"task": task, "name": recorded.name, "origin": recorded.facts.origin}
+
+    def _measured(self, task: int, returns: Array) -> Measured:
+        mean, count = float(returns.mean()), len(returns)
+        references = self._tasks[task].facts.references
+        return Measured(
+            **self._row(task),
+            score=score(mean, references),
+            references=references,
+            mean_return=mean,
+            standard_error=np.std(returns, ddof=1) / math.sqrt(count) if count > 1 else None,
+            returns=returns.tolist(),
+        )

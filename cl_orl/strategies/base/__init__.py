@@ -1,0 +1,1 @@
+"""What strategies are built on: the hooks, memory, stacks and base classes."""

@@ -1,0 +1,147 @@
+"""The hooks through which a strategy acts, and what they are shown."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, TypeVar
+
+from torch import Tensor
+
+from cl_orl.algos.dynamics.world import World
+from cl_orl.core.batch import Batch
+from cl_orl.core.learner import Group, Learner
+from cl_orl.strategies.base.memory import Memory
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """The task being learned. It is all that a strategy is shown of the sequence."""
+
+    index: int
+    """Its place in the sequence, which is also its head."""
+    count: int
+    """The length of the sequence."""
+    data: Batch
+    """Its whole dataset, in time order."""
+    episodes: Tensor
+    """The episode of each row of `data`."""
+    steps: int
+    """The updates that it gets."""
+    budget: int
+    """The most rows of it that may be kept."""
+    replay_batch: int
+    """The most rehearsed rows that may join an update."""
+    earlier: Memory | None = None
+    """Every row of every earlier task, for a strategy with `sees_earlier_tasks`."""
+    begin_steps: int = 0
+    """The first updates of each phase of a new task, in which only its own heads move."""
+    world: World | None = None
+    """Gives its dynamics model, and its observations' raw units."""
+
+    @property
+    def is_last(self) -> bool:
+        return self.index == self.count - 1
+
+
+@dataclass(frozen=True, eq=False)
+class Update:
+    """One update of the learner."""
+
+    task: Task
+    learner: Learner[Any]
+    step: int
+    """Counts from 0 in each task."""
+    batch: Batch
+    """The rows that the learner's losses see: the current task's, then any added ones."""
+    scratch: dict[Any, Any] = field(default_factory=dict)
+    """For one hook to leave something to a later one. It lasts for this update."""
+
+    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """`compute()`, kept in `scratch` so that every hook of this update gets the same value."""
+        if key not in self.scratch:
+            self.scratch[key] = compute()
+        value: T = self.scratch[key]
+        return value
+
+
+class Configurable:
+    """What strategies and selectors share: settings, and a say in which learner they serve.
+
+    Annotated class attributes, such as `temperature: float = 1.0`, become settings.
+    """
+
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    """For a preset, the settings that differ from their defaults."""
+
+    def check_learner(self, learner: Learner[Any]) -> None:
+        """Raise `UnsupportedError` if the learner lacks something. Called before any training."""
+
+
+class Strategy(Configurable):
+    """Every hook does nothing by default: override those that your method needs.
+
+    Keep state in attributes of `self`: the engine checkpoints them and counts them in
+    `memory_bytes`. Draw random numbers from the global generators, which it seeds.
+    """
+
+    alpha: float = 1.0
+    """The weight of retention against the current task: `--set replay_alpha=...`."""
+    sees_earlier_tasks: ClassVar[bool] = False
+    """Exempts an upper bound from the limits on memory and rehearsal; see `Task.earlier`."""
+    rehearses_more: ClassVar[bool] = False
+    """Whether it needs more than `replay_batch` rows in an update. Results record how many."""
+    capturable: ClassVar[bool] = True
+    """Promises that each update's hooks run the same tensor operations and nothing else, so
+    that the engine may record them: they do not read `update.step`, and within a task neither
+    they nor `before_update` change a Python value. Each subclass has to say so itself."""
+    unused: ClassVar[tuple[str, ...]] = ()
+    """Which of `memory`, `replay_batch`, `replay_alpha` and `replay_critic` this very class
+    ignores."""
+    first_task: ClassVar[str | None] = "plain"
+    """Lets a sweep train the first task once for several runs. `plain` promises that the hooks
+    change and gather nothing before its `end_task`, and `own` that what they do until then does
+    not depend on `alpha` or on the memory. Each subclass has to say so itself."""
+    needs_critics: ClassVar[bool] = False
+    """Whether it takes the learner's losses on old rows other than through `extend_batch`."""
+    stacks: ClassVar[bool] = True
+    """Whether it can be combined with others, as in `orl+ewc`."""
+
+    @classmethod
+    def default_alpha(cls, learner: type[Learner[Any]]) -> float:
+        """`alpha`, unless `replay_alpha` is set."""
+        return cls.alpha
+
+    def begin_task(self, task: Task, learner: Learner[Any]) -> None:
+        """Called before the task's first update."""
+
+    def groups(self, learner: Learner[Any]) -> list[Group]:
+        """Networks of the strategy's own, which the engine trains after the learner's."""
+        return []
+
+    def before_update(self, task: Task, learner: Learner[Any], step: int) -> None:
+        """For occasional work at certain steps. It is never recorded.
+
+        A `capturable` strategy changes only tensors here, and in place.
+        """
+
+    def extend_batch(self, update: Update) -> Batch | None:
+        """Rows to add to the batch. Their mean loss is added to the current task's."""
+        return None
+
+    def add_loss(self, update: Update, group: Group) -> Tensor | None:
+        """A number to add to this group's loss."""
+        return None
+
+    def change_gradient(self, update: Update, group: Group, gradient: Tensor) -> None:
+        """Read the flat gradient, or change it in place, before the optimiser's step."""
+
+    def change_weights(self, update: Update, group: Group, before: Tensor) -> None:
+        """Read `group.network.weights` after the optimiser's step, or change them in place."""
+
+    def end_task(self, task: Task, learner: Learner[Any]) -> None:
+        """Called after the task's last update, before it is evaluated."""
+
+    def policy(self, index: int, learner: Learner[Any]) -> Learner[Any]:
+        """The learner, or a `copy` of it, that acts on this task. This must change nothing."""
+        return learner

@@ -1,0 +1,59 @@
+"""The base of every strategy that keeps transitions."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+from cl_orl.core.batch import Batch
+from cl_orl.core.learner import Learner
+from cl_orl.errors import UsageError
+from cl_orl.strategies.base.hooks import Strategy, Task, Update
+from cl_orl.strategies.base.memory import Memory
+from cl_orl.strategies.selectors.base import Selector, selected_rows
+from cl_orl.strategies.selectors.random import RandomTransition
+
+
+class KeepsRows(Strategy, RandomTransition):
+    """Keeps `--memory` rows of each task but the last, chosen by `select` or by `--select`."""
+
+    capturable = True
+    first_task = "plain"
+    default_selector: ClassVar[str | None] = None
+    """The name that `--select` has by default."""
+    _labellers: Sequence[Any] | None = ()
+    """The others of its stack that keep rows. None if one of those fills the memory."""
+    selector: Selector | None = None
+    """The choice of `--select`, which goes before the strategy's own `select`."""
+
+    @cached_property
+    def memory(self) -> Memory:
+        # Made on first use, so that a subclass's __init__ need not call this class's.
+        return Memory()
+
+    def label(self, rows: Batch, learner: Learner[Any]) -> Batch:
+        """The chosen rows as they are to be stored, with any further `labels`."""
+        return rows
+
+    def end_task(self, task: Task, learner: Learner[Any]) -> None:
+        if self._labellers is not None and not task.is_last:
+            rows = selected_rows(self.selector or self, task, learner)
+            for part in (self, *self._labellers):
+                labelled = part.label(rows, learner)
+                if not isinstance(labelled, Batch):
+                    raise UsageError(
+                        f"{type(part).__name__}.label must return the rows, as in "
+                        f"`dataclasses.replace(rows, labels=...)`, not {type(labelled).__name__}."
+                    )
+                rows = replace(labelled, labels=rows.labels | labelled.labels)
+            self.memory.add(rows)
+
+    def share_memory(self, others: Sequence["KeepsRows"]) -> None:
+        """Keep rows for the later strategies of a stack too, with their labels."""
+        self._labellers = list(others)
+        for other in others:
+            other.memory, other._labellers = self.memory, None
+
+    def rehearsed(self, update: Update) -> Batch:
+        """This update's `replay_batch` rows from memory: the same ones in every hook."""
+        return update.once(self.memory, lambda: self.memory.sample(update.task.replay_batch))

@@ -1,0 +1,27 @@
+"""What the strategies that distil keep of the learner: its outputs, or its policy."""
+
+from dataclasses import replace
+from typing import Any
+
+from cl_orl.core.batch import Batch
+from cl_orl.core.learner import Group, Learner
+from cl_orl.nets.parameters import Parameters
+
+
+def labelled(rows: Batch, groups: list[Group]) -> Batch:
+    """These rows, with what each network now gives for them under its group's name."""
+    return replace(rows, labels={group.name: group.label(rows) for group in groups})
+
+
+def policy_groups(learner: Learner[Any]) -> list[Group]:
+    return [group for group in learner.retained_groups() if group.role == "policy"]
+
+
+def other_groups(learner: Learner[Any]) -> list[Group]:
+    return [group for group in learner.retained_groups() if group.role != "policy"]
+
+
+def copied_policy(learner: Learner[Any]) -> dict[str, Parameters]:
+    """A copy of the networks of its `policy_groups`, for `learner.using`."""
+    policies = [group.network for group in policy_groups(learner)]
+    return {name: net.copy() for name, net in learner.networks.items() if net in policies}

@@ -1,0 +1,71 @@
+"""The base of the strategies that hold weights near their old values."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cl_orl.core.learner import Group, Learner
+from cl_orl.strategies.base.hooks import Strategy, Task, Update
+
+NO_ROWS = ("memory", "replay_batch")
+"""The `unused` of a strategy that keeps no rows."""
+
+
+class Penalty(Strategy, ABC):
+    """L = L_current + alpha sum_tensors mean importance (theta - theta*)^2.
+
+    theta* is the weights at the end of the previous task. A head that has not been trained yet
+    is free, whatever its importance.
+    """
+
+    capturable = True
+    first_task = "plain"
+
+    @cached_property
+    def anchors(self) -> dict[str, Tensor]:
+        """theta*, by group."""
+        return {}
+
+    @cached_property
+    def measured(self) -> defaultdict[Any, Any]:
+        """For what `measure` finds. Each entry starts at zero."""
+        return defaultdict(float)
+
+    def measure(self, group: Group, task: Task) -> None:
+        """Called as each task but the last ends, before theta* moves."""
+
+    @abstractmethod
+    def importance(self, group: Group) -> Tensor | float:
+        """One number for each of the group's weights, or one for all."""
+
+    def begin_task(self, task: Task, learner: Learner[Any]) -> None:
+        groups = learner.retained_groups() if task.index > 0 else []
+        self._slopes = {
+            group.name: 2 * self.alpha * self.importance(group) * _shares(group, task.index)
+            for group in groups
+        }
+
+    def change_gradient(self, update: Update, group: Group, gradient: Tensor) -> None:
+        # The penalty's gradient is known, so it needs no autograd.
+        if group.name in self._slopes:
+            moved = group.network.weights - self.anchors[group.name]
+            gradient.addcmul_(self._slopes[group.name], moved)
+
+    def end_task(self, task: Task, learner: Learner[Any]) -> None:
+        self._slopes = {}
+        for group in [] if task.is_last else learner.retained_groups():
+            self.measure(group, task)
+            self.anchors[group.name] = group.network.weights.clone()
+
+
+def _shares(group: Group, trained_tasks: int) -> Tensor:
+    """Each weight's share in the mean over its tensor."""
+    network, shares = group.network, torch.zeros_like(group.network.weights)
+    heads = [head for task in range(trained_tasks) for head in network.head_tensors(shares, task)]
+    for tensor in (*network.shared_tensors(shares), *heads):
+        tensor.fill_(1 / tensor.numel())
+    return shares

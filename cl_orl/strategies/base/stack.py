@@ -1,0 +1,46 @@
+"""Several strategies at once, as in `--replay orl+ewc`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from cl_orl.core.learner import Learner
+from cl_orl.strategies.base.hooks import Strategy, Task
+from cl_orl.strategies.base.keeps_rows import KeepsRows
+
+
+class Stack(Strategy):
+    """Each hook is called for each part in turn: within an update, by the engine itself.
+
+    Parts that keep rows share one memory, which the first of them fills.
+    """
+
+    def __init__(self, parts: Sequence[Strategy]) -> None:
+        self.parts = list(parts)
+        if keepers := [part for part in parts if isinstance(part, KeepsRows)]:
+            keepers[0].share_memory(keepers[1:])
+
+    def begin_task(self, task: Task, learner: Learner[Any]) -> None:
+        for part in self.parts:
+            part.begin_task(task, learner)
+
+    def before_update(self, task: Task, learner: Learner[Any], step: int) -> None:
+        for part in self.parts:
+            part.before_update(task, learner, step)
+
+    def end_task(self, task: Task, learner: Learner[Any]) -> None:
+        for part in self.parts:
+            part.end_task(task, learner)
+
+    def policy(self, index: int, learner: Learner[Any]) -> Learner[Any]:
+        for part in self.parts:
+            learner = part.policy(index, learner)
+        return learner
+
+
+def parts_of(strategy: Strategy) -> list[Strategy]:
+    return strategy.parts if isinstance(strategy, Stack) else [strategy]
+
+
+def keeper_of(strategy: Strategy) -> KeepsRows | None:
+    """The part that fills the memory, if there is one."""
+    return next((part for part in parts_of(strategy) if isinstance(part, KeepsRows)), None)

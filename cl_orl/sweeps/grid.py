@@ -1,0 +1,152 @@
+"""From a sweep's options or file to the options of each run, without importing PyTorch."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from cl_orl.config.names import usual_setting
+from cl_orl.config.options import Options, task_numbers
+from cl_orl.config.plugins import check_names, stacked
+from cl_orl.config.spelling import Repeated, split_numbers
+from cl_orl.errors import UsageError
+from cl_orl.tasks.plan import Plan, make_plan
+from cl_orl.tasks.sequence_file import read_json
+from cl_orl.validation import Strict, checked
+
+MOST_RUNS = 100_000
+
+
+class Grid(Strict):
+    """Every combination of these is a run. The first six, and `set`'s values, may be lists."""
+
+    dataset: Any = None
+    algo: Any = "td3_plus_bc"
+    replay: Any = "none"
+    select: Any = None
+    memory: Any = None
+    seeds: Any = 0
+    tasks: Any = None
+    source: str | None = None
+    data_dir: Path | None = None
+    steps: Any = None
+    preset: Any = "quick"
+    set: dict[str, Any] = Field(default_factory=dict)
+
+    def overridden(self, by: Mapping[str, Any]) -> "Grid":
+        given = {key: value for key, value in by.items() if value is not None}
+        settings = dict(given.get("set", {}))
+        kept = {key: value for key, value in self.set.items() if key not in settings}
+        merged = dict(self) | given | {"set": kept | settings}
+        return checked(Grid.model_validate, merged, lambda key: f"--{key}")
+
+
+class _File(Grid):
+    grids: list[Grid] = Field(default_factory=lambda: [Grid()], min_length=1)
+    """Each of these changes the file's other keys for one part of the sweep."""
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """One dataset, learner, strategy, selector, memory size and seed."""
+
+    plan: Plan
+    options: Options
+    """Its `set` may still hold several values for a key: see `combinations`."""
+
+
+def read_grids(path: Path) -> list[Grid]:
+    """A sweep file's grids. Paths in it are relative to it."""
+    content = read_json(path, "sweep")
+    keys = list(_File.model_fields)
+    file = checked(
+        _File.model_validate, content, lambda key: f"In {path}, {key or 'the content'}", keys
+    )
+    common = Grid(**{key: value for key, value in file if key != "grids"})
+    grids = [common.overridden(part.model_dump(exclude_unset=True)) for part in file.grids]
+    return [_relative_to(path.absolute().parent, grid) for grid in grids]
+
+
+def cells(grid: Grid, device: str, threads: int) -> list[Cell]:
+    if grid.dataset is None:
+        raise UsageError("A sweep needs --dataset, or a sweep file that names one.")
+    names = ("algo", "replay", "select", "memory")
+    axes = {name: _listed(getattr(grid, name), name) for name in names}
+    axes["seed"] = _listed(split_numbers(grid.seeds), "seeds")
+    datasets = _listed(grid.dataset, "dataset")
+    check_size(len(datasets) * prod(map(len, axes.values())))
+    plans = [make_plan(x, task_numbers(grid.tasks), grid.source, grid.data_dir) for x in datasets]
+    shared = {"steps": grid.steps, "preset": grid.preset, "out": None}
+    shared |= {"device": device, "threads": threads}
+    chosen = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+    options = [Options.check(**shared, **values, set=_settings(grid, values)) for values in chosen]
+    for one in options:
+        check_names(one.algo, one.replay, one.select)
+    return [Cell(plan, one) for plan in plans for one in options]
+
+
+def combinations(given: Mapping[str, Any], usual: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """Each choice among the values of those keys that a run has. `usual` has its defaults."""
+    axes = {k: _values(k, v, isinstance(usual[k], list)) for k, v in given.items() if k in usual}
+    check_size(prod(map(len, axes.values())))
+    return (dict(zip(axes, values, strict=True)) for values in product(*axes.values()))
+
+
+def check_size(runs: int) -> None:
+    if runs > MOST_RUNS:
+        raise UsageError(f"This sweep has over {MOST_RUNS:,} runs. Split it into smaller ones.")
+
+
+def _settings(grid: Grid, choices: Mapping[str, Any]) -> dict[str, Any]:
+    """`set` by its usual keys. A command line's spellings of one key add up, and beat a file's."""
+    settings: dict[str, Any] = {}
+    for key, value in (usual_setting(*pair, choices) for pair in grid.set.items()):
+        if isinstance(earlier := settings.get(key), Repeated):
+            value = Repeated(earlier + value)
+        settings[key] = value
+    return settings
+
+
+def _values(key: str, value: Any, is_list: bool) -> list[Any]:
+    """A setting that is itself a list has several values only as `[64,64],[256,256]`."""
+    if isinstance(value, Repeated):
+        return [one for text in value for one in _values(key, text, is_list)]
+    if not is_list:
+        return _listed(value, f"set {key}")
+    if isinstance(value, str):
+        return re.findall(r"\[[^][]*]|\([^()]*\)", value) or [value]
+    nested = isinstance(value, Sequence) and value and isinstance(value[0], list | tuple)
+    return list(value) if nested else [value]
+
+
+def _listed(value: Any, name: str) -> list[Any]:
+    if isinstance(value, Repeated):
+        return [one for text in value for one in _listed(text, name)]
+    if isinstance(value, str) and not os.path.isfile(re.sub(r":\w+$", "", value)):  # noqa: PTH113
+        value = [part.strip() for part in value.strip().strip("[]").split(",") if part.strip()]
+    if isinstance(value, str | Mapping) or not hasattr(value, "__len__"):
+        return [value]
+    check_size(len(value))
+    if len(value) == 0:
+        raise UsageError(f"--{name} is empty. Give it at least one value.")
+    return list(value)
+
+
+def _relative_to(folder: Path, grid: Grid) -> Grid:
+    def located(choice: Any) -> Any:
+        is_path = isinstance(choice, str) and re.search(r"\.(json|py:\w+)$", choice, re.IGNORECASE)
+        return str(folder / Path(choice).expanduser()) if is_path else choice
+
+    names = ("dataset", "algo", "select")
+    paths: dict[str, Any] = {k: list(map(located, _listed(getattr(grid, k), k))) for k in names}
+    paths["dataset"] = grid.dataset and paths["dataset"]
+    paths["replay"] = [list(map(located, stacked(x))) for x in _listed(grid.replay, "replay")]
+    return grid.overridden(
+        paths | {"data_dir": grid.data_dir and folder / grid.data_dir.expanduser()}
+    )

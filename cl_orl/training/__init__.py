@@ -1,0 +1,1 @@
+"""Training on a sequence: the loop over tasks, the loop within a task, and one update."""

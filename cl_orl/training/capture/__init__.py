@@ -1,0 +1,1 @@
+"""Recording a repeated step once and replaying it, which is faster."""

@@ -1,0 +1,31 @@
+"""What a run has measured so far. It is saved with each checkpoint."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass
+class History:
+    task: int = 0
+    step: int = 0
+    returns: list[list[float | None]] = field(default_factory=list)
+    policies: list[list[str]] = field(default_factory=list)
+    curves: list[dict[str, Any]] = field(default_factory=list)
+    machines: list[dict[str, Any]] = field(default_factory=list)
+    train_seconds: float = 0.0
+    total_seconds: float = 0.0
+    parameters: int = 0
+    memory_bytes: int = 0
+    """The most that the strategy has carried out of a task."""
+    peak_bytes: int = 0
+    """The most that it has held, within tasks too."""
+    initial_bytes: int = 0
+    """What it held before any hook ran, in which runs that share a first task may differ."""
+    rehearsed_rows: int = 0
+    """The most rows that it has rehearsed in one update."""
+    model_errors: list[list[list[float]]] = field(default_factory=list)
+    """After each task, the `HoldoutErrors` on every task so far."""
+    losses: list[dict[str, Any]] = field(default_factory=list)
+    """Now and then: `updates`, `task`, and each group's mean loss over a block in `losses`."""
+    snapshots: list[str] = field(default_factory=list)
+    """In a first task that runs share, the file of the learner's weights at each of `curves`."""

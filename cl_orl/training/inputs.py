@@ -1,0 +1,87 @@
+"""From a task's raw rows to what the networks take: normalised, padded and on the device."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from d3rlpy.preprocessing import StandardObservationScaler
+from torch import Tensor
+from torch.nn.functional import pad
+
+from cl_orl.core.batch import Batch
+from cl_orl.data.transitions import Transitions
+from cl_orl.envs.base import Array
+from cl_orl.nets.layout import Layout
+from cl_orl.tasks.sequence import SequenceTask
+
+Scaler = StandardObservationScaler | None
+
+
+def sequence_scaler(sequence: Sequence[SequenceTask]) -> Scaler:
+    """The first task's statistics. They would mean nothing for another robot, so then None."""
+    if len({(task.robot, task.sizes) for task in sequence}) > 1:
+        return None
+    return fit_scaler(sequence[0].load().observations)
+
+
+def fit_scaler(observations: Array) -> StandardObservationScaler:
+    """Standardise each column. One that is constant, up to rounding, keeps its scale."""
+    mean = observations.mean(0, dtype=np.float64)
+    std = np.array([column.std(dtype=np.float64) for column in observations.T])
+    std[std <= 1e-6 * np.maximum(np.abs(mean), 1.0)] = 1.0
+    return StandardObservationScaler(mean.astype(np.float32), std.astype(np.float32), eps=0.0)
+
+
+def to_inputs(observations: Array, scaler: Scaler, layout: Layout) -> Tensor:
+    scaled = observations if scaler is None else scaler.transform_numpy(observations)
+    return _padded(scaled, layout.observation_size, layout.device)
+
+
+def statistics(scaler: Scaler, layout: Layout) -> tuple[Tensor, Tensor]:
+    """The mean and the standard deviation that `to_inputs` takes out."""
+    if scaler is None:
+        zeros = torch.zeros(layout.observation_size, device=layout.device)
+        return zeros, zeros + 1
+    mean, std = (torch.as_tensor(x, device=layout.device) for x in (scaler.mean, scaler.std))
+    return mean, std
+
+
+@dataclass(frozen=True)
+class RewardScaling:
+    """The learner sees scale * reward + shift. Returns and scores are never scaled."""
+
+    scale: float | Literal["range"] = 1.0
+    """`range` is 1000 / (largest - smallest episode return), for each task's own data."""
+    shift: float = 0.0
+
+    def __call__(self, data: Transitions) -> Array:
+        scale = self.scale
+        if scale == "range":
+            spread = float(np.ptp(data.returns))
+            scale = 1000 / spread if spread > 0 else 1.0
+        return data.rewards * np.float32(scale) + np.float32(self.shift)
+
+
+def to_batch(
+    data: Transitions,
+    task: int,
+    scaler: Scaler,
+    layout: Layout,
+    rewards: RewardScaling = RewardScaling(),
+) -> Batch:
+    """A whole dataset."""
+    return Batch(
+        to_inputs(data.observations, scaler, layout),
+        _padded(data.actions, layout.action_size, layout.device),
+        torch.tensor(rewards(data), device=layout.device),
+        to_inputs(data.next_observations, scaler, layout),
+        torch.tensor(data.terminals, dtype=torch.float32, device=layout.device),
+        task,
+    )
+
+
+def _padded(rows: Array, width: int, device: torch.device) -> Tensor:
+    tensor = torch.from_numpy(rows).to(device)
+    return tensor if rows.shape[1] == width else pad(tensor, (0, width - rows.shape[1]))

@@ -1,0 +1,1 @@
+"""Holding a strategy to the rules of a fair run."""

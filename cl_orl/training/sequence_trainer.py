@@ -1,0 +1,307 @@
+"""A whole run: a stage per task, with evaluations and checkpoints along the way."""
+
+import logging
+import math
+import signal
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from operator import itemgetter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from torch import Tensor
+
+from cl_orl.core.learner import Learner
+from cl_orl.errors import DamagedFileError
+from cl_orl.strategies.base.capabilities import overrides
+from cl_orl.strategies.base.stack import keeper_of, parts_of
+from cl_orl.training.agent import Agent
+from cl_orl.training.checkpoint.policy_files import is_policy, load_policy, policy_name, save_policy
+from cl_orl.training.checkpoint.tensor_files import Saved, is_intact, readable
+from cl_orl.training.dynamics.cache import fit_or_load
+from cl_orl.training.dynamics.scores import ModelScores
+from cl_orl.training.history import History
+from cl_orl.training.interrupts import Stopped, deferred_signals
+from cl_orl.training.kept_states import save_kept_states
+from cl_orl.training.task_trainer import BLOCK, TaskTrainer
+
+if TYPE_CHECKING:
+    from cl_orl.evaluation.evaluator import Scorer
+
+log = logging.getLogger(__name__)
+
+_LOSS_POINTS = 30
+"""About how many times in a task its losses are logged."""
+
+
+class Observer(Protocol):
+    def advanced(self, task: int, updates: int, phase: str = "") -> None:
+        """The run has made this many updates in all, and is in this phase of this task."""
+
+    def evaluated(self, point: dict[str, Any]) -> None:
+        """This point was added to the curves."""
+
+    def wants_stop(self) -> bool:
+        """Whether the run should save itself and stop, as it does on a signal."""
+
+
+@dataclass(frozen=True)
+class EvalSchedule:
+    """How often a run stops to evaluate and to save."""
+
+    eval_episodes: int
+    """For each entry of the score matrix."""
+    curve_episodes: int
+    """For each evaluation in the middle of a task."""
+    eval_points: int
+    """Evaluations per task, the one at its end included."""
+    checkpoint_seconds: float
+
+
+class Files(NamedTuple):
+    checkpoint: Path
+    policies: Path
+    kept: Path
+    owner: str
+    """A hash of the run's identity. Its checkpoints have it, so that no other run takes them."""
+
+
+class StopRequests:
+    """Signals, and the observer's wish to stop. Strategies can reach it, so it knows no run."""
+
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+        self.signals: list[int] = []
+
+    def pending(self) -> bool:
+        if not self.signals and self._observer.wants_stop():
+            self.signals.append(signal.SIGTERM)
+        return bool(self.signals)
+
+    def obey(self) -> None:
+        if self.pending():
+            raise Stopped(self.signals[0])
+
+
+class SequenceTrainer:
+    """Continues from its checkpoint if that file exists."""
+
+    def __init__(
+        self,
+        agent: Agent,
+        scorer: "Scorer",
+        observer: Observer,
+        files: Files,
+        schedule: EvalSchedule,
+        started: float,
+    ) -> None:
+        self._agent, self._scorer, self._observer = agent, scorer, observer
+        self._files, self._schedule, points = files, schedule, schedule.eval_points
+        self._steps, steps = agent.updates_per_task, agent.budget.steps
+        first = agent.learner.model_updates
+        self._during = {first + steps * point // points for point in range(1, points)} - {first}
+        self._model_scores = ModelScores(agent)
+        self._stop = StopRequests(observer)
+        agent.fit_model = partial(fit_or_load, pause=self._stop.obey)
+        self._clock = self._saved_at = started
+        self._log: Callable[[dict[str, Any]], None] = lambda point: None
+        self._for_others, initial = False, agent.held_bytes()
+        self.history = History(peak_bytes=initial, initial_bytes=initial)
+        self._within_task: dict[str, Tensor] = {}
+        if files.checkpoint.exists():
+            self._resume()
+
+    @property
+    def updates(self) -> int:
+        return self.history.task * self._steps + self.history.step
+
+    @property
+    def all_updates(self) -> int:
+        return len(self._agent.sequence) * self._steps
+
+    def run(self, log: Callable[[dict[str, Any]], None]) -> History:
+        """`log` gets every point of the record's `losses` and `curves`, from the first."""
+        self._log = log
+        for point in sorted(self.history.losses + self.history.curves, key=itemgetter("updates")):
+            log(point)
+        with deferred_signals() as self._stop.signals:
+            self._begin()
+            while self.history.task < len(self._agent.sequence):
+                self._end_task(self._learn_task())
+            self._stop.obey()
+        return self.history
+
+    def run_for_others(self) -> None:
+        """Leave a checkpoint from just before the first task's `end_task`, for `adopt`."""
+        self._for_others = True
+        with deferred_signals() as self._stop.signals:
+            self._begin()
+            self._save(self._learn_task().state())
+
+    def adopt(self, shared: Files, *, with_strategy: bool) -> None:
+        """Start from the checkpoint of `run_for_others`, as if this run had got there itself."""
+        agent, learner = self._agent, self._agent.learner
+        untrained, initial = self._saved_policies(agent.policies()), self.history.initial_bytes
+        if not with_strategy:
+            agent.trainer(0)  # For its `begin_task`.
+        self._load(shared, partial(agent.checkpointer.adopt, with_strategy=with_strategy))
+        history = self.history
+        history.policies = [untrained]
+        history.peak_bytes += initial - history.initial_bytes
+        history.initial_bytes = initial
+        if not with_strategy and any(overrides(p, "policy") for p in parts_of(agent.strategy)):
+            points, history.curves, device = history.curves, [], learner.layout.device
+            for point, name in zip(points, history.snapshots, strict=True):
+                then, _ = load_policy(shared.policies / name, type(learner), learner.config, device)
+                policies = agent.policies(then)
+                self._evaluate(policies, point["task"], point["updates"], point["episodes"])
+            history.returns = [history.curves[0]["returns"]]
+        history.snapshots = []
+
+    def _resume(self) -> None:
+        """Go on from the checkpoint, and write those of its policies again that it still has."""
+        files, agent = self._files, self._agent
+        untrained = [policy.copy() for policy in dict.fromkeys(agent.policies())]
+        has_owner = self._load(files, agent.checkpointer.load)
+        history = self.history
+        if not has_owner and not is_policy(files.policies / history.policies[0][0], untrained[0]):
+            raise _of_another_run(files.checkpoint)
+        named = {name for row in history.policies for name in row}
+        at_hand = untrained + (agent.policies() if history.step == 0 else [])
+        self._saved_policies([policy for policy in set(at_hand) if policy_name(policy) in named])
+        if lost := sorted(name for name in named if not is_intact(files.policies / name)):
+            log.warning(
+                "These files in %s are missing or damaged: %s. Their scores are safe, but those "
+                "policies cannot be evaluated or exported unless you restore them.",
+                files.policies,
+                ", ".join(lost),
+            )
+
+    def _load(self, files: Files, load: Callable[[Path], Saved]) -> bool:
+        """Take the state of a checkpoint. Return whether it names its owner: format 1 does not."""
+        self._within_task, content = load(files.checkpoint)
+        if content.get("owner", files.owner) != files.owner:
+            raise _of_another_run(files.checkpoint)
+        with readable(files.checkpoint):
+            saved = content["record"]  # An older checkpoint has no peak.
+            self.history = History(**{"peak_bytes": saved["memory_bytes"], **saved})
+        return "owner" in content
+
+    def _begin(self) -> None:
+        self._observer.advanced(self.history.task, self.updates)
+        if not self.history.returns:
+            self._score_row(trained=None)
+            self._save()
+
+    def _learn_task(self) -> TaskTrainer:
+        self._stop.obey()
+        history, agent = self.history, self._agent
+        trainer = agent.trainer(history.task, begun=history.step > 0)
+        task = trainer.task
+        if history.step > 0:
+            with readable(self._files.checkpoint):
+                trainer.restore(self._within_task)
+            self._within_task.clear()
+        else:
+            self._note_peak(trainer)
+        phases = agent.learner.phases(task.steps)
+        blocks_per_point = math.ceil(self._steps / BLOCK / _LOSS_POINTS)
+
+        def evaluate(count: int) -> None:
+            trainer.check_finite()
+            history.train_seconds += self._tick()
+            updates = task.index * self._steps + count
+            self._evaluate(agent.policies(), task.index, updates, self._schedule.curve_episodes)
+
+        pauses = {count: partial(evaluate, count) for count in self._during}
+        while history.step < self._steps:
+            phase = next((name for name, span in phases.items() if history.step in span), "")
+            self._observer.advanced(history.task, self.updates, phase)
+            history.step = trainer.train_block(history.step, pauses=pauses)
+            history.train_seconds += self._tick()
+            history.rehearsed_rows = max(
+                history.rehearsed_rows, trainer.updater.hooks.most_rehearsed
+            )
+            if (self._steps - history.step) // BLOCK % blocks_per_point == 0:
+                point = {"updates": self.updates, "task": task.index, "losses": trainer.losses()}
+                history.losses.append(point)
+                self._log(point)
+                self._note_peak(trainer)
+            if (
+                self._stop.pending()
+                or self._clock - self._saved_at >= self._schedule.checkpoint_seconds
+            ):
+                self._save(trainer.state())
+                self._stop.obey()
+        return trainer
+
+    def _end_task(self, trainer: TaskTrainer) -> None:
+        history, agent, task = self.history, self._agent, trainer.task
+        self._note_peak(trainer)  # A run that adopts its first task has not measured it yet.
+        trainer.end()
+        history.train_seconds += self._tick()
+        history.parameters = sum(group.network.weights.numel() for group in trainer.updater.groups)
+        history.memory_bytes = max(history.memory_bytes, agent.audit_memory(task.index))
+        history.peak_bytes = max(history.peak_bytes, history.memory_bytes)
+        keeper = keeper_of(agent.strategy)
+        if keeper is not None and not task.is_last and vars(keeper).get("memory"):
+            kept = keeper.memory.newest().observations
+            save_kept_states(self._files.kept / f"{task.index}.npz", task.data.observations, kept)
+        if (model := trainer.sampler.model) is not None:
+            earlier = history.model_errors[-1] if history.model_errors else []
+            history.model_errors.append(self._model_scores.after(task.index, model, earlier))
+        history.task, history.step = task.index + 1, 0
+        self._observer.advanced(task.index, self.updates)
+        self._score_row(trained=task.index)
+        self._save()
+
+    def _note_peak(self, trainer: TaskTrainer) -> None:
+        self.history.peak_bytes = max(self.history.peak_bytes, self._agent.held_bytes(trainer))
+
+    def _evaluate(
+        self, policies: list[Learner[Any]], trained: int | None, updates: int, episodes: int
+    ) -> list[float | None]:
+        returns = self._scorer.mean_returns(policies, episodes)
+        scores = [task.score(r) for task, r in zip(self._agent.sequence, returns, strict=True)]
+        point: dict[str, Any] = {"updates": updates, "task": trained, "episodes": episodes}
+        point |= {"returns": returns, "scores": scores}
+        self.history.curves.append(point)
+        if self._for_others:
+            self.history.snapshots += self._saved_policies([self._agent.learner])
+        self._observer.evaluated(point)
+        self._log(point)
+        self._tick()
+        return returns
+
+    def _score_row(self, trained: int | None) -> None:
+        policies = self._agent.policies()
+        row = self._evaluate(policies, trained, self.updates, self._schedule.eval_episodes)
+        self.history.returns.append(row)
+        self.history.policies.append(self._saved_policies(policies))
+
+    def _saved_policies(self, policies: list[Learner[Any]]) -> list[str]:
+        folder, scaler = self._files.policies, self._agent.scaler
+        names = {policy: save_policy(folder, policy, scaler) for policy in dict.fromkeys(policies)}
+        return [names[policy] for policy in policies]
+
+    def _save(self, within_task: dict[str, Tensor] | None = None) -> None:
+        self._tick()
+        content = {"owner": self._files.owner, "record": vars(self.history)}
+        self._agent.checkpointer.save(self._files.checkpoint, within_task or {}, content)
+        self._tick()
+        self._saved_at = self._clock
+
+    def _tick(self) -> float:
+        """Add the time since the last tick to the total, and return it."""
+        before, self._clock = self._clock, time.monotonic()
+        self.history.total_seconds += self._clock - before
+        return self._clock - before
+
+
+def _of_another_run(checkpoint: Path) -> DamagedFileError:
+    return DamagedFileError(
+        f"{checkpoint} belongs to another run. Put this run's own back, or remove the file to "
+        "start again."
+    )
