@@ -22,8 +22,8 @@ def main(device: str = "cpu", threads: int = default_threads(), rounds: int = 5)
     sequence, usual = prepare(make_plan("cheetah_dir_medium")), Extras()
     with torch_threads(threads), ThreadPoolExecutor(1) as background:
         agent = start("td3_plus_bc", "none", sequence, choose_device(device))
-        train = our_updates(agent, updates=agent.budget.steps // usual.eval_points)
-        evaluator = Evaluator([task.env for task in sequence], agent.scaler, 0, threads)
+        train = our_updates(agent, updates=agent.tasks.budget.steps // usual.eval_points)
+        evaluator = Evaluator([task.env for task in sequence], agent.tasks.scaler, 0, threads)
         frozen = [agent.learner.copy()] * len(sequence)
 
         def evaluate() -> int:

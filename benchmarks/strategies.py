@@ -79,7 +79,7 @@ def selector_seconds(names: list[str], device: torch.device) -> dict[str, float]
     trainer, learner = agent.trainer(0), agent.learner
     trainer.train_block(0, 2000)
     weights = {name: tensor.clone() for name, tensor in model.tensors.items()}
-    world = replace(agent.world(0), fit=lambda config: (model.load(weights), model)[1])
+    world = replace(agent.tasks.world_of(0), fit=lambda config: (model.load(weights), model)[1])
     task, found = replace(trainer.task, budget=BUDGET, world=world), {}
     for name in names:
         select, _, mode = name.partition(":")

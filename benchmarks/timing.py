@@ -78,11 +78,11 @@ def our_updates(agent: Agent, recorded: bool = True, updates: int = 5 * BLOCK) -
 
 
 def their_updates(agent: Agent, updates: int = 3 * BLOCK) -> Work:
-    data = agent.sequence[1].load()
+    data = agent.tasks.sequence[1].load()
     buffer = d3rlpy.dataset.MDPDataset(
         data.observations, data.actions, data.rewards, data.terminals, data.timeouts
     )
-    algo = agent.learner.to_d3rlpy(1, agent.scaler)
+    algo = agent.learner.to_d3rlpy(1, agent.tasks.scaler)
     silent = {"logger_adapter": d3rlpy.logging.NoopAdapterFactory(), "show_progress": False}
 
     def work() -> int:

@@ -22,7 +22,7 @@ _MODULES = {
     "Selector": "strategies.selectors.base",
     "Strategy": "strategies.base.hooks",
     "SweepError": "errors",
-    "Task": "strategies.base.hooks",
+    "Task": "strategies.base.task",
     "UnsupportedError": "errors",
     "Update": "strategies.base.hooks",
     "UsageError": "errors",
@@ -52,10 +52,10 @@ if TYPE_CHECKING:
     from cl_orl.runs.load import load_run as load_run
     from cl_orl.runs.resuming import resume as resume
     from cl_orl.strategies.base.hooks import Strategy as Strategy
-    from cl_orl.strategies.base.hooks import Task as Task
     from cl_orl.strategies.base.hooks import Update as Update
     from cl_orl.strategies.base.keeps_rows import KeepsRows as KeepsRows
     from cl_orl.strategies.base.penalty import Penalty as Penalty
+    from cl_orl.strategies.base.task import Task as Task
     from cl_orl.strategies.orl import Replay as Replay
     from cl_orl.strategies.selectors.base import Selector as Selector
     from cl_orl.strategies.selectors.ranked import Ranked as Ranked

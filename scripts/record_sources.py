@@ -42,17 +42,23 @@ def cases() -> Iterator[dict[str, Any]]:
     yield {"algo": "td3_plus_bc", "replay": "orl", "set": wide}
 
 
+def shrunk(case: dict[str, Any]) -> dict[str, Any]:
+    """The case, with the settings that make it tiny."""
+    from cl_orl.testing.small import small_settings
+
+    names = f"{case['replay']} {case.get('select')}"
+    modelled = any(word in names for word in ("oer", "mbes", "_model", " generate"))
+    settings = small_settings(case["algo"]) | SHORT | (SMALL_MODEL if modelled else {})
+    return case | {"set": settings | case.get("set", {})}
+
+
 def measure(folder: Path) -> None:
     """Make the runs of folder/cases.json, with whichever cl-orl this process imports."""
     import cl_orl
-    from cl_orl.testing.miniature import small_settings
 
     found = []
     for number, case in enumerate(json.loads((folder / "cases.json").read_text())):
-        names = f"{case['replay']} {case.get('select')}"
-        modelled = any(word in names for word in ("oer", "mbes", "_model", " generate"))
-        settings = small_settings(case["algo"]) | SHORT | (SMALL_MODEL if modelled else {})
-        options = case | {"set": settings | case.get("set", {}), "out": folder / str(number)}
+        options = case | {"out": folder / str(number)}
         try:
             run = cl_orl.run(
                 {"tasks": TASKS}, steps=12, memory=20, device="cpu", progress=False, **options
@@ -67,7 +73,7 @@ def measure(folder: Path) -> None:
 
 def start(source: Path, folder: Path) -> "subprocess.Popen[bytes]":
     folder.mkdir()
-    (folder / "cases.json").write_text(json.dumps(list(cases())))
+    (folder / "cases.json").write_text(json.dumps(list(map(shrunk, cases()))))
     own = {"PYTHONPATH": str(source), "CL_ORL_CACHE": str(folder / "cache"), "OMP_NUM_THREADS": "1"}
     command = [sys.executable, __file__, "--measure", str(folder)]
     return subprocess.Popen(command, env=os.environ | own, stderr=subprocess.DEVNULL)

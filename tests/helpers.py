@@ -31,7 +31,7 @@ from cl_orl.nets.layout import Layout
 from cl_orl.runs.progress import Display
 from cl_orl.strategies.base.memory import Memory
 from cl_orl.sweeps.jobs import perform
-from cl_orl.testing import miniature
+from cl_orl.testing import small as small_runs
 from cl_orl.training.dynamics.cache import fit_or_load
 from cl_orl.training.task_trainer import BLOCK, TaskTrainer
 
@@ -51,7 +51,7 @@ SMALL_FLAGS = [f"--set={key}={value}" for key, value in SMALL.items()]
 
 LEARNERS = list(registry.LEARNERS.built_in)
 GENERATIVE = ["diffusion_bc", "diffusion_ql", "diffusion_dice", "qvpo", "gmpo", "fql"]
-SMALL_FIELDS = miniature.SMALL | {
+SMALL_FIELDS = small_runs.SMALL | {
     "dynamics": EnsembleConfig(3, 2, (16, 16), batch_size=32, max_epochs=2),
     "denoiser": DenoiserConfig((32, 32), time_size=8),
     "guidance": DenoiserConfig((32, 32), "swish", 8),
@@ -76,7 +76,7 @@ def make_learner(
 def small_settings(algo):
     """The `--set` values that make any learner as small as `SMALL` makes the default one."""
     quick = {key: value for key, value in SMALL.items() if not key.startswith("algo.")}
-    return quick | miniature.small_settings(algo)
+    return quick | small_runs.small_settings(algo)
 
 
 def stock_weights(algo):

@@ -6,6 +6,7 @@ import torch
 from d3rlpy.algos import BCConfig
 from torch import Tensor, nn
 
+from cl_orl.algos.common.as_d3rlpy import HasD3rlpyForm
 from cl_orl.core.batch import Batch
 from cl_orl.core.groups import Group
 from cl_orl.core.learner import Learner
@@ -13,7 +14,7 @@ from cl_orl.nets.layout import Tasks
 from cl_orl.nets.network import Network
 
 
-class BC(Learner[BCConfig]):
+class BC(Learner[BCConfig], HasD3rlpyForm):
     config_class = BCConfig
     presets = {
         # On a handful of episodes, a third layer and a short budget clone far more reliably.

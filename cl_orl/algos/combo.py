@@ -41,7 +41,7 @@ class COMBO(ModelBased[COMBOConfig]):
     def rollout_actions(self, rows: Batch) -> Tensor:
         if self.config.rollout_policy == "actor":
             return super().rollout_actions(rows)
-        return self.uniform_actions(rows, 1).squeeze(1)
+        return self.padding.uniform(rows, 1).squeeze(1)
 
     def critic_loss(self, batch: Batch) -> Tensor:
         """TD error + beta sum_i (mean_rho logsumexp_j Q_i(s, a_j) - mean_real Q_i(s, a))"""

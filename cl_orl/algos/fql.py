@@ -83,7 +83,7 @@ class FQL(Generative[FQLConfig]):
         values = q_values(self.critic, batch.observations, clipped, batch.task).mean(0)
         if self.config.normalise_q:
             values = values / batch.mean_abs_per_task(values)
-        errors = self.action_mean((actions - taught.squeeze(1)).square(), batch.task)
+        errors = self.padding.mean((actions - taught.squeeze(1)).square(), batch.task)
         return self.config.alpha * errors - values
 
     def groups(self) -> list[Group]:

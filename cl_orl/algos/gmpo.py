@@ -13,7 +13,7 @@ from cl_orl.algos.generative.presets import QUICK_IN_SAMPLE
 from cl_orl.algos.generative.weighted import Weighted, WeightedConfig
 from cl_orl.core.batch import Batch
 from cl_orl.core.field_types import Count, Positive, Share
-from cl_orl.core.sampler import Sampler
+from cl_orl.core.sampler import Repeat, Sampler
 from cl_orl.randomness import named_stream
 
 _STORED = "stored candidates"
@@ -105,7 +105,7 @@ class _StaticCandidates(Sampler):
         super().__init__(data, learner.config.batch_size)
         self._learner, self._phase = learner, phase
 
-    def prepare(self, step: int) -> None:
+    def prepare(self, step: int, repeat: Repeat) -> None:
         if step in self._phase and _STORED not in self.data.extras:
             learner, data, layout = self._learner, self.data, self._learner.layout
             stream = named_stream(layout.device, layout.seed, "candidates", str(data.task))

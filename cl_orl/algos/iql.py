@@ -6,6 +6,7 @@ import torch
 from d3rlpy.algos import IQLConfig
 from torch import Tensor, nn
 
+from cl_orl.algos.common.as_d3rlpy import HasD3rlpyForm
 from cl_orl.algos.common.gaussian import kl_distillation, log_density
 from cl_orl.algos.common.in_sample import InSample, exponential_weights
 from cl_orl.core.batch import Batch
@@ -16,7 +17,7 @@ from cl_orl.nets.network import Network
 _LEAST_LOG_STD, _MOST_LOG_STD = -5.0, 2.0
 
 
-class IQL(InSample[IQLConfig]):
+class IQL(InSample[IQLConfig], HasD3rlpyForm):
     config_class = IQLConfig
     presets = {
         # At 3, the weights follow the errors of so rough a critic.
@@ -56,7 +57,7 @@ class IQL(InSample[IQLConfig]):
             self.actor_loss,
             self.config.actor_learning_rate,
             self.config.actor_optim_factory,
-            distillation=kl_distillation(self.gaussian, self.action_mean),
+            distillation=kl_distillation(self.gaussian, self.padding.mean),
         )
         return [*self.critic_groups(), actor]
 

@@ -14,7 +14,7 @@ from cl_orl.algos.generative.selection import best_of
 from cl_orl.algos.generative.weighted import Weighted, WeightedConfig
 from cl_orl.core.batch import Batch
 from cl_orl.core.field_types import Count
-from cl_orl.core.sampler import Sampler
+from cl_orl.core.sampler import Repeat, Sampler
 
 _UNIFORM_ACTIONS = 10
 _REMAINING = "remaining"
@@ -99,7 +99,7 @@ class QVPO(Weighted[QVPOConfig]):
         weights = weights / (batch.task_mean(weights) + 1e-6) + self.config.weight_floor
         actions, weights = actions.unsqueeze(1), weights.unsqueeze(1)
         if self.config.entropy_weight:
-            uniform = self.uniform_actions(batch, _UNIFORM_ACTIONS)
+            uniform = self.padding.uniform(batch, _UNIFORM_ACTIONS)
             remaining = batch.extras.get(_REMAINING, torch.zeros_like(batch.rewards))[0]
             spread = weights * self.config.entropy_weight * remaining.clamp_min(0.1)
             actions = torch.cat([actions, uniform], dim=1)
@@ -118,7 +118,7 @@ class _Countdown(Sampler):
         super().__init__(data, batch_size)
         self._phase, self._remaining = phase, data.rewards.new_ones(batch_size)
 
-    def prepare(self, step: int) -> None:
+    def prepare(self, step: int, repeat: Repeat) -> None:
         self._remaining.fill_((self._phase.stop - step) / len(self._phase))
 
     def sample(self, step: int, stream: torch.Generator) -> Batch:

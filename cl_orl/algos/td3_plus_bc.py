@@ -6,6 +6,7 @@ import torch
 from d3rlpy.algos import TD3PlusBCConfig
 from torch import Tensor, nn
 
+from cl_orl.algos.common.as_d3rlpy import HasD3rlpyForm
 from cl_orl.algos.common.critics import critic_group, new_critic, q_values, td_loss
 from cl_orl.core.batch import Batch
 from cl_orl.core.groups import Group, TargetLink
@@ -14,7 +15,7 @@ from cl_orl.nets.layout import Tasks
 from cl_orl.nets.network import Network
 
 
-class TD3PlusBC(Learner[TD3PlusBCConfig]):
+class TD3PlusBC(Learner[TD3PlusBCConfig], HasD3rlpyForm):
     config_class = TD3PlusBCConfig
     presets = {
         # In so few updates the critic stays rough, and the paper's alpha of 2.5 trusts it too much.

@@ -20,9 +20,11 @@ from cl_orl.randomness import seeded
 from cl_orl.strategies.base.capabilities import is_capturable
 from cl_orl.strategies.independent import Independent
 from cl_orl.tasks.sequence import SequenceTask
-from cl_orl.training.agent import Agent, Budget
+from cl_orl.training.agent import Agent
 from cl_orl.training.devices import choose_precision
+from cl_orl.training.dynamics.cache import fit_or_load
 from cl_orl.training.inputs import RewardScaling
+from cl_orl.training.task_loader import Budget, FitModel, TaskLoader
 from cl_orl.validation import checked
 
 log = logging.getLogger(__name__)
@@ -53,8 +55,15 @@ class RunConfig:
         is_captured = self.extras.capture and all(map(is_capturable, classes))
         return is_captured and "wandb" not in self.extras.logs
 
-    def start(self, sequence: list[SequenceTask], device: torch.device) -> Agent:
-        """A new learner and strategy."""
+    def start(
+        self,
+        sequence: list[SequenceTask],
+        device: torch.device,
+        *,
+        fit_model: FitModel = fit_or_load,
+        precision: torch.dtype | None = None,
+    ) -> Agent:
+        """A new learner and strategy. `precision` overrides the one that the settings choose."""
         seed, sizes = self.config["seed"], tuple(task.sizes for task in sequence)
         observations, actions = map(max, zip(*sizes, strict=True))
         extras, config = self.extras, self.config
@@ -67,7 +76,11 @@ class RunConfig:
         with seeded(device, seed, "strategy"):
             strategy = self.strategy.make(config, learner)
         rewards = RewardScaling(extras.reward_scale, extras.reward_shift)
-        return Agent(learner, strategy, sequence, self.budget, rewards, self.precision(device))
+        sees_all = any(part.cls.sees_earlier_tasks for part in self.strategy.parts.values())
+        tasks = TaskLoader(
+            sequence, learner, self.budget, rewards, fit_model, keeps_earlier=sees_all
+        )
+        return Agent(learner, strategy, tasks, precision or self.precision(device))
 
     def precision(self, device: torch.device) -> torch.dtype:
         # A subclass is another algorithm, of which nothing has been shown.

@@ -1,23 +1,46 @@
-"""What a learner declares for the engine to do in an update."""
+"""What a learner or a strategy declares for the trainer to do in an update."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from d3rlpy.optimizers import AdamFactory, OptimizerFactory
 from torch import Tensor
 
 from cl_orl.core.batch import Batch
-from cl_orl.nets.parameters import Parameters
+from cl_orl.nets.modules import as_network
+from cl_orl.nets.parameters import Parameters, flat_gradients
 from cl_orl.nets.relu_stack import row_gradient_powers
 
 _ROWS_AT_ONCE = 1024
 Role = Literal["policy", "critic", "model", "coefficient"]
+Diagnostics = Mapping[str, Tensor]
+"""Values for the training logs, by name. The mean of each is logged."""
+Losses = tuple[Tensor, Diagnostics]
+"""One loss for each row, and diagnostics such as the mean Q."""
+LossFunction = Callable[[Batch], Tensor | Losses]
+
+
+class _RowLosses:
+    """A loss function that gives only its losses, whether or not it has diagnostics too."""
+
+    def __init__(self, function: LossFunction) -> None:
+        self.function: LossFunction = (
+            function.function if isinstance(function, _RowLosses) else function
+        )
+
+    def __call__(self, batch: Batch) -> Tensor:
+        found = self.function(batch)
+        return found[0] if isinstance(found, tuple) else found
+
+
+def _no_output(rows: Batch) -> Tensor:
+    raise ValueError("a strategy asked for the `output` of a group that was made without one")
 
 
 class Distillation(NamedTuple):
-    """How a network is held to its former self, where the squared change of `output` won't do."""
+    """How a network is held to its former self, in place of the squared change of its output."""
 
     label: Callable[[Batch], Tensor]
     drift: Callable[[Batch, Tensor], Tensor]
@@ -25,42 +48,61 @@ class Distillation(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    """A network that the engine trains: by which loss, how often and with which optimiser."""
+    """A network to train: by which loss, how often and with which optimiser.
+
+    Args:
+        name: Names it in the logs and in hooks, such as `actor`.
+        network: One of a learner's networks, or any PyTorch module. Either way,
+            `group.network.weights` is then all its weights as one flat vector.
+        loss: Gives one loss for each row of a batch. It may also return diagnostics, as in
+            `return losses, {"mean_q": values}`; `group.loss(batch)` leaves those out.
+        output: What the network computes for some rows, the same at every call: [rows, size].
+            Strategies that distil the network or measure its weights' importance need it.
+        learning_rate: The optimiser's.
+        optimiser: d3rlpy's `AdamFactory` or `AdamWFactory`.
+        period: It is trained in updates 0, period, 2 * period... of its phase.
+        role: `policy`, `critic`, `model` or `coefficient`. Strategies do not act on a
+            coefficient, such as a temperature.
+        phase: The one of the learner's `phases` in which it is trained. None is the whole task.
+        cosine_decay: Whether the learning rate falls to zero over the phase.
+        weight_decay: An L2 coefficient for each weight, in place of the optimiser's single one.
+        distillation: Replaces the usual `label` and `drift`.
+    """
 
     name: str
     network: Parameters
-    loss: Callable[[Batch], Tensor]
-    """One loss per row: [rows]."""
-    output: Callable[[Batch], Tensor]
-    """What the network computes for these rows, the same at every call: [rows, size]."""
-    learning_rate: float
+    loss: Callable[[Batch], Any]
+    output: Callable[[Batch], Tensor] = _no_output
+    learning_rate: float = 3e-4
     optimiser: OptimizerFactory = field(default_factory=AdamFactory)
-    """d3rlpy's `AdamFactory` or `AdamWFactory`."""
     period: int = 1
-    """It is trained in updates 0, period, 2 * period... of its phase."""
     role: Role = "policy"
-    """Strategies do not act on a coefficient, such as a temperature."""
     phase: str | None = None
-    """The one of the learner's `phases` in which it is trained. None is the whole task."""
     cosine_decay: bool = False
-    """Whether the learning rate falls to zero over the phase."""
     weight_decay: Tensor | None = None
-    """An L2 coefficient for each weight, where the optimiser's single one won't do."""
     distillation: Distillation | None = None
+
+    def __post_init__(self) -> None:
+        vars(self).update(network=as_network(self.network), loss=_RowLosses(self.loss))
+
+    def loss_and_diagnostics(self, batch: Batch) -> Losses:
+        """The loss of each row, and whatever the loss function returns for the logs."""
+        found = _RowLosses(self.loss).function(batch)
+        return found if isinstance(found, tuple) else (found, {})
 
     def gradient(self, batch: Batch) -> Tensor:
         """The flat gradient of the mean loss on these rows. Nothing is changed."""
-        with torch.enable_grad(), self.network.trainable() as weights:
-            return torch.autograd.grad(batch.average(self.loss(batch)), weights)[0]
+        with torch.enable_grad(), self.network.trainable():
+            return flat_gradients(batch.average(self.loss(batch)), [self.network])[0]
 
     def row_gradients(
         self, rows: Batch, of: Callable[[Batch], Tensor] | None = None
     ) -> Iterator[Tensor]:
         """The flat gradient of each row's loss in turn, or of each number in `of(row)`."""
         for row in rows.pieces(1):
-            with torch.enable_grad(), self.network.trainable() as weights:
-                values = (of or self.loss)(row).flatten()
-                gradients = [torch.autograd.grad(x, weights, retain_graph=True)[0] for x in values]
+            with torch.enable_grad(), self.network.trainable():
+                values, own = (of or self.loss)(row).flatten(), [self.network]
+                gradients = [flat_gradients(x, own, retain_graph=True)[0] for x in values]
             yield from gradients
 
     def mean_gradient_power(self, rows: Batch, of: Callable[[Batch], Tensor], power: int) -> Tensor:
@@ -76,7 +118,7 @@ class Group:
 
     def label(self, rows: Batch) -> Tensor:
         """What to store with these rows, so that `drift` can be measured later: [rows, size]."""
-        return self.distillation.label(rows) if self.distillation else self.output(rows)
+        return (self.distillation.label if self.distillation else self.output)(rows).detach()
 
     def drift(self, rows: Batch, label: Tensor) -> Tensor:
         """How far the network has moved on each row since it gave this `label`: [rows]."""
@@ -87,7 +129,16 @@ class Group:
 
 @dataclass(frozen=True, eq=False)
 class TargetLink:
-    """Every `period` updates of its phase, `target` moves this `rate` of the way to `source`."""
+    """A target network, and the network that it follows by Polyak averaging.
+
+    Args:
+        target: The network that moves. It may be a PyTorch module, as may `source`.
+        source: The trained network.
+        rate: The share of the way to `source` that `target` goes each time: tau.
+        period: It moves every so many updates.
+        phase: The one of the learner's `phases` in which it moves. None is the whole task.
+        start: It stays still for this many updates first.
+    """
 
     target: Parameters
     source: Parameters
@@ -95,4 +146,6 @@ class TargetLink:
     period: int = 1
     phase: str | None = None
     start: int = 0
-    """It stays still for this many updates first."""
+
+    def __post_init__(self) -> None:
+        vars(self).update(target=as_network(self.target), source=as_network(self.source))

@@ -35,6 +35,7 @@ class Optimiser:
             raise UsageError(f"The group {group.name!r} must use Adam or AdamW, at a fixed rate.")
         decays = factory.weight_decay > 0 or group.weight_decay is not None
         self._heads_can_drift = self._network.heads > 1 and (decays or not one_task_only)
+        self._frozen = self._network.frozen() if decays else None
         self._at_risk = slice(None if decays else tasks)
         moments = ["mean", "square", "largest_square"] if factory.amsgrad else ["mean", "square"]
         self.state = {name: torch.zeros_like(self._weights) for name in moments}
@@ -83,7 +84,7 @@ class Optimiser:
             gradient = gradient * (clip / (gradient.norm() + 1e-6)).clamp_max(1.0)
         if group.weight_decay is not None:
             gradient = torch.addcmul(gradient, group.weight_decay, self._weights)
-        before = self._weights.clone() if group.cosine_decay else None
+        before = self._weights.clone() if group.cosine_decay or self._frozen is not None else None
         weights = _pieces(self._weights)
         self._kernel(
             weights,
@@ -94,7 +95,9 @@ class Optimiser:
             [state["steps"].add_(1)] * len(weights),
             **self._settings,
         )
-        if before is not None:
+        if before is not None and self._frozen is not None:  # Weight decay has moved them.
+            torch.where(self._frozen, before, self._weights, out=self._weights)
+        if before is not None and group.cosine_decay:
             # A recorded kernel keeps its rate. So a share of its step is taken back, which
             # follows from the count on the device: 1 - (1 + cos x) / 2 = sin^2(x / 2).
             angle = (state["steps"] - 1) * (math.pi / 2 / self._steps)

@@ -12,6 +12,10 @@ if TYPE_CHECKING:
     from cl_orl.algos.dynamics.ensemble import Ensemble
 
 
+Repeat = Callable[[Hashable, Callable[[], Tensor]], Tensor]
+"""Runs some work, and may replay a recording of the earlier work of that name in its place."""
+
+
 class Sampler:
     """Uniform samples of the dataset. A learner that makes rows of its own subclasses this."""
 
@@ -25,11 +29,12 @@ class Sampler:
         self.data, self.batch_size, self._other_sizes = data, batch_size, other_sizes
         self.state: dict[str, Tensor] = {}
         """What `prepare` changes, in place. The engine checkpoints it."""
-        self.repeat: Callable[[Hashable, Callable[[], Tensor]], Tensor] = lambda kind, work: work()
-        """For `prepare` to run work that keeps an update's rules, so that it can be recorded."""
 
-    def prepare(self, step: int) -> None:
-        """Called before each update. It is never recorded, so it can do occasional work."""
+    def prepare(self, step: int, repeat: Repeat) -> None:
+        """Do any occasional work before an update. This is never captured.
+
+        Work that keeps to the rules of capture is faster as `repeat(name, work)`.
+        """
 
     def sample(self, step: int, stream: torch.Generator) -> Batch:
         """This update's rows. It may be recorded, so within a phase it must ignore `step`."""

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from cl_orl.core.learner import Learner
+from cl_orl.core.speed import speed_hints
 from cl_orl.envs.base import Array, Environment
 from cl_orl.envs.rollouts import (
     Controller,
@@ -58,7 +59,7 @@ class Evaluator:
         some = next(iter(policies.values()))
         # Threads overlap one's physics with another's policy. Policies take turns, since
         # they would only fight over the GIL, unless their passes are long enough to release it.
-        turn: Turn = nullcontext() if some.acts_slowly else threading.Lock()
+        turn: Turn = nullcontext() if speed_hints(some).acts_slowly else threading.Lock()
         spans, captures = batches(episodes, _EPISODES_AT_ONCE), _captures(some)
 
         def job(task: int, span: range) -> Array:
@@ -176,5 +177,8 @@ def _captures(learner: Learner[Any]) -> bool:
     """Whether to capture `act`. A process makes one graph at a time, so then threads are out."""
     on_gpu = learner.layout.device.type == "cuda"
     return (
-        on_gpu and capture_is_enabled() and learner.acts_in_steps and is_capturable(type(learner))
+        on_gpu
+        and capture_is_enabled()
+        and speed_hints(learner).acts_in_steps
+        and is_capturable(type(learner))
     )

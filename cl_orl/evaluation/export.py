@@ -15,6 +15,7 @@ from torch.nn.functional import pad
 from torch.overrides import TorchFunctionMode
 
 from cl_orl.algos.d3rlpy_adapter.learner import D3rlpyLearner
+from cl_orl.algos.d3rlpy_adapter.wrapped import wrapped
 from cl_orl.algos.generative.learner import Generative
 from cl_orl.core.batch import Batch
 from cl_orl.core.learner import Learner
@@ -62,13 +63,15 @@ class RawPolicy:
         return (mean + std * noise)[:, : layout.size_of(self.task)[0]].contiguous()
 
 
+def to_d3rlpy(learner: Any, task: int, *scalers: Any) -> QLearningAlgoBase[Any, Any]:
+    convert = getattr(learner, "to_d3rlpy", None)
+    return convert(task, *scalers) if convert else wrapped(learner, task, *scalers)
+
+
 @torch.no_grad()
 def d3rlpy_algorithm(policy: RawPolicy) -> QLearningAlgoBase[Any, Any] | None:
     """The one of d3rlpy's own algorithms that acts as this policy does, if there is one."""
-    try:
-        algo = policy.learner.to_d3rlpy(policy.task, policy.scaler, action_scaler(policy.bounds))
-    except NotImplementedError:  # A user's learner need not say what it is in d3rlpy.
-        return None
+    algo = to_d3rlpy(policy.learner, policy.task, policy.scaler, action_scaler(policy.bounds))
     if not type(algo).__module__.startswith("d3rlpy."):
         return None
     if isinstance(

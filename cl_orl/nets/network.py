@@ -49,8 +49,8 @@ class Network(Parameters):
                 self.per_task = 2
                 blocks.append(constant_block(constants, layout))
             super().__init__([*blocks, new_heads(features, outputs, layout, members)], layout)
-        self._trunk = trunks[0].to("meta")  # Only its structure: the values are in `weights`.
-        kinds = [type(module) for module in _layers_of(self._trunk)]
+        self.encoder = trunks[0].to("meta")  # Only its structure: the values are in `weights`.
+        kinds = [type(module) for module in _layers_of(self.encoder)]
         self._plain_relu = bool(kinds) and kinds == [nn.Linear, nn.ReLU] * (len(kinds) // 2)
         self._stacks: dict[tuple[int, int, int], LayerStack] = {}
 
@@ -68,8 +68,8 @@ class Network(Parameters):
 
     def constants(self, task: Tasks) -> Tensor:
         """[rows, size], or [1, size] if all rows have the same."""
-        stop = len(self.weights) - self._sizes[-1]
-        block = self.weights[stop - self._sizes[-2] : stop].view(self._shapes[-2])
+        stop = len(self.weights) - self.sizes[-1]
+        block = self.weights[stop - self.sizes[-2] : stop].view(self.shapes[-2])
         return own_constants(block, task)
 
     def copy(self) -> "Network":
@@ -115,7 +115,7 @@ class Network(Parameters):
         if key not in self._stacks:
             trunk, heads = self._split(self.weights.detach(), members)
             layers = map(Layer, trunk[::2], (bias.unsqueeze(1) for bias in trunk[1::2]))
-            filled = sum(self._sizes[: -self.per_task]) if members == self.members else 0
+            filled = sum(self.sizes[: -self.per_task]) if members == self.members else 0
             self._stacks[key] = LayerStack([*layers, head_layer(heads, first, stop)], filled)
         if not tracked:
             return forward_pass(inputs, self._stacks[key])[0]
@@ -124,14 +124,14 @@ class Network(Parameters):
 
     def _features(self, values: Tensor, trunk: list[Tensor]) -> Tensor:
         """The trunk's pass through autograd. A vector encoder's members all go at once."""
-        if not (layers := _layers_of(self._trunk)):
-            names = [name for name, _ in self._trunk.named_parameters()]
+        if not (layers := _layers_of(self.encoder)):
+            names = [name for name, _ in self.encoder.named_parameters()]
             features = []
             for member, inputs in enumerate(values):
                 tensors = {
                     name: block[member].t() for name, block in zip(names, trunk, strict=True)
                 }
-                features.append(functional_call(self._trunk, tensors, inputs))
+                features.append(functional_call(self.encoder, tensors, inputs))
             return torch.stack(features)
         blocks = iter(trunk)
         for layer in layers:

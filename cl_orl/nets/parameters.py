@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from typing import TypeVar
 
 import torch
@@ -23,21 +24,21 @@ class Parameters:
         self.layout = layout
         self.heads = blocks[-1].shape[1] if self.per_task else 1
         self.weights = torch.cat([block.detach().flatten() for block in blocks]).to(layout.device)
-        self._shapes = [tuple(block.shape) for block in blocks]
-        self._sizes = [block.numel() for block in blocks]
+        self.shapes = [tuple(block.shape) for block in blocks]
+        self.sizes = [block.numel() for block in blocks]
 
     def blocks(self, flat: Tensor) -> list[Tensor]:
         """Views of `weights`, or of a vector like it, tensor by tensor. The heads are last."""
-        parts = flat.split(self._sizes)
-        return [part.view(shape) for part, shape in zip(parts, self._shapes, strict=True)]
+        parts = flat.split(self.sizes)
+        return [part.view(shape) for part, shape in zip(parts, self.shapes, strict=True)]
 
     def head_block(self, flat: Tensor) -> Tensor:
         """The last of `blocks(flat)`."""
-        return flat[-self._sizes[-1] :].view(self._shapes[-1])
+        return flat[-self.sizes[-1] :].view(self.shapes[-1])
 
     def head_blocks(self, flat: Tensor) -> list[Tensor]:
         """Those of `blocks(flat)` in which each head has a part of its own."""
-        return self.blocks(flat)[len(self._sizes) - self.per_task :]
+        return self.blocks(flat)[len(self.sizes) - self.per_task :]
 
     def shared_tensors(self, flat: Tensor) -> list[Tensor]:
         """Views of each member's matrices and vectors that serve every task."""
@@ -69,6 +70,20 @@ class Parameters:
         finally:
             self.weights.requires_grad_(before)
 
+    def gradient_sources(self) -> list[Tensor]:
+        """The tensors with respect to which a loss is differentiated."""
+        return [self.weights]
+
+    def flat_gradient(self, gradients: Sequence[Tensor | None]) -> Tensor:
+        """The gradient of `weights`, from those of the `gradient_sources`."""
+        (gradient,) = gradients
+        assert gradient is not None
+        return gradient
+
+    def frozen(self) -> Tensor | None:
+        """Which of the weights are never trained, if any are."""
+        return None
+
     def linear_layers(self) -> list[tuple[Tensor, Tensor]]:
         """Views of each layer's matrix, as [..., inputs, outputs], and of its bias."""
         return []
@@ -78,6 +93,19 @@ class Parameters:
         for matrix, bias in self.linear_layers():
             matrix.normal_(0.0, (2 / matrix.shape[-2]) ** 0.5)
             bias.zero_()
+
+
+def flat_gradients(
+    loss: Tensor, networks: Sequence[Parameters], *, retain_graph: bool = False
+) -> list[Tensor]:
+    """The loss's gradient in each of these `trainable` networks. It must depend on the first."""
+    sources = [network.gradient_sources() for network in networks]
+    every = [source for own in sources for source in own]
+    found = iter(torch.autograd.grad(loss, every, retain_graph=retain_graph, allow_unused=True))
+    gradients = [list(islice(found, len(own))) for own in sources]
+    if all(gradient is None for gradient in gradients[0]):
+        raise ValueError("a group's loss does not depend on that group's network")
+    return [network.flat_gradient(own) for network, own in zip(networks, gradients, strict=True)]
 
 
 class Constants(Parameters):

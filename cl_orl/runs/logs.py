@@ -17,7 +17,8 @@ from cl_orl.errors import UsageError
 
 _PACKAGES = {"tensorboard": "tensorboardX", "wandb": "wandb"}
 _METRIC = re.compile(r".+_loss|task_\d+_(return|score)")
-"""The names that a run logs."""
+"""The names that every run logs, beside its diagnostics."""
+_MARK = "Written by cl-orl."
 _RUN_KEYS = {"dataset", "tasks", "algo", "replay", "seed"}
 # The adapters can watch an algorithm's modules, and a learner's weights are not in modules.
 _NOTHING_TO_WATCH: Any = SimpleNamespace(
@@ -48,6 +49,7 @@ class Logs:
     def write(self, point: Mapping[str, Any]) -> None:
         """`point` is one of a record's `curves` or `losses`."""
         values = {f"{name}_loss": loss for name, loss in point.get("losses", {}).items()}
+        values |= point.get("diagnostics", {})
         for key in ("returns", "scores"):
             values |= {f"task_{j}_{key[:-1]}": x for j, x in enumerate(point.get(key, []))}
         epoch, updates = point["task"] or 0, point["updates"]
@@ -92,7 +94,10 @@ class _TensorboardAdapter:
         self._writer = EventsWriter(str(own / "events"))
 
     def write_params(self, params: dict[str, Any]) -> None:
-        """TensorBoard is given only the metrics."""
+        """TensorBoard is given only the metrics, and a mark by which a later run knows its file."""
+        from tensorboardX.proto.event_pb2 import Event, LogMessage
+
+        self._writer.write_event(Event(log_message=LogMessage(message=_MARK)))
 
     def write_metric(self, epoch: int, step: int, name: str, value: float) -> None:
         from tensorboardX.proto.event_pb2 import Event
@@ -142,7 +147,9 @@ def _describes_a_run(params: Path) -> bool:
 
 
 def _holds_a_run_s_events(path: Path) -> bool:
-    """Whether a TensorBoard file has only a run's metrics. d3rlpy's own logs also have times."""
+    """Whether a run wrote this TensorBoard file: it has our mark, or only a run's usual metrics."""
+    content = path.read_bytes()
     # In an event, the byte 0x15 parts a scalar's tag from its value.
-    tags = set(re.findall(rb"metrics/([\w%.~-]+)\x15", path.read_bytes()))
-    return bool(tags) and all(_METRIC.fullmatch(tag.decode()) for tag in tags)
+    tags = set(re.findall(rb"metrics/([\w%.~-]+)\x15", content))
+    is_marked = _MARK.encode() in content
+    return is_marked or (bool(tags) and all(_METRIC.fullmatch(tag.decode()) for tag in tags))

@@ -12,6 +12,7 @@ from cl_orl.config.plugins import Plugin, broken
 from cl_orl.config.run_config import RunConfig
 from cl_orl.errors import DivergedError, UsageError
 from cl_orl.tasks.sequence import SequenceTask
+from cl_orl.training.task_loader import leave_unfitted
 
 log = logging.getLogger(__name__)
 
@@ -33,12 +34,12 @@ def preflight(settings: RunConfig, sequence: list[SequenceTask], device: torch.d
     try:
         with tempfile.TemporaryDirectory() as folder:
             checkpoint = Path(folder) / "checkpoint"
-            agent = settings.start(first_only, device)
-            agent.fit_model = lambda model, data: None  # An unfitted one will do.
+            agent = settings.start(first_only, device, fit_model=leave_unfitted)
             agent.policies()
             for index in range(min(2, len(sequence))):
                 trainer = agent.trainer(index, steps=_UPDATES)
                 trainer.train_block(0)
+                trainer.diagnostics()
                 agent.checkpointer.save(checkpoint, {}, {})
                 trainer.end()
                 agent.audit_memory(index)

@@ -5,6 +5,7 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -36,7 +37,9 @@ from cl_orl.training.devices import (
     full_precision,
     torch_threads,
 )
-from cl_orl.training.history import History
+from cl_orl.training.dynamics.cache import fit_or_load
+from cl_orl.training.history import History, earlier_machines
+from cl_orl.training.interrupts import StopRequests
 from cl_orl.training.sequence_trainer import EvalSchedule, Files, SequenceTrainer
 
 log = logging.getLogger(__name__)
@@ -160,28 +163,22 @@ class PreparedRun:
         self, display: Display, started: float, owner: Identity | None
     ) -> Iterator[SequenceTrainer]:
         extras, folder = self.settings.extras, self.folder
-        envs = [task.env for task in self.sequence]
+        envs, stop = [task.env for task in self.sequence], StopRequests(display)
         with self._running_users_code():
-            agent = self.settings.start(self.sequence, self.device)
+            for machine in earlier_machines(folder.checkpoint)[:1]:  # `auto` is decided once.
+                name = machine.get("precision", "float32")
+                self._precision = choose_precision(name, self.device, proven=False)
+            agent = self.settings.start(
+                self.sequence,
+                self.device,
+                fit_model=partial(fit_or_load, pause=stop.obey),
+                precision=self._precision,
+            )
             with folder.claimed(owner, self._command):
-                trainer = SequenceTrainer(
-                    agent,
-                    Scorer(Evaluator(envs, agent.scaler, self.config["seed"], self.threads)),
-                    display,
-                    _files(folder, owner),
-                    EvalSchedule(
-                        **{
-                            field.name: getattr(extras, field.name)
-                            for field in fields(EvalSchedule)
-                        }
-                    ),
-                    started,
-                )
-                for machine in trainer.history.machines[:1]:  # `auto` is decided once for a run.
-                    name = machine.get("precision", "float32")
-                    self._precision = choose_precision(name, self.device, proven=False)
-                agent.precision = self._precision
-                yield trainer
+                evaluator = Evaluator(envs, agent.tasks.scaler, self.config["seed"], self.threads)
+                points = {field.name: getattr(extras, field.name) for field in fields(EvalSchedule)}
+                files, schedule = _files(folder, owner), EvalSchedule(**points)
+                yield SequenceTrainer(agent, Scorer(evaluator), stop, files, schedule, started)
 
     @contextmanager
     def _running_users_code(self) -> Iterator[None]:
@@ -202,7 +199,7 @@ class PreparedRun:
         folder = self.folder
         if trainer.history.machines[-1:] != [machine := self._machine()]:
             trainer.history.machines.append(machine)
-        verb = f"Resuming from update {trainer.updates:,}" if trainer.updates else "Agent"
+        verb = f"Resuming from update {trainer.updates:,}" if trainer.updates else "Training"
         log.info("%s on %s, in %s", verb, self.device, folder.path)
         folder.note_divergence(None)
         try:

@@ -163,13 +163,10 @@ def _task_numbers(plan: Plan, names: list[str]) -> list[int] | None:
 def _threads_so_far(folder: RunFolder) -> int | None:
     """Another number of threads would round differently."""
     from cl_orl.envs.rollouts import usable_cores
-    from cl_orl.training.checkpoint.tensor_files import read_tensors, readable
+    from cl_orl.training.history import earlier_machines
 
-    if not folder.checkpoint.exists():
-        return None
-    _, content = read_tensors(folder.checkpoint)
-    with readable(folder.checkpoint):
-        return min(int(content["record"]["machines"][-1]["threads"]), usable_cores())
+    machines = earlier_machines(folder.checkpoint)
+    return min(int(machines[-1]["threads"]), usable_cores()) if machines else None
 
 
 def _take_over(prepared: "PreparedRun", stored: Identity) -> None:

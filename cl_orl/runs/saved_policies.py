@@ -16,7 +16,7 @@ from cl_orl.envs.base import Array, Environment
 from cl_orl.envs.cameras import camera
 from cl_orl.errors import UsageError
 from cl_orl.evaluation.evaluator import Evaluator
-from cl_orl.evaluation.export import RawPolicy, d3rlpy_algorithm, program
+from cl_orl.evaluation.export import RawPolicy, d3rlpy_algorithm, program, to_d3rlpy
 from cl_orl.evaluation.fqe import Estimator
 from cl_orl.evaluation.outputs import output
 from cl_orl.evaluation.video import video_writer
@@ -50,7 +50,9 @@ class SavedPolicies:
 
     def as_d3rlpy(self, task: int) -> Any:
         learner, scaler = self._load(task)
-        return learner.to_d3rlpy(task, scaler, action_scaler(self._tasks[task].facts.action_bounds))
+        return to_d3rlpy(
+            learner, task, scaler, action_scaler(self._tasks[task].facts.action_bounds)
+        )
 
     def measure(self, envs: dict[int, Environment], episodes: int, seed: int) -> list[Measured]:
         policies = {task: self._load(task)[0] for task in envs}

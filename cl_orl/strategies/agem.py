@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from cl_orl.core.learner import Group
+from cl_orl.core.groups import Group
 from cl_orl.strategies.base.hooks import Update
 from cl_orl.strategies.base.keeps_rows import KeepsRows
 

@@ -5,7 +5,8 @@ from typing import Any
 from torch import Tensor
 
 from cl_orl.core.batch import Batch
-from cl_orl.core.learner import Group, Learner
+from cl_orl.core.groups import Group
+from cl_orl.core.learner import Learner
 from cl_orl.strategies.base.hooks import Update
 from cl_orl.strategies.base.keeps_rows import KeepsRows
 from cl_orl.strategies.base.labels import labelled

@@ -9,11 +9,13 @@ from torch import Tensor
 
 from cl_orl.core.batch import Batch
 from cl_orl.core.field_types import Positive
-from cl_orl.core.learner import Group, Learner
-from cl_orl.strategies.base.hooks import Strategy, Task, Update
+from cl_orl.core.groups import Group
+from cl_orl.core.learner import Learner
+from cl_orl.strategies.base.hooks import Strategy, Update
 from cl_orl.strategies.base.labels import labelled
 from cl_orl.strategies.base.memory import Memory
 from cl_orl.strategies.base.state_model import StateModel
+from cl_orl.strategies.base.task import Task
 
 
 class GenerativeReplay(Strategy):

@@ -5,7 +5,8 @@ from typing import Any
 from torch import Tensor
 
 from cl_orl.core.learner import Learner
-from cl_orl.strategies.base.hooks import Strategy, Task
+from cl_orl.strategies.base.hooks import Strategy
+from cl_orl.strategies.base.task import Task
 
 
 class Independent(Strategy):

@@ -1,6 +1,6 @@
 """The plainest weight penalty."""
 
-from cl_orl.core.learner import Group
+from cl_orl.core.groups import Group
 from cl_orl.strategies.base.penalty import NO_ROWS, Penalty
 
 

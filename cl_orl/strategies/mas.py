@@ -4,9 +4,9 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from cl_orl.core.batch import Batch
-from cl_orl.core.learner import Group
-from cl_orl.strategies.base.hooks import Task
+from cl_orl.core.groups import Group
 from cl_orl.strategies.base.penalty import NO_ROWS, Penalty
+from cl_orl.strategies.base.task import Task
 
 
 class MAS(Penalty):

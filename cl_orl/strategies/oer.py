@@ -6,10 +6,12 @@ from typing import Any
 from torch import Tensor
 
 from cl_orl.core.batch import Batch
-from cl_orl.core.learner import Group, Learner
+from cl_orl.core.groups import Group
+from cl_orl.core.learner import Learner
 from cl_orl.nets.parameters import Parameters
-from cl_orl.strategies.base.hooks import Task, Update
+from cl_orl.strategies.base.hooks import Update
 from cl_orl.strategies.base.labels import copied_policy, labelled, other_groups, policy_groups
+from cl_orl.strategies.base.task import Task
 from cl_orl.strategies.bc import CloneOutputs
 
 

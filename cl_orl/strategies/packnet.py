@@ -6,10 +6,12 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from cl_orl.core.learner import Group, Learner
+from cl_orl.core.groups import Group
+from cl_orl.core.learner import Learner
 from cl_orl.errors import UnsupportedError
 from cl_orl.nets.parameters import Parameters
-from cl_orl.strategies.base.hooks import Strategy, Task, Update
+from cl_orl.strategies.base.hooks import Strategy, Update
+from cl_orl.strategies.base.task import Task
 
 
 class PackNet(Strategy):

@@ -3,9 +3,9 @@
 from pydantic import PositiveInt
 from torch import Tensor
 
-from cl_orl.core.learner import Group
-from cl_orl.strategies.base.hooks import Task
+from cl_orl.core.groups import Group
 from cl_orl.strategies.base.penalty import NO_ROWS
+from cl_orl.strategies.base.task import Task
 from cl_orl.strategies.ewc import fisher
 from cl_orl.strategies.si import PathPenalty
 

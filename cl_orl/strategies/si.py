@@ -6,9 +6,11 @@ import torch
 from torch import Tensor
 
 from cl_orl.core.field_types import Positive
-from cl_orl.core.learner import Group, Learner
-from cl_orl.strategies.base.hooks import Task, Update
+from cl_orl.core.groups import Group
+from cl_orl.core.learner import Learner
+from cl_orl.strategies.base.hooks import Update
 from cl_orl.strategies.base.penalty import NO_ROWS, Penalty
+from cl_orl.strategies.base.task import Task
 
 
 class PathPenalty(Penalty):

@@ -166,7 +166,7 @@ class _Planner:
         if (key := digest(prepared.identity | {"seed": None})) not in self._updates:
             prepared.preflight()
             agent = prepared.settings.start(prepared.sequence, prepared.device)
-            self._updates[key] = agent.updates_per_task
+            self._updates[key] = agent.tasks.updates_per_task
         return self._updates[key]
 
 

@@ -12,7 +12,8 @@ from cl_orl.config.registry import LEARNERS
 from cl_orl.errors import UnsupportedError, UsageError
 from cl_orl.reporting.identity import belongs_to_strategy
 from cl_orl.strategies.base.hooks import Strategy
-from cl_orl.testing.miniature import ROWS, Learned, learn, settings_for
+from cl_orl.testing.miniature import ROWS, Learned, learn
+from cl_orl.testing.small import settings_for
 from cl_orl.training.devices import torch_threads
 
 _ALGORITHMS = (*LEARNERS.built_in, "d3rlpy:TD3PlusBC")

@@ -10,52 +10,14 @@ import torch
 from torch import Tensor
 
 import cl_orl.algos  # noqa: F401  (before d3rlpy, to keep it quiet)
-from cl_orl.config.learners import choose_learner
-from cl_orl.config.options import Options
-from cl_orl.config.run_config import RunConfig, resolve
+from cl_orl.config.run_config import RunConfig
 from cl_orl.data.transitions import Transitions
-from cl_orl.errors import unknown_name
 from cl_orl.tasks.sequence import SequenceTask
 from cl_orl.training.agent import Agent
+from cl_orl.training.task_loader import leave_unfitted
 
-TASKS, ROWS, MEMORY, STEPS = 3, 48, 10, 6
+TASKS, ROWS = 3, 48
 _OBSERVATIONS, _ACTIONS, _EPISODE, _BLOCK = 5, 2, 12, 3
-SMALL = {
-    "hidden_units": (16, 16),
-    "batch_size": 32,
-    "behaviour_batch_size": 48,
-    "n_action_samples": 3,
-    "rollout_batch_size": 40,
-    "rollout_interval": 25,
-    "rollout_horizon": 2,
-    "rollouts_kept": 2,
-    "members": 3,
-    "elites": 2,
-    "max_epochs": 2,
-    "carried_model_steps": 6,
-    "n_timesteps": 3,
-    "n_candidates": 4,
-    "n_noisy_copies": 2,
-    "n_selection_critics": 3,
-    "average_start": 2,
-}
-"""Small values for the learners' settings, by the last word of their keys."""
-
-
-def small_settings(algo: Any) -> dict[str, Any]:
-    _, keys = choose_learner(algo).configure({"steps": 10**6})
-    return {key: SMALL[name] for key in keys if (name := key.rpartition(".")[2]) in SMALL}
-
-
-def settings_for(algo: Any, replay: Any, select: Any, given: Mapping[str, Any]) -> RunConfig:
-    names = {"algo": algo, "replay": replay, "select": select}
-    sizes = {"memory": MEMORY, "steps": STEPS, "set": small_settings(algo) | dict(given)}
-    usual = {"preset": "quick", "seed": 0, "device": "cpu", "threads": 1, "out": None}
-    settings = resolve(Options.check(**names, **sizes, **usual), lenient=True)
-    for key in given.keys() - settings.by_key.keys():
-        if not key.startswith("algo."):  # Those may be for another learner.
-            raise unknown_name("setting", key, settings.by_key)
-    return settings
 
 
 @dataclass(frozen=True)
@@ -79,9 +41,7 @@ def learn(
     sequence = [_made_up_task(index, rows) for index in range(TASKS)]
 
     def start() -> Agent:
-        agent = settings.start(sequence, torch.device("cpu"))
-        agent.fit_model = lambda model, data: None  # An unfitted one will do.
-        return agent
+        return settings.start(sequence, torch.device("cpu"), fit_model=leave_unfitted)
 
     def resumed(agent: Agent, state: Mapping[str, Tensor]) -> tuple[Agent, Any]:
         assert checkpoint is not None

@@ -2,16 +2,20 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import torch
+from d3rlpy.torch_utility import hard_sync
 from torch import Tensor
 
 from cl_orl.algos.d3rlpy_adapter.learner import D3rlpyGroup, D3rlpyLearner
 from cl_orl.core.batch import Batch
 from cl_orl.core.groups import Group
+from cl_orl.core.learner import Learner
 from cl_orl.errors import DivergedError
 from cl_orl.randomness import as_global
-from cl_orl.strategies.base.hooks import Strategy, Task, Update
+from cl_orl.strategies.base.hooks import Strategy, Update
+from cl_orl.strategies.base.task import Task
 from cl_orl.training.updater import Updater
 
 
@@ -24,11 +28,19 @@ class D3rlpyUpdater(Updater):
 
     learner: D3rlpyLearner
 
-    def __init__(self, learner: D3rlpyLearner, strategy: Strategy, task: Task) -> None:
+    def __init__(self, learner: Any, strategy: Strategy, task: Task) -> None:
         super().__init__(learner, strategy, task)
-        self._algorithm = learner.algorithm
+        self._algorithm = self.learner.algorithm
         self._algorithm.begin_task(learner.minibatch(task.data))
         self._d3rlpy_groups = {g.name: g for g in self.groups if isinstance(g, D3rlpyGroup)}
+
+    @staticmethod
+    def restart_critics(learner: Learner[Any]) -> None:
+        Updater.restart_critics(learner)
+        assert isinstance(learner, D3rlpyLearner)
+        modules = learner.algorithm.impl.modules
+        if hasattr(modules, "targ_q_funcs"):
+            hard_sync(modules.targ_q_funcs, modules.q_funcs)
 
     def state(self) -> dict[str, Tensor]:
         return super().state() | self._algorithm.optimiser_state()
@@ -40,7 +52,7 @@ class D3rlpyUpdater(Updater):
     def _optimises(self, group: Group) -> bool:
         return not isinstance(group, D3rlpyGroup)
 
-    def _apply(self, step: int, update: Update, rehearsed: Batch | None) -> Tensor:
+    def _apply(self, step: int, update: Update, rehearsed: Batch | None) -> list[Tensor]:
         learner, algorithm = self.learner, self._algorithm
         extra = learner.gradients(rehearsed, step) if rehearsed else {}
         stream = update.batch.streams[0][1] if update.batch.streams else None

@@ -1,7 +1,10 @@
 """What a run has measured so far. It is saved with each checkpoint."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
+
+from cl_orl.training.checkpoint.tensor_files import read_tensors, readable
 
 
 @dataclass
@@ -26,6 +29,15 @@ class History:
     model_errors: list[list[list[float]]] = field(default_factory=list)
     """After each task, the `HoldoutErrors` on every task so far."""
     losses: list[dict[str, Any]] = field(default_factory=list)
-    """Now and then: `updates`, `task`, and each group's mean loss over a block in `losses`."""
+    """Now and then: `updates`, `task`, and the means over a block of `losses` and `diagnostics`."""
     snapshots: list[str] = field(default_factory=list)
     """In a first task that runs share, the file of the learner's weights at each of `curves`."""
+
+
+def earlier_machines(checkpoint: Path) -> list[dict[str, Any]]:
+    """The `machines` of the run that left this checkpoint. There are none if it has not begun."""
+    if not checkpoint.exists():
+        return []
+    _, content = read_tensors(checkpoint)
+    with readable(checkpoint):
+        return list(content["record"]["machines"])

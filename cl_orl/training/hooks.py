@@ -12,8 +12,9 @@ from cl_orl.core.groups import Group
 from cl_orl.core.learner import Learner
 from cl_orl.errors import UsageError
 from cl_orl.strategies.base.capabilities import overrides
-from cl_orl.strategies.base.hooks import Strategy, Task, Update
+from cl_orl.strategies.base.hooks import Strategy, Update
 from cl_orl.strategies.base.stack import parts_of
+from cl_orl.strategies.base.task import Task
 from cl_orl.training.rules.rehearsal import Rehearsal
 
 
@@ -29,7 +30,9 @@ class Hooks:
         for part in self._parts:
             own = part.groups(learner)
             for group in own:
-                loss = partial(self._rehearsal.counted, part, group.name, group.loss)
+                loss = partial(
+                    self._rehearsal.counted, part, group.name, group.loss_and_diagnostics
+                )
                 self.own_groups.append(replace(group, loss=loss))
                 self._as_given[self.own_groups[-1]] = group
             names = [group.name for group in learner.groups() + self.own_groups]

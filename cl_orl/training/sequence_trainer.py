@@ -2,14 +2,13 @@
 
 import logging
 import math
-import signal
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from operator import itemgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from torch import Tensor
 
@@ -20,10 +19,9 @@ from cl_orl.strategies.base.stack import keeper_of, parts_of
 from cl_orl.training.agent import Agent
 from cl_orl.training.checkpoint.policy_files import is_policy, load_policy, policy_name, save_policy
 from cl_orl.training.checkpoint.tensor_files import Saved, is_intact, readable
-from cl_orl.training.dynamics.cache import fit_or_load
 from cl_orl.training.dynamics.scores import ModelScores
 from cl_orl.training.history import History
-from cl_orl.training.interrupts import Stopped, deferred_signals
+from cl_orl.training.interrupts import StopRequests, deferred_signals
 from cl_orl.training.kept_states import save_kept_states
 from cl_orl.training.task_trainer import BLOCK, TaskTrainer
 
@@ -34,17 +32,6 @@ log = logging.getLogger(__name__)
 
 _LOSS_POINTS = 30
 """About how many times in a task its losses are logged."""
-
-
-class Observer(Protocol):
-    def advanced(self, task: int, updates: int, phase: str = "") -> None:
-        """The run has made this many updates in all, and is in this phase of this task."""
-
-    def evaluated(self, point: dict[str, Any]) -> None:
-        """This point was added to the curves."""
-
-    def wants_stop(self) -> bool:
-        """Whether the run should save itself and stop, as it does on a signal."""
 
 
 @dataclass(frozen=True)
@@ -68,43 +55,31 @@ class Files(NamedTuple):
     """A hash of the run's identity. Its checkpoints have it, so that no other run takes them."""
 
 
-class StopRequests:
-    """Signals, and the observer's wish to stop. Strategies can reach it, so it knows no run."""
-
-    def __init__(self, observer: Observer) -> None:
-        self._observer = observer
-        self.signals: list[int] = []
-
-    def pending(self) -> bool:
-        if not self.signals and self._observer.wants_stop():
-            self.signals.append(signal.SIGTERM)
-        return bool(self.signals)
-
-    def obey(self) -> None:
-        if self.pending():
-            raise Stopped(self.signals[0])
-
-
 class SequenceTrainer:
-    """Continues from its checkpoint if that file exists."""
+    """Train and evaluate on each task in turn, from the checkpoint in `files` if there is one.
+
+    Args:
+        scorer: Gives the policies' mean returns.
+        stop: Says when to save and stop. Its observer is told of the progress.
+        started: The value of `time.monotonic()` when the command began.
+    """
 
     def __init__(
         self,
         agent: Agent,
         scorer: "Scorer",
-        observer: Observer,
+        stop: StopRequests,
         files: Files,
         schedule: EvalSchedule,
         started: float,
     ) -> None:
-        self._agent, self._scorer, self._observer = agent, scorer, observer
+        self._agent, self._scorer, self._observer = agent, scorer, stop.observer
         self._files, self._schedule, points = files, schedule, schedule.eval_points
-        self._steps, steps = agent.updates_per_task, agent.budget.steps
+        self._steps, steps = agent.tasks.updates_per_task, agent.tasks.budget.steps
         first = agent.learner.model_updates
         self._during = {first + steps * point // points for point in range(1, points)} - {first}
         self._model_scores = ModelScores(agent)
-        self._stop = StopRequests(observer)
-        agent.fit_model = partial(fit_or_load, pause=self._stop.obey)
+        self._stop = stop
         self._clock = self._saved_at = started
         self._log: Callable[[dict[str, Any]], None] = lambda point: None
         self._for_others, initial = False, agent.held_bytes()
@@ -119,7 +94,7 @@ class SequenceTrainer:
 
     @property
     def all_updates(self) -> int:
-        return len(self._agent.sequence) * self._steps
+        return len(self._agent.tasks.sequence) * self._steps
 
     def run(self, log: Callable[[dict[str, Any]], None]) -> History:
         """`log` gets every point of the record's `losses` and `curves`, from the first."""
@@ -128,7 +103,7 @@ class SequenceTrainer:
             log(point)
         with deferred_signals() as self._stop.signals:
             self._begin()
-            while self.history.task < len(self._agent.sequence):
+            while self.history.task < len(self._agent.tasks.sequence):
                 self._end_task(self._learn_task())
             self._stop.obey()
         return self.history
@@ -226,6 +201,7 @@ class SequenceTrainer:
             )
             if (self._steps - history.step) // BLOCK % blocks_per_point == 0:
                 point = {"updates": self.updates, "task": task.index, "losses": trainer.losses()}
+                point["diagnostics"] = trainer.diagnostics()
                 history.losses.append(point)
                 self._log(point)
                 self._note_peak(trainer)
@@ -264,7 +240,9 @@ class SequenceTrainer:
         self, policies: list[Learner[Any]], trained: int | None, updates: int, episodes: int
     ) -> list[float | None]:
         returns = self._scorer.mean_returns(policies, episodes)
-        scores = [task.score(r) for task, r in zip(self._agent.sequence, returns, strict=True)]
+        scores = [
+            task.score(r) for task, r in zip(self._agent.tasks.sequence, returns, strict=True)
+        ]
         point: dict[str, Any] = {"updates": updates, "task": trained, "episodes": episodes}
         point |= {"returns": returns, "scores": scores}
         self.history.curves.append(point)
@@ -282,7 +260,7 @@ class SequenceTrainer:
         self.history.policies.append(self._saved_policies(policies))
 
     def _saved_policies(self, policies: list[Learner[Any]]) -> list[str]:
-        folder, scaler = self._files.policies, self._agent.scaler
+        folder, scaler = self._files.policies, self._agent.tasks.scaler
         names = {policy: save_policy(folder, policy, scaler) for policy in dict.fromkeys(policies)}
         return [names[policy] for policy in policies]
 

@@ -15,17 +15,20 @@ from torch import Tensor
 
 from cl_orl.core.batch import Batch
 from cl_orl.core.groups import Group, TargetLink
-from cl_orl.core.learner import Learner
+from cl_orl.core.learner import Learner, sharing_results
 from cl_orl.core.optimiser import Optimiser
-from cl_orl.strategies.base.hooks import Strategy, Task, Update
+from cl_orl.nets.parameters import flat_gradients
+from cl_orl.strategies.base.hooks import Strategy, Update
+from cl_orl.strategies.base.task import Task
 from cl_orl.training.capture.recording import refuse
 from cl_orl.training.hooks import Hooks
+from cl_orl.training.measurements import Measured, Measurements
 
 _LONGEST_PERIOD = 10
 
 
 class Due(NamedTuple):
-    """What an update does. Two that agree in this run the same operations."""
+    """The groups and targets that this step updates. It is the key of the graph cache."""
 
     groups: tuple[Group, ...]
     warming: tuple[Group, ...]
@@ -81,10 +84,23 @@ class Updater:
             tuple(link for link in self._links if step in self._turns(link, link.start)),
         )
 
-    def update(self, step: int, batch: Batch) -> Tensor:
-        """Make update number `step` on these rows of the task. Return each due group's loss."""
+    def update(self, step: int, batch: Batch) -> Measurements:
+        """Make update number `step` on these rows of the task."""
         update = _WatchedUpdate(self.task, self.learner, step, batch)
-        return self._apply(step, update, self.hooks.rehearsed_rows(update))
+        losses = self._apply(step, update, self.hooks.rehearsed_rows(update))
+        names = [Measured(step, group.name, is_loss=True) for group in self.due(step).groups]
+        names += [Measured(step, name, is_loss=False) for name, _ in update.logged]
+        return list(zip(names, [*losses, *(value for _, value in update.logged)], strict=True))
+
+    @staticmethod
+    def restart_critics(learner: Learner[Any]) -> None:
+        """Give the critics, and their targets, new random weights."""
+        critics = [group.network for group in learner.groups() if group.role == "critic"]
+        for critic in critics:
+            critic.reinitialise()
+        for link in learner.target_links():
+            if link.source in critics:
+                link.target.weights.copy_(link.source.weights)
 
     def state(self) -> dict[str, Tensor]:
         """What a run that stops within the task has to save."""
@@ -105,7 +121,7 @@ class Updater:
         span = range(self.task.steps) if part.phase is None else self._phases[part.phase]
         return span[start :: part.period]
 
-    def _apply(self, step: int, update: Update, rehearsed: Batch | None) -> Tensor:
+    def _apply(self, step: int, update: Update, rehearsed: Batch | None) -> list[Tensor]:
         if rehearsed is not None:
             # Given `step`, `replace` does not read it.
             update = replace(update, step=step, batch=update.batch.extended(rehearsed))
@@ -113,16 +129,20 @@ class Updater:
         losses = [self._train(update, group, group in due.warming, shared) for group in due.groups]
         for link in due.links:
             link.target.weights.lerp_(link.source.weights, link.rate)
-        return torch.stack(losses) if losses else update.batch.rewards.new_zeros(0)
+        return losses
 
     def _train(self, update: Update, group: Group, warming: bool, shared: dict[str, Any]) -> Tensor:
-        with torch.enable_grad(), group.network.trainable() as weights:
-            # A strategy's loss may ask the learner about other rows.
-            with self.learner.sharing(shared) if group in self._learners_own else nullcontext():
-                loss = update.batch.average(group.loss(update.batch))
+        with torch.enable_grad(), group.network.trainable():
+            # A strategy's loss may ask the learner about other rows, which must not be shared.
+            is_learners = group in self._learners_own
+            with sharing_results(self.learner, shared) if is_learners else nullcontext():
+                losses, diagnostics = group.loss_and_diagnostics(update.batch)
+            loss = update.batch.average(losses)
             if (added := self.hooks.added_loss(update, group)) is not None:
                 loss = loss + added
-            (gradient,) = torch.autograd.grad(loss, weights)
+            (gradient,) = flat_gradients(loss, [group.network])
+        for name, value in diagnostics.items():
+            update.log(name, value)
         before = self.hooks.before_step(update, group, gradient)
         if warming:
             self.optimisers[group].step_head(gradient, self.task.index)

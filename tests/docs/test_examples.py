@@ -14,7 +14,7 @@ from cl_orl.config.options import Options
 from cl_orl.data import generation, own_files
 from cl_orl.data.catalogue import d4rl_files
 from cl_orl.envs.families import FamilyTask
-from cl_orl.testing.miniature import small_settings
+from cl_orl.testing.small import small_settings
 from tests.docs.snippets import PAGES, blocks
 from tests.helpers import ROOT, make_columns
 

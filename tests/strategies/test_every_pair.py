@@ -9,7 +9,8 @@ import torch
 from cl_orl import UnsupportedError
 from cl_orl.config.registry import SELECTORS, STRATEGIES
 from cl_orl.testing import check_strategy
-from cl_orl.testing.miniature import learn, settings_for
+from cl_orl.testing.miniature import learn
+from cl_orl.testing.small import settings_for
 from tests.helpers import LEARNERS
 
 ALGOS = [*LEARNERS, "d3rlpy:ReBRAC"]

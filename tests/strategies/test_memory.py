@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from cl_orl import Selector
 from cl_orl.strategies.base.memory import Memory
-from cl_orl.testing.miniature import learn, settings_for
+from cl_orl.testing.miniature import learn
+from cl_orl.testing.small import settings_for
 from tests.helpers import make_rows
 
 

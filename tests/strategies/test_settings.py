@@ -7,7 +7,7 @@ from torch import Tensor
 
 from cl_orl import Strategy, UsageError
 from cl_orl.core.learner import Learner
-from cl_orl.testing.miniature import settings_for
+from cl_orl.testing.small import settings_for
 from tests.helpers import make_learner
 
 

@@ -57,7 +57,7 @@ def _plugins(_in_scratch_folder):
 def start_dask():
     def kill(process):
         if process.poll() is None:
-            for child in psutil.WorkerProcess(process.pid).children(recursive=True):
+            for child in psutil.Process(process.pid).children(recursive=True):
                 child.kill()
             process.kill()
             process.wait()
@@ -129,7 +129,7 @@ def test_a_dead_scheduler_ends_the_sweep_with_a_message(tiny, start_dask, ending
     with dask.config.set({"distributed.comm.timeouts.connect": "2s"}):
         sweep = thread.submit(cl_orl.sweep, tiny, **QUICK, scheduler=address, out="out")
         wait_for(lambda: sweep.done() or list(Path("out").glob(".sweep-*")))
-        getattr(psutil.WorkerProcess(scheduler.pid), ending)()
+        getattr(psutil.Process(scheduler.pid), ending)()
         with pytest.raises(cl_orl.SweepError, match="scheduler has stopped"):
             sweep.result(timeout=60)
     assert not list(Path("out").glob(".sweep-*"))
@@ -158,7 +158,7 @@ def test_a_killed_sweep_ends_its_workers_where_getppid_never_changes(tiny, tmp_p
     monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
     flags = ("--replay", "mine.py:Slow", "--steps", 10**6, "--no-reference", *SMALL_FLAGS)
     sweep = start_cli("sweep", "--dataset", tiny, *flags)
-    worker = psutil.WorkerProcess(first_process())
+    worker = psutil.Process(first_process())
     sweep.kill()
     try:
         sweep.communicate(timeout=20)  # The worker holds these pipes until it ends.

@@ -7,7 +7,8 @@ import torch
 import cl_orl
 from cl_orl import Replay, Strategy, UnsupportedError, UsageError
 from cl_orl.testing import check_strategy
-from cl_orl.testing.miniature import learn, settings_for
+from cl_orl.testing.miniature import learn
+from cl_orl.testing.small import settings_for
 from tests.helpers import ROOT
 
 CALLS = itertools.count(1)

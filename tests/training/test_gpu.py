@@ -3,12 +3,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from cl_orl.engine import trainer as stage_module
 
 import cl_orl
 from cl_orl import Replay
 from cl_orl.config.plugins import find_plugin
 from cl_orl.config.registry import SELECTORS, STRATEGIES
+from cl_orl.training import task_trainer
 from cl_orl.training.capture.cuda_graphs import Graphs
 from cl_orl.training.devices import full_precision
 from cl_orl.training.updater import Updater
@@ -84,7 +84,7 @@ def test_graphs_learn_what_eager_updates_do(algo, replay, monkeypatch, caplog):
     captured = learned()
     assert captured.repeater.replays
     assert not caplog.text
-    monkeypatch.setattr(stage_module, "is_capturable", lambda plugin: False)
+    monkeypatch.setattr(task_trainer, "is_capturable", lambda plugin: False)
     weights = (trainer.learner.snapshot() for trainer in (captured, learned()))
     torch.testing.assert_close(*weights, atol=0, rtol=0)
 

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 import cl_orl
 from cl_orl import Group, Replay, Strategy, UsageError
-from cl_orl.testing.miniature import learn, settings_for
+from cl_orl.testing.miniature import learn
+from cl_orl.testing.small import settings_for
 from tests.helpers import small_settings
 
 

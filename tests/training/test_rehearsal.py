@@ -9,7 +9,7 @@ from cl_orl import Group, KeepsRows, Replay, Strategy, UsageError
 from cl_orl.config.registry import STRATEGIES
 from cl_orl.core.optimiser import descend
 from cl_orl.strategies.base.memory import Memory
-from cl_orl.testing.miniature import settings_for
+from cl_orl.testing.small import settings_for
 from tests.helpers import learn, make_learner, make_task, three_tasks
 
 ALLOWED = 16

@@ -4,7 +4,8 @@ import pytest
 
 from cl_orl import Strategy, UsageError
 from cl_orl.algos.bc import BC
-from cl_orl.testing.miniature import learn, settings_for
+from cl_orl.testing.miniature import learn
+from cl_orl.testing.small import settings_for
 from tests.helpers import LEARNERS
 
 SINGLE = {"heads": "single"}

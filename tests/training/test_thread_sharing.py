@@ -14,7 +14,7 @@ import torch
 
 import cl_orl
 from cl_orl.randomness import seeded
-from cl_orl.sweeps.processes import Process
+from cl_orl.sweeps.processes import WorkerProcess
 from cl_orl.training.capture import thread_sharing
 from cl_orl.training.task_trainer import TaskTrainer
 from tests.helpers import SMALL, numbers
@@ -70,7 +70,7 @@ def test_a_process_works_in_threads_reports_their_errors_and_is_replaced_if_it_d
                 raise KeyError(own)
             threading.Event().wait(0.01)
 
-    process = Process({})
+    process = WorkerProcess({})
     try:
         pair = [process.start(partial(meet, *names), in_thread=True) for names in ("ab", "ba")]
         assert [future.exception(120).args for future in pair] == [("a",), ("b",)]

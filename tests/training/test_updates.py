@@ -7,7 +7,6 @@ from functools import partial
 
 import pytest
 import torch
-from cl_orl.engine import trainer as stage_module
 from d3rlpy.models import VectorEncoderFactory
 from d3rlpy.optimizers import AdamFactory, AdamWFactory
 
@@ -21,6 +20,7 @@ from cl_orl.strategies.bc import CloneOutputs
 from cl_orl.strategies.independent import Independent
 from cl_orl.strategies.joint import Joint
 from cl_orl.strategies.none import FineTune
+from cl_orl.training import task_trainer
 from cl_orl.training.capture.kernels import Kernels
 from cl_orl.training.task_trainer import TaskTrainer
 from tests.helpers import (
@@ -62,7 +62,7 @@ def test_every_built_in_strategy_s_updates_are_recorded_and_read_nothing_back(na
 def test_recorded_updates_equal_eager_ones_bit_for_bit(cls, options, monkeypatch):
     recorded, eager = make_learner(**options), make_learner(**options)
     assert three_tasks(recorded, cls()).repeater.replays
-    monkeypatch.setattr(stage_module, "is_capturable", lambda plugin: False)
+    monkeypatch.setattr(task_trainer, "is_capturable", lambda plugin: False)
     three_tasks(eager, cls())
     for name, network in recorded.networks.items():
         assert torch.equal(network.weights, eager.networks[name].weights)
@@ -76,7 +76,7 @@ def test_recorded_rollouts_equal_eager_ones_bit_for_bit(algo, monkeypatch):
 
     recorded = trainer()
     assert recorded.rollouts.replays
-    monkeypatch.setattr(stage_module, "is_capturable", lambda plugin: False)
+    monkeypatch.setattr(task_trainer, "is_capturable", lambda plugin: False)
     torch.testing.assert_close(recorded.sampler.state, trainer().sampler.state, rtol=0, atol=0)
 
 

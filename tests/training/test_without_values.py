@@ -76,7 +76,7 @@ def third_task(learner, replay):
 def test_updates_and_rollouts(algo, replay, layout):
     trainer = third_task(make_learner(algo, tasks=4, device="meta", **layout), replay)
     kinds = []
-    trainer.repeater.run = trainer.sampler.repeat = lambda kind, step: (
+    trainer.repeater.run = trainer.rollouts.run = lambda kind, step: (
         kinds.append(kind) or checked(step)
     )
 

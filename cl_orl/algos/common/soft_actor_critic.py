@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor, nn
 
+from cl_orl.algos.common.as_d3rlpy import HasD3rlpyForm
 from cl_orl.algos.common.critics import critic_group, new_critic, q_values
 from cl_orl.algos.common.gaussian import kl_distillation, squashed_sample
 from cl_orl.core.batch import Batch
@@ -44,7 +45,7 @@ class Sample(NamedTuple):
     """[rows, count]"""
 
 
-class SoftActorCritic(Learner[Config]):
+class SoftActorCritic(Learner[Config], HasD3rlpyForm):
     """A tanh-Gaussian actor, and a temperature for each task. Its config has SAC's fields."""
 
     capturable = True
@@ -111,8 +112,8 @@ class SoftActorCritic(Learner[Config]):
         mean, log_std = self.policy(batch)
         now = self.sample((mean.detach(), log_std.detach()), batch, count)
         later = self.sample(self.next_policy(batch), batch, count)
-        uniform = self.uniform_actions(batch, count)
-        flat = torch.zeros_like(batch.rewards) - math.log(2) * self.action_count(task)
+        uniform = self.padding.uniform(batch, count)
+        flat = torch.zeros_like(batch.rewards) - math.log(2) * self.padding.count(task)
         densities = [now.log_densities, later.log_densities, flat[:, None].expand(-1, count)]
         actions = torch.cat([batch.actions.unsqueeze(1), now.actions, later.actions, uniform], 1)
         values = q_values(self.critic, batch.observations, actions, task)
@@ -126,7 +127,7 @@ class SoftActorCritic(Learner[Config]):
     def temperature_loss(self, batch: Batch) -> Tensor:
         """-temperature (log pi - d), which steers the entropy to -d."""
         densities = self._own_actions(batch).log_densities.detach().squeeze(1)
-        shortfall = densities - self.action_count(batch.task)
+        shortfall = densities - self.padding.count(batch.task)
         return -self.temperature(batch.task).exp().squeeze(1) * shortfall
 
     def actor_loss(self, batch: Batch) -> Tensor:
@@ -163,7 +164,7 @@ class SoftActorCritic(Learner[Config]):
             phase=self.policy_phase,
             cosine_decay=self.decays_actor_rate,
             distillation=kl_distillation(
-                lambda rows: self.gaussian(rows.observations, rows.task), self.action_mean
+                lambda rows: self.gaussian(rows.observations, rows.task), self.padding.mean
             ),
         )
         return [critic, *temperature, actor]

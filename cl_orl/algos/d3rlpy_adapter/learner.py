@@ -12,7 +12,6 @@ from d3rlpy import TorchMiniBatch
 from d3rlpy.algos import QLearningAlgoBase
 from d3rlpy.base import LearnableConfig
 from d3rlpy.preprocessing import ActionScaler, ObservationScaler
-from d3rlpy.torch_utility import hard_sync
 from torch import Tensor
 
 from cl_orl.algos.d3rlpy_adapter.algorithm import Algorithm
@@ -37,7 +36,7 @@ from cl_orl.randomness import as_global, named_stream, seeded
 _LATE_STEP = 720_720 * 10_000
 
 
-class ModuleWeights(Parameters):
+class AlgorithmWeights(Parameters):
     """The tensors of PyTorch modules, in their own shapes. They have no heads."""
 
     per_task = 0
@@ -80,7 +79,7 @@ class D3rlpyLearner(Learner[LearnableConfig]):
         if self.layout.heads == "per_task":
             raise UsageError("A d3rlpy algorithm has one head. Use heads=one_hot or heads=single.")
         tensors = self._new_algorithm().tensors
-        self.parts = {name: ModuleWeights(own, self.layout) for name, own in tensors.items()}
+        self.parts = {name: AlgorithmWeights(own, self.layout) for name, own in tensors.items()}
 
     @property
     def algorithm(self) -> Algorithm:
@@ -164,12 +163,6 @@ class D3rlpyLearner(Learner[LearnableConfig]):
             )
             for name, wrapper in self.algorithm.optimisers.items()
         ]
-
-    def restart_critics(self) -> None:
-        super().restart_critics()
-        modules = self.algorithm.impl.modules
-        if hasattr(modules, "targ_q_funcs"):
-            hard_sync(modules.targ_q_funcs, modules.q_funcs)
 
     def to_d3rlpy(
         self,

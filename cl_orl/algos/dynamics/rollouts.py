@@ -9,7 +9,7 @@ import torch
 from cl_orl.algos.dynamics.ensemble import Ensemble, single_task
 from cl_orl.algos.dynamics.world import World
 from cl_orl.core.batch import Batch
-from cl_orl.core.sampler import Sampler
+from cl_orl.core.sampler import Repeat, Sampler
 from cl_orl.randomness import derive_seed, named_stream
 
 if TYPE_CHECKING:
@@ -75,13 +75,13 @@ class RolloutSampler(Sampler):
         self.state = {f"model.{name}": tensor for name, tensor in self.model.tensors.items()}
         self.state |= {"written": self.buffer.written, **self.buffer.rows.columns}
 
-    def prepare(self, step: int) -> None:
+    def prepare(self, step: int, repeat: Repeat) -> None:
         if step == self._updates.start:
             self.model.load(self._fitted().tensors)
         if step in self._rollouts_at:
             seed = derive_seed(self._learner.layout.seed, "rollout", self._task, step)
             self._stream.manual_seed(seed)
-            self.repeat("rollout", self._roll_out)
+            repeat("rollout", self._roll_out)
 
     def sample(self, step: int, stream: torch.Generator) -> Batch:
         if step not in self._updates:

@@ -21,6 +21,10 @@ class World:
     fit: Callable[[EnsembleConfig], Ensemble]
     """This task's own ensemble: from the cache, or else fitted now."""
 
+    def become(self, other: "World") -> None:
+        """Stand for another task from now on."""
+        vars(self).update(vars(other))
+
     def raw(self, observations: Tensor) -> Tensor:
         return observations * self.std + self.mean
 

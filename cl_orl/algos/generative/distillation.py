@@ -34,7 +34,7 @@ def probe_distillation(
         chosen = (rows.uniform(1) * _STORED_PROBES).long().unsqueeze(2).expand(-1, 1, sum(sizes))
         x, times, old = stored.view(len(rows), _STORED_PROBES, -1).gather(1, chosen).split(sizes, 2)
         errors = (network(x, times.squeeze(2), rows.observations, rows.task) - old).square()[:, 0]
-        return errors[:, 0] if network.outputs == 1 else learner.action_mean(errors, rows.task)
+        return errors[:, 0] if network.outputs == 1 else learner.padding.mean(errors, rows.task)
 
     return Distillation(lambda rows: learner.in_pieces(label, rows, _STORED_PROBES), drift)
 

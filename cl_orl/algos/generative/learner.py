@@ -17,6 +17,7 @@ from cl_orl.algos.generative.transport import transported
 from cl_orl.core.batch import Batch
 from cl_orl.core.groups import Group
 from cl_orl.core.learner import Learner
+from cl_orl.core.speed import SpeedHints
 from cl_orl.errors import UsageError
 from cl_orl.nets.denoiser import Denoiser
 from cl_orl.nets.layout import Tasks
@@ -31,7 +32,6 @@ class Generative(Learner[Config]):
     """Its `actor` is a denoiser. Several actions for each state are [rows, count, size]."""
 
     capturable = True
-    acts_in_steps = True
     rehearsal_weight = 0.3
 
     def build(self) -> None:
@@ -39,17 +39,17 @@ class Generative(Learner[Config]):
         self.actor = Denoiser(self.config.denoiser, self.layout)
 
     @property
-    def stays_on_device(self) -> bool:
-        return not self.config.transports
+    def speed_hints(self) -> SpeedHints:
+        return SpeedHints(
+            stays_on_device=not self.config.transports,
+            acts_in_steps=True,
+            acts_slowly=self.n_candidates > 1,
+        )
 
     @property
     def n_candidates(self) -> int:
         """How many actions `decide` draws for each state."""
         return getattr(self.config, "n_candidates", 1)
-
-    @property
-    def acts_slowly(self) -> bool:
-        return self.n_candidates > 1
 
     def decide(self, rows: Batch) -> Tensor:
         """The policy's actions in the states of these rows: by default, one sample each."""
@@ -112,7 +112,7 @@ class Generative(Learner[Config]):
         blur = None if self.process.path.blur(t) is None else self.noise(rows, count)
         x, target = self.process.noised(actions, t, z, blur)
         predicted = self.process.prediction(network(x, times, rows.observations, rows.task), x, t)
-        losses = self.action_mean((predicted - target).square(), rows.task)
+        losses = self.padding.mean((predicted - target).square(), rows.task)
         return (losses if weights is None else losses * weights).sum(1)
 
     def noisy_actions(self, rows: Batch, uniform: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:

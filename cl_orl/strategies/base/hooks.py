@@ -2,46 +2,18 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, ClassVar, TypeVar
 
+import torch
 from torch import Tensor
 
-from cl_orl.algos.dynamics.world import World
 from cl_orl.core.batch import Batch
-from cl_orl.core.learner import Group, Learner
-from cl_orl.strategies.base.memory import Memory
+from cl_orl.core.groups import Group
+from cl_orl.core.learner import Learner
+from cl_orl.strategies.base.task import Task
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True, eq=False)
-class Task:
-    """The task being learned. It is all that a strategy is shown of the sequence."""
-
-    index: int
-    """Its place in the sequence, which is also its head."""
-    count: int
-    """The length of the sequence."""
-    data: Batch
-    """Its whole dataset, in time order."""
-    episodes: Tensor
-    """The episode of each row of `data`."""
-    steps: int
-    """The updates that it gets."""
-    budget: int
-    """The most rows of it that may be kept."""
-    replay_batch: int
-    """The most rehearsed rows that may join an update."""
-    earlier: Memory | None = None
-    """Every row of every earlier task, for a strategy with `sees_earlier_tasks`."""
-    begin_steps: int = 0
-    """The first updates of each phase of a new task, in which only its own heads move."""
-    world: World | None = None
-    """Gives its dynamics model, and its observations' raw units."""
-
-    @property
-    def is_last(self) -> bool:
-        return self.index == self.count - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +28,21 @@ class Update:
     """The rows that the learner's losses see: the current task's, then any added ones."""
     scratch: dict[Any, Any] = field(default_factory=dict)
     """For one hook to leave something to a later one. It lasts for this update."""
+    logged: list[tuple[str, Tensor]] = field(default_factory=list)
+    """What `log` has been given in this update."""
+
+    def log(self, name: str, value: Tensor | float) -> None:
+        """Write a value to the training logs, which show its mean over a block of updates.
+
+        A tensor counts as its mean. This changes no number, and works in a captured update.
+        """
+        if not isinstance(name, str) or not isinstance(value, Tensor | Real):
+            raise TypeError(f"log takes a name and a number or tensor, not {name!r}, {value!r:.40}")
+        if isinstance(value, Tensor):
+            mean = value.detach().mean(dtype=torch.float32).to(self.batch.rewards.device)
+        else:
+            mean = self.batch.rewards.new_full((), float(value))
+        self.logged.append((name, mean))
 
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:
         """`compute()`, kept in `scratch` so that every hook of this update gets the same value."""

@@ -8,8 +8,9 @@ from typing import Any, ClassVar
 from cl_orl.core.batch import Batch
 from cl_orl.core.learner import Learner
 from cl_orl.errors import UsageError
-from cl_orl.strategies.base.hooks import Strategy, Task, Update
+from cl_orl.strategies.base.hooks import Strategy, Update
 from cl_orl.strategies.base.memory import Memory
+from cl_orl.strategies.base.task import Task
 from cl_orl.strategies.selectors.base import Selector, selected_rows
 from cl_orl.strategies.selectors.random import RandomTransition
 

@@ -4,7 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from cl_orl.core.batch import Batch
-from cl_orl.core.learner import Group, Learner
+from cl_orl.core.groups import Group
+from cl_orl.core.learner import Learner
 from cl_orl.nets.parameters import Parameters
 
 

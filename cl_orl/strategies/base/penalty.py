@@ -8,8 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cl_orl.core.learner import Group, Learner
-from cl_orl.strategies.base.hooks import Strategy, Task, Update
+from cl_orl.core.groups import Group
+from cl_orl.core.learner import Learner
+from cl_orl.strategies.base.hooks import Strategy, Update
+from cl_orl.strategies.base.task import Task
 
 NO_ROWS = ("memory", "replay_batch")
 """The `unused` of a strategy that keeps no rows."""

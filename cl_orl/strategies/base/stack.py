@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from cl_orl.core.learner import Learner
-from cl_orl.strategies.base.hooks import Strategy, Task
+from cl_orl.strategies.base.hooks import Strategy
 from cl_orl.strategies.base.keeps_rows import KeepsRows
+from cl_orl.strategies.base.task import Task
 
 
 class Stack(Strategy):

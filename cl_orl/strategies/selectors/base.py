@@ -9,7 +9,8 @@ from torch import Tensor
 from cl_orl.core.batch import Batch
 from cl_orl.core.learner import Learner
 from cl_orl.errors import UsageError
-from cl_orl.strategies.base.hooks import Configurable, Task
+from cl_orl.strategies.base.hooks import Configurable
+from cl_orl.strategies.base.task import Task
 
 
 class Selector(Configurable, ABC):

@@ -7,7 +7,7 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from cl_orl.core.learner import Learner
-from cl_orl.strategies.base.hooks import Task
+from cl_orl.strategies.base.task import Task
 from cl_orl.strategies.selectors.base import Selector
 from cl_orl.strategies.selectors.geometry import StateSpace
 

@@ -11,7 +11,7 @@ from cl_orl.core.batch import Batch
 from cl_orl.core.episodes import episode_starts
 from cl_orl.core.field_types import Count
 from cl_orl.core.learner import Learner
-from cl_orl.strategies.base.hooks import Task
+from cl_orl.strategies.base.task import Task
 from cl_orl.strategies.selectors.modelled import Modelled
 
 

@@ -12,7 +12,7 @@ from cl_orl.core.batch import Batch
 from cl_orl.core.episodes import episode_starts
 from cl_orl.core.learner import Learner
 from cl_orl.core.optimiser import descend
-from cl_orl.strategies.base.hooks import Task
+from cl_orl.strategies.base.task import Task
 from cl_orl.strategies.selectors.modelled import Modelled
 from cl_orl.strategies.selectors.values import critic_of, implied_rewards
 from cl_orl.strategies.selectors.walks import VISITS, Walks

@@ -9,7 +9,7 @@ from cl_orl.algos.dynamics.network import EnsembleConfig
 from cl_orl.algos.dynamics.world import World
 from cl_orl.core.field_types import Count
 from cl_orl.core.learner import Learner
-from cl_orl.strategies.base.hooks import Task
+from cl_orl.strategies.base.task import Task
 from cl_orl.strategies.selectors.base import Selector
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from cl_orl.core.learner import Learner
-from cl_orl.strategies.base.hooks import Task
+from cl_orl.strategies.base.task import Task
 from cl_orl.strategies.selectors.base import Selector
 
 

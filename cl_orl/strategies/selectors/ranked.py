@@ -9,7 +9,7 @@ from torch import Tensor
 from cl_orl.core.episodes import episode_lengths
 from cl_orl.core.learner import Learner
 from cl_orl.errors import UsageError
-from cl_orl.strategies.base.hooks import Task
+from cl_orl.strategies.base.task import Task
 from cl_orl.strategies.selectors.base import Selector
 from cl_orl.strategies.selectors.modelled import Modelled
 from cl_orl.strategies.selectors.values import critic_of, implied_rewards

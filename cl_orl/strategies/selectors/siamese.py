@@ -8,11 +8,12 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from cl_orl.core.batch import Batch
-from cl_orl.core.learner import Group, Learner
+from cl_orl.core.groups import Group
+from cl_orl.core.learner import Learner
 from cl_orl.core.optimiser import descend
 from cl_orl.nets.layout import Layout
 from cl_orl.nets.network import Network
-from cl_orl.strategies.base.hooks import Task
+from cl_orl.strategies.base.task import Task
 from cl_orl.strategies.selectors.base import Selector
 from cl_orl.strategies.selectors.geometry import farthest_points
 

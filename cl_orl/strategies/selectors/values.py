@@ -6,7 +6,8 @@ from typing import Any
 from torch import Tensor
 
 from cl_orl.core.batch import Batch
-from cl_orl.core.learner import Group, Learner
+from cl_orl.core.groups import Group
+from cl_orl.core.learner import Learner
 from cl_orl.errors import UnsupportedError
 
 

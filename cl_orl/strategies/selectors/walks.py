@@ -11,7 +11,7 @@ from cl_orl.algos.dynamics.world import World
 from cl_orl.core.batch import Batch
 from cl_orl.core.episodes import goes_on
 from cl_orl.core.learner import Learner
-from cl_orl.strategies.base.hooks import Task
+from cl_orl.strategies.base.task import Task
 from cl_orl.strategies.selectors.generate import noisy_actions
 from cl_orl.strategies.selectors.geometry import StateSpace
 

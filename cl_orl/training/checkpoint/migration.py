@@ -12,7 +12,7 @@ _MODULES = {
     "cl_orl.strategies.stack": "cl_orl.strategies.base.stack",
     "cl_orl.strategies.state_model": "cl_orl.strategies.base.state_model",
 }
-_CLASSES = {"Stock": "D3rlpyLearner", "Sampler": "Solver"}
+_CLASSES = {"Stock": "D3rlpyLearner", "Sampler": "Solver", "ModuleWeights": "AlgorithmWeights"}
 _NO_EXTRAS = {"name": "added", "kind": "dict", "ordered": False, "default": None, "items": []}
 
 
@@ -37,6 +37,9 @@ def _node(node: Any) -> Any:
         attributes = node.get("attributes", {})
         if name == "Batch":
             attributes.setdefault("extras", _NO_EXTRAS)
-        if "sampler" in attributes:
-            attributes["solver"] = attributes.pop("sampler")
+        names = {"sampler": "solver"}
+        if "_shapes" in attributes:
+            names = {"_shapes": "shapes", "_sizes": "sizes", "_trunk": "encoder"}
+        if attributes:
+            node["attributes"] = {names.get(k, k): x for k, x in attributes.items()}
     return node

@@ -19,11 +19,11 @@ class ModelScores:
         if not agent.learner.layout.replay_model:
             return [*earlier, list(model.holdout_errors)]  # Each task keeps its own model.
         for index in range(len(self._held_out), task + 1):
-            rows, _ = agent.rows(index)
+            rows, _ = agent.tasks.rows(index)
             self._held_out.append(rows[holdout_split(len(rows), agent.learner.layout.seed)[1]])
         row = []
         for index, learner in enumerate(agent.policies()[: task + 1]):
             assert isinstance(learner, ModelBased)
-            carried = learner.carried_model(self._held_out[index], agent.world(index))
+            carried = learner.carried_model(self._held_out[index], agent.tasks.world_of(index))
             row.append(list(carried.holdout_errors))
         return row

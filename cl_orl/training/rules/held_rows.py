@@ -44,13 +44,16 @@ def _rows_found(column: Tensor, held: Tensor) -> int:
     for windows in _windows(column, held.dtype):
         # Weights and masks match by chance, but then they match reversed windows as well.
         wanted[windows.shape[1]].append(torch.stack([_hashes(windows), _hashes(windows.flip(1))]))
-    counts = [0]
+    sample = column[:_SAMPLE]
+    counts, is_coarse = [0], len(sample.unique()) < sample.numel() / 2
     for width, pairs in wanted.items():
         if width <= len(held):
             likely = _likely(held.unfold(0, width, 1), torch.cat(pairs, 1).flatten())
             for pair in pairs:
                 found, by_chance = (_matches(hashes, likely) for hashes in pair)
-                counts.append(found if found > 4 + 3 * by_chance else 0)
+                doubtful = 4 + 3 * by_chance
+                exact = not by_chance and not is_coarse and found > doubtful
+                counts.append(found if exact else found - doubtful)
     return max(counts)
 
 

@@ -8,8 +8,9 @@ from cl_orl.core.batch import Batch
 from cl_orl.core.learner import Learner
 from cl_orl.errors import UsageError
 from cl_orl.strategies.base.capabilities import overrides
-from cl_orl.strategies.base.hooks import Strategy, Task
+from cl_orl.strategies.base.hooks import Strategy
 from cl_orl.strategies.base.keeps_rows import KeepsRows
+from cl_orl.strategies.base.task import Task
 from cl_orl.training.rules.row_counter import Draws, RowCounter
 
 T = TypeVar("T")

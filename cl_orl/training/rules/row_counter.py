@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from cl_orl.core.batch import Batch
 from cl_orl.core.learner import Learner
 from cl_orl.nets.parameters import Parameters
-from cl_orl.strategies.base.hooks import Task
+from cl_orl.strategies.base.task import Task
 from cl_orl.training.checkpoint.encoding import is_stateless
 
 _GATHERS = {"__getitem__", "index_select", "gather", "take", "take_along_dim", "embedding"}

@@ -21,7 +21,7 @@ from tests.helpers import ACTIONS, learn, make_learner, make_rows, make_task, ma
 def rolled_out(learner, world=None, steps=100):
     data = make_rows(200)
     sampler = learner.sampler(data, steps, world or make_world(data))
-    sampler.prepare(0)
+    sampler.prepare(0, lambda name, work: work())
     return sampler, sampler.buffer.rows[: int(sampler.buffer.written)]
 
 

@@ -237,7 +237,7 @@ def test_qvpo_s_entropy_term_imitates_uniform_actions_less_and_less(monkeypatch)
     monkeypatch.setattr(learner, "denoising_loss", lambda net, rows, *arguments: arguments)
     sampler, ratios = learner.sampler(data, 101, make_world(data)), []
     for step in (1, 51, 100):
-        sampler.prepare(step)
+        sampler.prepare(step, lambda name, work: work())
         actions, weights = learner.actor_loss(sampler.sample(step, torch.Generator()))
         ratios.append(float((weights[:, 1:] / weights[:, :1]).mean()))
     assert ratios == pytest.approx([0.02, 0.01, 0.002])

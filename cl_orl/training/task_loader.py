@@ -1,0 +1,142 @@
+"""Reading each task of a sequence in turn, as a strategy is allowed to see it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cl_orl.algos.dynamics.ensemble import Ensemble, single_task
+from cl_orl.algos.dynamics.network import EnsembleConfig
+from cl_orl.algos.dynamics.world import World
+from cl_orl.core.batch import Batch
+from cl_orl.core.learner import Learner
+from cl_orl.data.transitions import Transitions
+from cl_orl.envs.base import Termination
+from cl_orl.nets.layout import Layout
+from cl_orl.strategies.base.memory import Memory
+from cl_orl.strategies.base.task import Task
+from cl_orl.tasks.sequence import SequenceTask
+from cl_orl.training.inputs import RewardScaling, sequence_scaler, statistics, to_batch
+
+FitModel = Callable[[Ensemble, Batch], None]
+"""Fits a dynamics model to a task's raw rows."""
+_CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What each task gets, whatever the strategy."""
+
+    steps: int
+    """The learner's updates."""
+    memory: int
+    """The rows of it that may be kept."""
+    replay_batch: int
+    """The rows that an update may rehearse."""
+    begin_steps: int = 0
+    """The first updates, in which only its new heads move."""
+    memory_total: int | None = None
+    """If given, the rows that may be kept of all tasks together, in place of `memory`."""
+
+
+class TaskLoader:
+    """Turns the datasets of a sequence into `Task`s: normalised, on the device, one at a time.
+
+    With `keeps_earlier`, as for `joint`, it also keeps every earlier task's rows.
+    """
+
+    def __init__(
+        self,
+        sequence: Sequence[SequenceTask],
+        learner: Learner[Any],
+        budget: Budget,
+        rewards: RewardScaling,
+        fit_model: FitModel,
+        *,
+        keeps_earlier: bool,
+    ) -> None:
+        self.sequence, self.budget, self.scaler = sequence, budget, sequence_scaler(sequence)
+        self._learner, self._rewards, self._fit_model = learner, rewards, fit_model
+        self.updates_per_task = learner.model_updates + budget.steps
+        learner.phases(self.updates_per_task)  # A budget that cannot be shared out is refused now.
+        self.world = self.world_of(0)
+        """It follows the current task, so that a strategy which keeps it gets no old data."""
+        self.earlier = Memory() if keeps_earlier else None
+        self.data: Batch | None = None
+        """The current task's rows."""
+
+    def load(self, index: int) -> Task:
+        """Make this the current task, and return all that the strategy is shown of it."""
+        self.data = None  # The last task's rows go before this one's are read.
+        self.world.become(self.world_of(index))
+        if self.earlier is not None:
+            for old in range(len(self.earlier.sizes), index):
+                self.earlier.add(self.rows(old)[0])
+        transitions = self.sequence[index].load()
+        self.data, episodes = self._rows(transitions, index)
+        self.world.become(replace(self.world, fit=self._fitter(transitions, index)))
+        return Task(
+            index=index,
+            count=len(self.sequence),
+            data=self.data,
+            episodes=episodes,
+            steps=self.updates_per_task,
+            budget=self.rows_allowed(index),
+            replay_batch=self.budget.replay_batch,
+            earlier=self.earlier,
+            begin_steps=self.budget.begin_steps,
+            world=self.world,
+        )
+
+    def rows_allowed(self, index: int) -> int:
+        """How many rows of this task a strategy may keep."""
+        return min(self.budget.memory, int(self.sequence[index].provenance["transitions"]))
+
+    def rows(self, index: int) -> tuple[Batch, Tensor]:
+        """A task's dataset as the learner sees it, and each row's episode."""
+        return self._rows(self.sequence[index].load(), index)
+
+    def world_of(self, index: int) -> World:
+        """Any task's `World`. It leads to the whole sequence, so no strategy may be given it."""
+
+        def fit(config: EnsembleConfig) -> Ensemble:
+            return self._fitter(self.sequence[index].load(), index)(config)
+
+        return World(*statistics(self.scaler, self._learner.layout), self._termination(index), fit)
+
+    def _rows(self, data: Transitions, index: int) -> tuple[Batch, Tensor]:
+        layout = self._learner.layout
+        rows = to_batch(data, index, self.scaler, layout, self._rewards)
+        episodes = torch.tensor(data.episode_ids, device=layout.device)
+        return replace(rows, extras=self._learner.extras(rows, episodes)), episodes
+
+    def _fitter(self, data: Transitions, index: int) -> Callable[[EnsembleConfig], Ensemble]:
+        """A `World.fit` that holds this task's raw rows, on the host, and no other data."""
+        layout = self._learner.layout
+        raw = to_batch(data, index, None, replace(layout, device=_CPU), self._rewards)
+        own = single_task(layout, index)
+        return partial(_fitted_model, self._fit_model, raw, own, self._termination(index))
+
+    def _termination(self, index: int) -> Termination | None:
+        env = self.sequence[index].env
+        return env.termination if env else None
+
+
+def leave_unfitted(model: Ensemble, data: Batch) -> None:
+    """A `FitModel` for quick checks, in which an unfitted model will do."""
+
+
+def _fitted_model(
+    fit_model: FitModel,
+    raw: Batch,
+    layout: Layout,
+    termination: Termination | None,
+    config: EnsembleConfig,
+) -> Ensemble:
+    model = Ensemble(config, layout, termination)
+    columns: dict[str, Any] = {name: x.to(layout.device) for name, x in raw.columns.items()}
+    fit_model(model, replace(raw, **columns))
+    return model
