@@ -53,8 +53,7 @@ class Encoder:
     ) -> None:
         """`known` objects are saved by name, and the classes of `own_modules` are allowed."""
         self.storages: dict[str, Tensor] = {}
-        self.rows = 0
-        """Transitions met in `Batch` objects."""
+        self.batches: list[Batch] = []
         self._own_modules, self._device = list(own_modules), device
         self._names = {id(value): name for name, value in known.items()}
         self._storage_names = {
@@ -65,6 +64,11 @@ class Encoder:
         self._extras: set[str] = set()
         self._numbers: list[float] = []
         self._among_shapes = False
+
+    @property
+    def rows(self) -> int:
+        """The transitions in the `batches` met."""
+        return sum(map(len, self.batches))
 
     @property
     def nbytes(self) -> int:
@@ -139,7 +143,7 @@ class Encoder:
         attributes = self.attributes(value, path)
         self._among_shapes = outside
         if isinstance(value, Batch):
-            self.rows += len(value)
+            self.batches.append(value)
             self._extras |= {
                 self._storage_names.get(_address(x), "") for x in value.extras.values()
             }
