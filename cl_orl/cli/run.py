@@ -21,6 +21,9 @@ def run(
         option("NAME", "How memory is chosen: a name, or file.py:Class. [default: the strategy's]"),
     ] = None,
     memory: Annotated[int | None, option("N", "Transitions kept per task. [default: 1000]")] = None,
+    memory_total: Annotated[
+        int | None, option("N", "Transitions kept of all tasks together, in place of --memory.")
+    ] = None,
     tasks: Tasks = None,
     source: Source = None,
     data_dir: DataDir = None,

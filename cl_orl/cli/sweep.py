@@ -23,6 +23,9 @@ def sweep(
     memory: Annotated[
         list[str] | None, option("N,N,...", "Rows kept per task. [default: 1000]")
     ] = None,
+    memory_total: Annotated[
+        list[str] | None, option("N,N,...", "Rows kept of all tasks, in place of --memory.")
+    ] = None,
     seeds: Annotated[
         list[str] | None,
         option("N,N,...", "Such as 0-4 or 0,1,7. [default: 0]", "--seeds", "--seed"),

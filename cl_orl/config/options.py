@@ -17,6 +17,7 @@ from pydantic import (
 from cl_orl.config.names import usual_choice, usual_setting
 from cl_orl.config.spelling import split_numbers
 from cl_orl.config.values import UserValues
+from cl_orl.errors import UsageError
 from cl_orl.tasks.sequence_file import MOST_TASKS
 from cl_orl.validation import checked
 
@@ -39,6 +40,7 @@ class Options(UserValues):
     replay: Any
     select: Any
     memory: int | None = Field(ge=1)
+    memory_total: int | None = Field(None, ge=1)
     steps: int | None = Field(ge=1, le=10**9)
     preset: Literal["quick", "paper"]
     seed: int = Field(ge=0, lt=2**63)
@@ -64,7 +66,18 @@ class Options(UserValues):
 
     @classmethod
     def check(cls, **values: Any) -> "Options":
-        return checked(cls.model_validate, values, lambda key: f"--{key.partition('[')[0]}")
+        options = checked(cls.model_validate, values, flag)
+        if options.memory and options.memory_total:
+            raise UsageError(
+                "--memory counts the rows of each task, and --memory-total those of all tasks "
+                "together. Give only one of them."
+            )
+        return options
+
+
+def flag(key: str) -> str:
+    """An option's name on the command line."""
+    return "--" + key.partition("[")[0].replace("_", "-")
 
 
 def _number_or_range(value: Any, validate: Callable[[Any], Any]) -> Any:

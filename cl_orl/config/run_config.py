@@ -10,7 +10,7 @@ import torch
 from d3rlpy.base import LearnableConfig
 
 from cl_orl.config.learners import choose_learner
-from cl_orl.config.options import DEFAULT_MEMORY, PRESETS, Extras, Options
+from cl_orl.config.options import DEFAULT_MEMORY, PRESETS, Extras, Options, flag
 from cl_orl.config.plugins import Plugin
 from cl_orl.config.strategies import ChosenStrategy, choose_strategy
 from cl_orl.core.learner import Learner
@@ -110,20 +110,22 @@ def resolve(options: Options, *, lenient: bool = False) -> RunConfig:
             raise unknown_name("setting", key, settings)
 
     _check_warm_up(extras, steps)
-    memory = options.memory or DEFAULT_MEMORY
-    budget = Budget(steps, memory, extras.replay_batch, extras.n_begin_steps)
+    total = None if "memory" in strategy.unused else options.memory_total
+    memory = total or options.memory or DEFAULT_MEMORY
+    budget = Budget(steps, memory, extras.replay_batch, extras.n_begin_steps, total)
     shown = {
         "algo": plugins["algo"].name,
         "replay": plugins["replay"].name,
         "select": strategy.selector_name,
-        "memory": budget.memory,
+        "memory": None if budget.memory_total else budget.memory,
+        "memory_total": budget.memory_total,
         "steps": budget.steps,
         "preset": options.preset,
         "seed": options.seed,
         **settings,
     }
     del shown["capture"], shown["checkpoint_seconds"], shown["logs"]
-    asked = {"select": options.select, "memory": options.memory, **options.set}
+    asked = dict(options) | dict(options.set)
     if len(strategy.parts) > 1 and extras.replay_alpha is not None and not lenient:
         keys = [key for key in shown if key.startswith("replay.") and key.endswith(".alpha")]
         raise UsageError(
@@ -155,7 +157,7 @@ def resolve(options: Options, *, lenient: bool = False) -> RunConfig:
 def check_keys(keys: Iterable[str]) -> None:
     for key in keys:
         if key in (*Options.model_fields, "dataset", "tasks", "source"):
-            raise UsageError(f"{key} is an option of its own: use --{key}, not --set.")
+            raise UsageError(f"{key} is an option of its own: use {flag(key)}, not --set.")
 
 
 def _check_warm_up(extras: Extras, steps: int) -> None:

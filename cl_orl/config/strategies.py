@@ -48,6 +48,7 @@ class ChosenStrategy:
     def unused(self) -> set[str]:
         """The general settings that no part reads."""
         unused = set.intersection(*(_unused(part) for part in self.parts.values()))
+        unused |= {"memory_total"} if "memory" in unused else set()
         return unused | (set() if self.selector_name else {"select"})
 
     @property

@@ -9,6 +9,7 @@ from typing import Any
 Settings = Mapping[str, Any]
 
 USUAL = {
+    "memory_total": None,
     "replay_critic": True,
     "replay_model": False,
     "n_begin_steps": 0,
@@ -18,7 +19,7 @@ USUAL = {
 }
 """Settings that older results lack, with the values that those runs had."""
 DATA_KEYS = ("dataset", "tasks", "data_sha256", "environment_sha256")
-_STRATEGY_KEY = re.compile(r"memory|(replay|select)([._ ].*)?")
+_STRATEGY_KEY = re.compile(r"memory(_total)?|(replay|select)([._ ].*)?")
 
 
 def identity(

@@ -27,6 +27,8 @@ def telling_keys(methods: Sequence[Settings]) -> list[list[str]]:
                 values[key, scope].add(method.get(key))
 
     def tells(key: str, method: Settings) -> bool:
+        if key == "memory_total":  # Unless a report says so, memory is per task.
+            return True
         # A strategy's name implies its own selector, unless it also ran with another.
         implied = key == "select" and method[key] == USUAL_SELECTORS.get(
             method["replay"], "random_transition"

@@ -20,6 +20,7 @@ def run(
     replay: str | type | Sequence[str | type] = "none",
     select: str | type | None = None,
     memory: int | None = None,
+    memory_total: int | None = None,
     tasks: Sequence[int] | str | None = None,
     source: str | None = None,
     data_dir: str | os.PathLike[str] | None = None,

@@ -72,7 +72,7 @@ def resume(
 
     options = Options.check(
         **names,
-        **{key: stored[key] for key in ("memory", "steps", "seed")},
+        **{key: stored.get(key) for key in ("memory", "memory_total", "steps", "seed")},
         preset=command.preset or _likely_preset(stored),
         device=str(device),
         threads=_threads_so_far(place) if threads is None else threads,

@@ -73,6 +73,7 @@ def sweep(
     replay: Any = None,
     select: Any = None,
     memory: Any = None,
+    memory_total: Any = None,
     seeds: Any = None,
     tasks: Any = None,
     source: str | None = None,

@@ -21,16 +21,19 @@ from cl_orl.tasks.sequence_file import read_json
 from cl_orl.validation import Strict, checked
 
 MOST_RUNS = 100_000
+_MEMORY_SIZES = {"memory", "memory_total"}
+"""These exclude each other, so either one overrides both."""
 
 
 class Grid(Strict):
-    """Every combination of these is a run. The first six, and `set`'s values, may be lists."""
+    """Every combination of these is a run. The first seven, and `set`'s values, may be lists."""
 
     dataset: Any = None
     algo: Any = "td3_plus_bc"
     replay: Any = "none"
     select: Any = None
     memory: Any = None
+    memory_total: Any = None
     seeds: Any = 0
     tasks: Any = None
     source: str | None = None
@@ -43,6 +46,8 @@ class Grid(Strict):
         given = {key: value for key, value in by.items() if value is not None}
         settings = dict(given.get("set", {}))
         kept = {key: value for key, value in self.set.items() if key not in settings}
+        if given.keys() & _MEMORY_SIZES:
+            given = dict.fromkeys(_MEMORY_SIZES) | given
         merged = dict(self) | given | {"set": kept | settings}
         return checked(Grid.model_validate, merged, lambda key: f"--{key}")
 
@@ -76,8 +81,8 @@ def read_grids(path: Path) -> list[Grid]:
 def cells(grid: Grid, device: str, threads: int) -> list[Cell]:
     if grid.dataset is None:
         raise UsageError("A sweep needs --dataset, or a sweep file that names one.")
-    names = ("algo", "replay", "select", "memory")
-    axes = {name: _listed(getattr(grid, name), name) for name in names}
+    names = ("algo", "replay", "select", "memory", "memory_total")
+    axes = {name: _listed(getattr(grid, name), name.replace("_", "-")) for name in names}
     axes["seed"] = _listed(split_numbers(grid.seeds), "seeds")
     datasets = _listed(grid.dataset, "dataset")
     check_size(len(datasets) * prod(map(len, axes.values())))

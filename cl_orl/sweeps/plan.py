@@ -27,7 +27,7 @@ from cl_orl.tasks.sequence import SequenceTask, prepare
 log = logging.getLogger(__name__)
 
 _FIRST_TASKS = ".first_tasks"
-_MATTER_LATER = ("memory", "replay_batch", "replay_alpha", "n_begin_steps")
+_MATTER_LATER = ("memory", "memory_total", "replay_batch", "replay_alpha", "n_begin_steps")
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,8 @@ def _choices(
 
 def _warn_of_ignored(cells: Sequence[Cell], configs: list[dict[str, Any]]) -> None:
     asked = {key for cell in cells for key in cell.options.set if key in Extras.model_fields}
-    asked |= {key for key in ("select", "memory") for cell in cells if getattr(cell.options, key)}
+    options = ("select", "memory", "memory_total")
+    asked |= {key for key in options for cell in cells if getattr(cell.options, key)}
     for key in sorted(asked):
         if all(config.get(key, True) is None for config in configs):
             log.warning("No run of this sweep uses %s, which is ignored.", key)
@@ -114,7 +115,7 @@ def _varied(runs: list[Options]) -> list[str]:
     """The settings that were given several values, by which labels tell runs apart."""
     values = defaultdict[str, set[str]](set)
     for options in runs:
-        given = {"select": options.select, "memory": options.memory, "steps": options.steps}
+        given = {k: getattr(options, k) for k in ("select", "memory", "memory_total", "steps")}
         for key, value in (given | dict(options.set)).items():
             values[key].add(repr(value))
     return [key for key, seen in values.items() if len(seen) > 1]

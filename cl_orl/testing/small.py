@@ -38,8 +38,11 @@ def small_settings(algo: Any) -> dict[str, Any]:
 
 
 def settings_for(algo: Any, replay: Any, select: Any, given: Mapping[str, Any]) -> RunConfig:
-    names = {"algo": algo, "replay": replay, "select": select}
-    sizes = {"memory": MEMORY, "steps": STEPS, "set": small_settings(algo) | dict(given)}
+    """The config of a tiny run. `given` has `--set` keys, and may also have `memory_total`."""
+    names, given = {"algo": algo, "replay": replay, "select": select}, dict(given)
+    total = given.pop("memory_total", None)
+    sizes: dict[str, Any] = {"memory": MEMORY if total is None else None}
+    sizes |= {"memory_total": total, "steps": STEPS, "set": small_settings(algo) | given}
     usual = {"preset": "quick", "seed": 0, "device": "cpu", "threads": 1, "out": None}
     settings = resolve(Options.check(**names, **sizes, **usual), lenient=True)
     for key in given.keys() - settings.by_key.keys():

@@ -22,7 +22,7 @@ SCORES = ending_at(50)
 
 
 def test_the_usual_values_are_the_defaults_of_a_run():
-    assert {key: getattr(Extras(), key) for key in USUAL} == USUAL
+    assert {key: getattr(Extras(), key, None) for key in USUAL} == USUAL
 
 
 def test_real_runs_keep_their_identity_and_their_numbers(run):
