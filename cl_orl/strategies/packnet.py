@@ -29,7 +29,7 @@ class PackNet(Strategy):
 
     def __init__(self) -> None:
         self.owners: dict[str, Tensor] = {}
-        self._current = 0
+        self.current_task = 0
 
     def check_learner(self, learner: Learner[Any]) -> None:
         if learner.layout.heads == "single" and learner.layout.tasks > 1:
@@ -39,17 +39,17 @@ class PackNet(Strategy):
             )
 
     def begin_task(self, task: Task, learner: Learner[Any]) -> None:
-        self._current, self._pruned_at = task.index, {}
+        self.current_task, self.pruned_at = task.index, {}
         for group in learner.retained_groups():
             if task.index == 0:
                 self.owners[group.name] = _first_owners(group.network)
             span = learner.phases(task.steps)[group.phase] if group.phase else range(task.steps)
-            self._pruned_at[group.name] = span.start + int(len(span) * (1 - self.retrain_share))
+            self.pruned_at[group.name] = span.start + int(len(span) * (1 - self.retrain_share))
 
     def before_update(self, task: Task, learner: Learner[Any], step: int) -> None:
-        if step in self._pruned_at.values() and not task.is_last:
+        if step in self.pruned_at.values() and not task.is_last:
             for group in learner.retained_groups():
-                if step == self._pruned_at[group.name]:
+                if step == self.pruned_at[group.name]:
                     _prune(group.network, self.owners[group.name], task)
 
     def change_weights(self, update: Update, group: Group, before: Tensor) -> None:
@@ -58,10 +58,10 @@ class PackNet(Strategy):
         torch.where(self.owners[group.name] == update.task.index, weights, before, out=weights)
 
     def end_task(self, task: Task, learner: Learner[Any]) -> None:
-        self._pruned_at = {}
+        self.pruned_at = {}
 
     def policy(self, index: int, learner: Learner[Any]) -> Learner[Any]:
-        if index >= self._current:
+        if index >= self.current_task:
             return learner
         earlier = learner.copy()
         for group in earlier.retained_groups():

@@ -22,7 +22,7 @@ class KeepsRows(Strategy, RandomTransition):
     first_task = "plain"
     default_selector: ClassVar[str | None] = None
     """The name that `--select` has by default."""
-    _labellers: Sequence[Any] | None = ()
+    labellers: Sequence[Any] | None = ()
     """The others of its stack that keep rows. None if one of those fills the memory."""
     selector: Selector | None = None
     """The choice of `--select`, which goes before the strategy's own `select`."""
@@ -37,9 +37,9 @@ class KeepsRows(Strategy, RandomTransition):
         return rows
 
     def end_task(self, task: Task, learner: Learner[Any]) -> None:
-        if self._labellers is not None and not task.is_last:
+        if self.labellers is not None and not task.is_last:
             rows = selected_rows(self.selector or self, task, learner)
-            for part in (self, *self._labellers):
+            for part in (self, *self.labellers):
                 labelled = part.label(rows, learner)
                 if not isinstance(labelled, Batch):
                     raise UsageError(
@@ -49,11 +49,10 @@ class KeepsRows(Strategy, RandomTransition):
                 rows = replace(labelled, labels=rows.labels | labelled.labels)
             self.memory.add(rows)
 
-    def share_memory(self, others: Sequence["KeepsRows"]) -> None:
-        """Keep rows for the later strategies of a stack too, with their labels."""
-        self._labellers = list(others)
-        for other in others:
-            other.memory, other._labellers = self.memory, None
+    def share_memory(self, keepers: Sequence["KeepsRows"]) -> None:
+        """Use one memory with these parts of a stack, itself among them. The first fills it."""
+        first, *others = keepers
+        self.memory, self.labellers = first.memory, others if self is first else None
 
     def rehearsed(self, update: Update) -> Batch:
         """This update's `replay_batch` rows from memory: the same ones in every hook."""

@@ -24,8 +24,8 @@ class Memory:
             return
         self.rows = rows[:] if self.rows is None else Batch.concatenate([self.rows, rows])
         self.sizes.append(len(rows))
-        self._sizes = torch.tensor(self.sizes, device=rows.rewards.device)
-        self._starts = self._sizes.cumsum(0) - self._sizes
+        self.draw_sizes = torch.tensor(self.sizes, device=rows.rewards.device)
+        self.draw_starts = self.draw_sizes.cumsum(0) - self.draw_sizes
 
     def newest(self) -> Batch:
         """A copy of the rows that were added last."""
@@ -33,7 +33,7 @@ class Memory:
 
     def sample_task(self, task: int, count: int) -> Batch:
         """Draw rows of one task, with replacement. Tasks are numbered as they were added."""
-        draws = torch.randint(self.sizes[task], (count,), device=self._sizes.device)
+        draws = torch.randint(self.sizes[task], (count,), device=self.draw_sizes.device)
         return replace(self._filled()[draws + sum(self.sizes[:task])], task=task)
 
     def sample(self, count: int) -> Batch:
@@ -43,7 +43,7 @@ class Memory:
         draws = torch.randint(2**62, (count + 1,), device=device)
         # Tasks take turns from a random start, so none is favoured when turns are left over.
         tasks = (torch.arange(count, device=device) + draws[0]) % len(self.sizes)
-        starts, sizes = (x.index_select(0, tasks) for x in (self._starts, self._sizes))
+        starts, sizes = (x.index_select(0, tasks) for x in (self.draw_starts, self.draw_sizes))
         return rows[starts + draws[1:] % sizes]
 
     def _filled(self) -> Batch:

@@ -46,19 +46,19 @@ class Penalty(Strategy, ABC):
 
     def begin_task(self, task: Task, learner: Learner[Any]) -> None:
         groups = learner.retained_groups() if task.index > 0 else []
-        self._slopes = {
+        self.penalty_slopes = {
             group.name: 2 * self.alpha * self.importance(group) * _shares(group, task.index)
             for group in groups
         }
 
     def change_gradient(self, update: Update, group: Group, gradient: Tensor) -> None:
         # The penalty's gradient is known, so it needs no autograd.
-        if group.name in self._slopes:
+        if group.name in self.penalty_slopes:
             moved = group.network.weights - self.anchors[group.name]
-            gradient.addcmul_(self._slopes[group.name], moved)
+            gradient.addcmul_(self.penalty_slopes[group.name], moved)
 
     def end_task(self, task: Task, learner: Learner[Any]) -> None:
-        self._slopes = {}
+        self.penalty_slopes = {}
         for group in [] if task.is_last else learner.retained_groups():
             self.measure(group, task)
             self.anchors[group.name] = group.network.weights.clone()

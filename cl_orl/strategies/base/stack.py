@@ -17,8 +17,9 @@ class Stack(Strategy):
 
     def __init__(self, parts: Sequence[Strategy]) -> None:
         self.parts = list(parts)
-        if keepers := [part for part in parts if isinstance(part, KeepsRows)]:
-            keepers[0].share_memory(keepers[1:])
+        keepers = [part for part in parts if isinstance(part, KeepsRows)]
+        for keeper in keepers:
+            keeper.share_memory(keepers)
 
     def begin_task(self, task: Task, learner: Learner[Any]) -> None:
         for part in self.parts:
