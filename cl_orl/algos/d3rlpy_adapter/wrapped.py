@@ -1,7 +1,6 @@
 """A task's policy behind d3rlpy's interface, for learners that d3rlpy has no class for."""
 
 import json
-import pkgutil
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from cl_orl.algos.common.critics import q_values
+from cl_orl.algos.d3rlpy_adapter.class_names import class_named, stored_name
 from cl_orl.core.batch import Batch
 from cl_orl.core.learner import Learner
 from cl_orl.errors import unknown_name
@@ -25,10 +25,19 @@ from cl_orl.nets.network import Network
 
 @dataclass
 class PolicyConfig(LearnableConfig):
+    """What a `.d3` file records, beside the weights, to rebuild a `WrappedPolicy`.
+
+    Args:
+        learner_class: The name of the learner's class, as `stored_name` gives it.
+        config_class: The name of its config's class.
+        settings: The learner's config, as JSON.
+        layout: The sizes and heads of its networks, as JSON.
+        task: The task on which the policy acts.
+    """
+
     learner_class: str = ""
     config_class: str = ""
     settings: str = ""
-    """The learner's config, as JSON. So is its `layout`."""
     layout: str = ""
     task: int = 0
 
@@ -46,11 +55,13 @@ class _Weights(Modules):
 
 
 class _PolicyImpl(QLearningAlgoImplBase):
+    """The part of a d3rlpy algorithm that works on tensors. It pads them for the learner."""
+
     def __init__(self, learner: Learner[Any], task: int) -> None:
         self._learner, self._task = learner, task
         vectors = nn.Module()
         for name, network in learner.networks.items():
-            vectors.register_buffer(name, network.weights)
+            vectors.register_buffer(name.replace(".", "/"), network.weights)  # It takes no dots.
         observations, actions = learner.layout.size_of(task)
         super().__init__((observations,), actions, _Weights(vectors), str(learner.layout.device))
 
@@ -91,19 +102,31 @@ class _PolicyImpl(QLearningAlgoImplBase):
 
 
 class WrappedPolicy(QLearningAlgoBase[_PolicyImpl, PolicyConfig]):
+    """One task's policy, as a d3rlpy algorithm that acts but cannot be trained.
+
+    It has d3rlpy's `predict`, `predict_value`, `save` and `save_policy`, on raw observations.
+    """
+
     def inner_create_impl(self, observation_shape: Shape, action_size: int) -> None:
         config = self._config
-        settings = pkgutil.resolve_name(config.config_class).deserialize(config.settings)
+        settings = class_named(config.config_class).deserialize(config.settings)
         layout = Layout(**json.loads(config.layout), device=torch.device(self._device))
-        learner = pkgutil.resolve_name(config.learner_class)(settings, layout)
-        self._impl = _PolicyImpl(learner, config.task)
+        self.act_with(class_named(config.learner_class)(settings, layout))
+
+    def act_with(self, learner: Learner[Any]) -> None:
+        """Take the actions and values from this learner's networks."""
+        self._impl = _PolicyImpl(learner, self._config.task)
 
     def log_likelihood(
         self, observations: Any, actions: Any, estimator: str = "exact", steps: int = 100
     ) -> NDArray:
-        """log p(a | s) of raw rows under a generative policy's flow, integrated in `steps`.
+        """Compute log p(a | s) of raw rows under a generative policy's flow.
 
-        The estimator is `exact`, or `hutchinson`, which is noisy and cheaper.
+        Args:
+            observations: [rows, size], in the task's own units.
+            actions: [rows, size], likewise.
+            estimator: `exact`, or `hutchinson`, which is noisy and cheaper.
+            steps: The number of steps in which the flow is integrated.
         """
         if estimator not in ("exact", "hutchinson"):
             raise unknown_name("estimator", estimator, ("exact", "hutchinson"))
@@ -134,21 +157,17 @@ def wrapped(
     scaler: ObservationScaler | None,
     action_scaler: ActionScaler | None,
 ) -> WrappedPolicy:
-    """A frozen copy of the learner, acting on one task."""
+    """A frozen copy of the learner that acts on one task, behind d3rlpy's interface."""
     config = PolicyConfig(
         gamma=learner.config.gamma,
         observation_scaler=scaler,
         action_scaler=action_scaler,
-        learner_class=_path(type(learner)),
-        config_class=_path(type(learner.config)),
+        learner_class=stored_name(type(learner)),
+        config_class=stored_name(type(learner.config)),
         settings=learner.config.serialize(),
         layout=json.dumps(learner.layout.portable()),
         task=task,
     )
     policy = config.create(str(learner.layout.device))
-    policy._impl = _PolicyImpl(learner.copy(), task)
+    policy.act_with(learner.copy())
     return policy
-
-
-def _path(cls: type) -> str:
-    return f"{cls.__module__}:{cls.__qualname__}"
