@@ -11,15 +11,15 @@ from concurrent.futures import ThreadPoolExecutor
 import typer
 from timing import our_updates, rate, start
 
-from cl_orl.config.options import Extras
 from cl_orl.evaluation.evaluator import Evaluator
+from cl_orl.settings import EvalSchedule
 from cl_orl.tasks.plan import make_plan
 from cl_orl.tasks.sequence import prepare
 from cl_orl.training.devices import choose_device, default_threads, torch_threads
 
 
 def main(device: str = "cpu", threads: int = default_threads(), rounds: int = 5) -> None:
-    sequence, usual = prepare(make_plan("cheetah_dir_medium")), Extras()
+    sequence, usual = prepare(make_plan("cheetah_dir_medium")), EvalSchedule()
     with torch_threads(threads), ThreadPoolExecutor(1) as background:
         agent = start("td3_plus_bc", "none", sequence, choose_device(device))
         train = our_updates(agent, updates=agent.tasks.budget.steps // usual.eval_points)

@@ -1,19 +1,23 @@
 """A learner's d3rlpy config, to and from flat `algo.*` settings."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import MISSING, Field, fields, is_dataclass
-from typing import Annotated, Any, Literal, TypeVar, get_origin, get_type_hints
+from operator import itemgetter
+from typing import Annotated, Any, Generic, Literal, TypeVar, get_origin, get_type_hints
 
 from d3rlpy import models, optimizers
 from d3rlpy.optimizers.lr_schedulers import LRSchedulerFactory
 from pydantic import Field as Range
 from pydantic import PydanticUserError
 
+from cl_orl.config.names import TYPE
 from cl_orl.config.values import typed
 from cl_orl.errors import UsageError, unknown_name
 
 Config = TypeVar("Config")
+_Builder = Callable[[Mapping[str, Any]], Any]
+"""Makes a config, or one of its fields, from the values of all settings."""
 Choices = dict[Any, dict[str, Any]]
 """For the type of a config's field, the classes that its `type` setting names."""
 
@@ -83,48 +87,71 @@ _RANGES: dict[str, Any] = {  # by how a key ends
 }
 
 
-def learner_config(
-    base: Config,
-    given: Mapping[str, Any],
-    choices: Choices,
-    skipped: Collection[str],
-    name: str = "algo",
-) -> tuple[Config, dict[str, Any]]:
-    """`base` with the `given` settings, and every one of its settings by key.
+class ConfigSchema(Generic[Config]):
+    """The settings of a dataclass config, such as a learner's, under their flat keys.
 
-    `skipped` has the names of fields, or whole keys, that keep their class's default.
+    Args:
+        base: The config whose values are the defaults.
+        given: The settings that were asked for. A `type` among them decides which others exist.
+        choices: The classes that a `type` can name.
+        skipped: The names of fields, or whole keys, that keep their class's default.
+        name: What every key begins with.
     """
-    resolved: dict[str, Any] = {}
 
-    def build(cls: Any, start: Any, prefix: str) -> Any:
-        hints, values = get_type_hints(cls, include_extras=True), {}
+    def __init__(
+        self,
+        base: Config,
+        given: Mapping[str, Any],
+        choices: Choices,
+        skipped: Collection[str],
+        name: str = "algo",
+    ) -> None:
+        self._given, self._choices, self._skipped = given, choices, skipped
+        self.defaults: dict[str, Any] = {}
+        """By key. It is `MISSING` for a setting that has to be given."""
+        self._rules: dict[str, Any] = {}
+        self._build = self._declare(type(base), base, name)
+
+    def build(self) -> tuple[Config, dict[str, Any]]:
+        """The config with the given settings, and the value of each of its settings by key."""
+        values = self.defaults | {
+            key: _value(key, self._given.get(key, self.defaults[key]), rule)
+            for key, rule in self._rules.items()
+        }
+        return self._build(values), values
+
+    def _declare(self, cls: Any, start: Any, prefix: str) -> _Builder:
+        """Add the settings of one dataclass, whose defaults are those of `start` if it is given."""
+        hints = get_type_hints(cls, include_extras=True)
+        builders: dict[str, _Builder] = {}
         for field in fields(cls):
             key, hint = f"{prefix}.{field.name}", hints[field.name]
-            if field.name in skipped or key in skipped or not field.init:
+            if field.name in self._skipped or key in self._skipped or not field.init:
                 continue
             default = _default(field) if start is None else getattr(start, field.name)
-            if hint in choices:
-                values[field.name] = choose(choices[hint], _as_vector(default), key)
+            if hint in self._choices:
+                builders[field.name] = self._choose(self._choices[hint], _as_vector(default), key)
             elif is_dataclass(default):
-                values[field.name] = build(type(default), default, key)
+                builders[field.name] = self._declare(type(default), default, key)
             else:
-                rule = _rule(key, hint, _default(field), cls)
-                resolved[key] = values[field.name] = _value(key, given.get(key, default), rule)
-        return cls(**values)
+                self.defaults[key] = default
+                self._rules[key] = _rule(key, hint, _default(field), cls)
+                builders[field.name] = itemgetter(key)
+        return lambda values: cls(**{name: build(values) for name, build in builders.items()})
 
-    def choose(classes: dict[str, Any], default: Any, key: str) -> Any:
+    def _choose(self, classes: dict[str, Any], default: Any, key: str) -> _Builder:
+        """Add a field's `type`, and the settings of the class that it names."""
         cls = None if default is None else type(default)
         usual = next((name for name in classes if classes[name] is cls), None)
         if usual is None:  # a class of the user's
             usual = type(default).__name__
             classes = classes | {usual: cls}
-        kind = given.get(f"{key}.type", usual)
+        kind = self.defaults[key + TYPE] = self._given.get(key + TYPE, usual)
         if kind not in list(classes):
-            raise unknown_name(f"{key}.type", str(kind), classes)
-        resolved[f"{key}.type"] = kind
-        return classes[kind] and build(classes[kind], default if kind == usual else None, key)
-
-    return build(type(base), base, name), resolved
+            raise unknown_name(key + TYPE, str(kind), classes)
+        if classes[kind] is None:
+            return lambda values: None
+        return self._declare(classes[kind], default if kind == usual else None, key)
 
 
 def _default(field: Field[Any]) -> Any:

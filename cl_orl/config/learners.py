@@ -28,23 +28,34 @@ _D3RLPY_QUICK = {
 
 @dataclass(frozen=True)
 class ChosenLearner:
+    """The learner that `--algo` names, before its settings are applied."""
+
     plugin: Plugin
     cls: type[Learner[Any]]
     base: LearnableConfig
     """The config before any preset or `--set`."""
     is_users: bool = False
-    """Whether the user made that config, whose values then go before a preset's."""
+    """Whether the user made that config, whose values then override a preset's."""
 
     def preset(self, name: str) -> dict[str, Any]:
+        """What this preset sets for this learner, by key."""
         own = {} if self.is_users or name != "quick" else _D3RLPY_QUICK.get(self.plugin.name, {})
         return {**self.cls.presets[name], **own}
+
+    def schema(self, given: Mapping[str, Any]) -> settings.ConfigSchema[LearnableConfig]:
+        """The settings that this learner has, with the types that are `given`."""
+        if self.cls is D3rlpyLearner:
+            choices, skipped = settings.D3RLPY_CHOICES, settings.ENGINE_OWNS
+        else:
+            fixed = {f"algo.{name}" for name in self.cls.fixed}
+            choices = settings.OWN_CHOICES
+            skipped = settings.ENGINE_OWNS | settings.D3RLPY_ONLY | fixed
+        return settings.ConfigSchema(self.base, given, choices, skipped)
 
     def configure(self, given: Mapping[str, Any]) -> tuple[LearnableConfig, dict[str, Any]]:
         """The config with these settings, `steps` among them, and each of its settings by key."""
         if self.cls is not D3rlpyLearner:
-            fixed = {f"algo.{name}" for name in self.cls.fixed}
-            skipped = settings.ENGINE_OWNS | settings.D3RLPY_ONLY | fixed
-            return settings.learner_config(self.base, given, settings.OWN_CHOICES, skipped)
+            return self.schema(given).build()
         steps = given["steps"]
         usual: dict[str, Any] = {field.name: field.default for field in fields(self.base)}
         shortened = {
@@ -52,9 +63,7 @@ class ChosenLearner:
             for name in _WARM_UPS
             if name in usual and getattr(self.base, name) == usual[name]
         }
-        config, resolved = settings.learner_config(
-            self.base, shortened | dict(given), settings.D3RLPY_CHOICES, settings.ENGINE_OWNS
-        )
+        config, resolved = self.schema(shortened | dict(given)).build()
         for name in _WARM_UPS:
             if getattr(config, name, 0) >= steps:
                 raise UsageError(

@@ -1,4 +1,4 @@
-"""The usual spelling of the names in a run's options, which its identity is made of."""
+"""Names and keys in their standard spelling, so that `ORL` and `orl` make the same run."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,6 +7,8 @@ from cl_orl.config.plugins import stacked
 from cl_orl.config.registry import D3RLPY_PREFIX, LEARNERS, SELECTORS, STRATEGIES
 from cl_orl.config.spelling import usual_name
 
+TYPE = ".type"
+"""How the key ends that chooses a class, such as an encoder, and so brings further settings."""
 _REGISTRIES = {"algo": LEARNERS, "replay": STRATEGIES, "select": SELECTORS}
 _WITH_CAPITALS = ("T_max",)
 """The fields of built-in and d3rlpy configs that are not in lower case."""
@@ -30,7 +32,7 @@ def usual_setting(key: str, value: Any, choices: Mapping[str, Any]) -> tuple[str
     if option in _REGISTRIES and not _is_built_in(option, choices):
         return option + dot + rest, value
     key = ".".join(usual_name(part, _WITH_CAPITALS) for part in key.lower().split("."))
-    return key, _lowered(value) if key.endswith(".type") else value
+    return key, _lowered(value) if key.endswith(TYPE) else value
 
 
 def _usual_part(option: str, part: Any) -> Any:

@@ -2,22 +2,25 @@
 
 import json
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
 from d3rlpy.base import LearnableConfig
 
 from cl_orl.config.learners import choose_learner
-from cl_orl.config.options import DEFAULT_MEMORY, PRESETS, Extras, Options, flag
+from cl_orl.config.options import Options, flag
 from cl_orl.config.plugins import Plugin
 from cl_orl.config.strategies import ChosenStrategy, choose_strategy
+from cl_orl.config.values import respelled
 from cl_orl.core.learner import Learner
 from cl_orl.errors import UsageError, unknown_name
 from cl_orl.nets.layout import Layout
 from cl_orl.randomness import seeded
-from cl_orl.strategies.base.capabilities import is_capturable
+from cl_orl.settings import DEFAULT_MEMORY, PRESETS, ROLES, SET_DEFAULTS, GeneralSettings
+from cl_orl.strategies.base.capabilities import bfloat16_steps, is_capturable, unused
 from cl_orl.strategies.independent import Independent
 from cl_orl.tasks.sequence import SequenceTask
 from cl_orl.training.agent import Agent
@@ -32,28 +35,48 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class RunConfig:
+    """A run's learner and strategy, and the value of each of its settings."""
+
+    general: GeneralSettings
+    """Its `algo`, `replay` and `select` are the names that results show."""
+    unused: frozenset[str]
+    """The general settings that this learner or strategy ignores. They have their defaults."""
+    plugin_settings: dict[str, Any]
+    """What the learner, the strategy and the selector declare, by `--set` key."""
     plugins: dict[str, Plugin]
     """By option: `algo`, `replay` and, if there is a selector, `select`."""
     learner: type[Learner[Any]]
     learner_config: LearnableConfig
     strategy: ChosenStrategy
-    budget: Budget
-    extras: Extras
-    config: dict[str, Any]
-    """All of it as results show it, by `--set` key. What the strategy ignores is None."""
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        """The settings as a result writes them down: flat JSON, with None for an unused one."""
+        general = {
+            key: None if key in self.unused else value
+            for key, value in self.general
+            if ROLES[key].recorded
+        }
+        return dict(json.loads(json.dumps(general | self.plugin_settings)))
 
     @property
-    def by_key(self) -> dict[str, Any]:
-        """The value of each key that `--set` takes."""
-        settings = self.extras.model_dump() | self.config
-        return {key: value for key, value in settings.items() if key not in Options.model_fields}
+    def budget(self) -> Budget:
+        general = self.general
+        assert general.steps is not None
+        rows = general.memory_total or general.memory or DEFAULT_MEMORY
+        return Budget(
+            general.steps, rows, general.replay_batch, general.n_begin_steps, general.memory_total
+        )
 
     @property
     def can_share_a_process(self) -> bool:
-        """Runs that are bound by Python would gain nothing, and W&B has one run to a process."""
+        """Whether a sweep may make the run in a thread, beside others on the same GPU.
+
+        Uncaptured updates would wait for Python's lock, and W&B has one run to a process.
+        """
         classes = (self.learner, *(part.cls for part in self.strategy.parts.values()))
-        is_captured = self.extras.capture and all(map(is_capturable, classes))
-        return is_captured and "wandb" not in self.extras.logs
+        is_captured = self.general.capture and all(map(is_capturable, classes))
+        return is_captured and "wandb" not in self.general.logs
 
     def start(
         self,
@@ -64,18 +87,17 @@ class RunConfig:
         precision: torch.dtype | None = None,
     ) -> Agent:
         """A new learner and strategy. `precision` overrides the one that the settings choose."""
-        seed, sizes = self.config["seed"], tuple(task.sizes for task in sequence)
+        general, sizes = self.general, tuple(task.sizes for task in sequence)
         observations, actions = map(max, zip(*sizes, strict=True))
-        extras, config = self.extras, self.config
         layout = Layout(
-            *(observations, actions, len(sequence), extras.heads, device, seed, sizes),
-            replay_critic=config["replay_critic"] is not False,
-            replay_model=config["replay_model"] is True,
+            *(observations, actions, len(sequence), general.heads, device, general.seed, sizes),
+            replay_critic=general.replay_critic,
+            replay_model=general.replay_model,
         )
         learner = self.learner(self.learner_config, layout)
-        with seeded(device, seed, "strategy"):
-            strategy = self.strategy.make(config, learner)
-        rewards = RewardScaling(extras.reward_scale, extras.reward_shift)
+        with seeded(device, general.seed, "strategy"):
+            strategy = self.strategy.make(self.config, learner)
+        rewards = RewardScaling(general.reward_scale, general.reward_shift)
         sees_all = any(part.cls.sees_earlier_tasks for part in self.strategy.parts.values())
         tasks = TaskLoader(
             sequence, learner, self.budget, rewards, fit_model, keeps_earlier=sees_all
@@ -83,91 +105,128 @@ class RunConfig:
         return Agent(learner, strategy, tasks, precision or self.precision(device))
 
     def precision(self, device: torch.device) -> torch.dtype:
-        # A subclass is another algorithm, of which nothing has been shown.
-        proven = self.budget.steps <= vars(self.learner).get("bfloat16_steps", 0)
-        return choose_precision(self.config["precision"] or "float32", device, proven=proven)
+        """The precision of updates on this device."""
+        proven = self.budget.steps <= bfloat16_steps(self.learner)
+        return choose_precision(self.general.precision, device, proven=proven)
 
 
 def resolve(options: Options, *, lenient: bool = False) -> RunConfig:
-    """If `lenient`, settings that this learner or strategy lacks are passed over in silence."""
-    chosen, strategy = choose_learner(options.algo), choose_strategy(options.replay, options.select)
-    learner, plugins = chosen.cls, {"algo": chosen.plugin, "replay": strategy.plugin}
+    """Settle every setting: the options override the preset, which overrides the defaults.
+
+    If `lenient`, settings that this learner or strategy lacks are passed over in silence.
+    """
+    learner, strategy = (
+        choose_learner(options.algo),
+        choose_strategy(options.replay, options.select),
+    )
+    plugins = {"algo": learner.plugin, "replay": strategy.plugin}
     if strategy.selector is not None:
         plugins["select"] = strategy.selector
 
-    given = {**PRESETS[options.preset], **chosen.preset(options.preset), **options.set}
-    own = {key: value for key, value in given.items() if key in Extras.model_fields}
-    extras = checked(Extras.model_validate, own, lambda key: f"--set {key}")
-    steps = options.steps or chosen.preset(options.preset)["steps"]
-    config, learner_settings = chosen.configure(given | {"steps": steps})
-    settings = extras.model_dump() | learner_settings
-    settings |= strategy.settings(
-        given | {"replay_alpha": extras.replay_alpha}, options.preset, learner
-    )
     check_keys(options.set)
-    for key in options.set:
-        if key not in settings and not lenient:
-            raise unknown_name("setting", key, settings)
+    asked = {key: value for key, value in options if key in ROLES and value is not None}
+    asked |= options.set
+    given = {**PRESETS[options.preset], **learner.preset(options.preset), **asked}
+    names = {option: plugins[option].name for option in ("algo", "replay")}
+    rows = {} if options.memory_total else {"memory": DEFAULT_MEMORY}
+    general = _general(rows | given | names | {"select": strategy.selector_name})
+    _check_warm_up(general)
+    learner_config, own = learner.configure(given)
+    own |= strategy.settings(
+        given | {"replay_alpha": general.replay_alpha}, options.preset, learner.cls
+    )
 
-    _check_warm_up(extras, steps)
-    total = None if "memory" in strategy.unused else options.memory_total
-    memory = total or options.memory or DEFAULT_MEMORY
-    budget = Budget(steps, memory, extras.replay_batch, extras.n_begin_steps, total)
-    shown = {
-        "algo": plugins["algo"].name,
-        "replay": plugins["replay"].name,
-        "select": strategy.selector_name,
-        "memory": None if budget.memory_total else budget.memory,
-        "memory_total": budget.memory_total,
-        "steps": budget.steps,
-        "preset": options.preset,
-        "seed": options.seed,
-        **settings,
-    }
-    del shown["capture"], shown["checkpoint_seconds"], shown["logs"]
-    asked = dict(options) | dict(options.set)
-    if len(strategy.parts) > 1 and extras.replay_alpha is not None and not lenient:
-        keys = [key for key in shown if key.startswith("replay.") and key.endswith(".alpha")]
+    ignored_by = dict.fromkeys(sorted(strategy.unused), f"strategy {general.replay}")
+    ignored_by |= dict.fromkeys(sorted(unused(learner.cls)), f"learner {general.algo}")
+    for key in ignored_by.keys() - ROLES.keys():
         raise UsageError(
-            f"Each part of {shown['replay']} has its own weight, so replay_alpha would be "
-            f"ambiguous. Set {' or '.join(keys) or 'none'}."
+            f"The {ignored_by[key]} has {key!r} in `unused`, which takes a tuple of general "
+            'settings, such as ("memory", "replay_batch").'
         )
-    ignored_by = dict.fromkeys(sorted(strategy.unused), f"strategy {shown['replay']}")
-    ignored_by |= dict.fromkeys(learner.unused, f"learner {shown['algo']}")
-    for key, owner in ignored_by.items():
-        shown[key] = None
-        if asked.get(key) is not None and not lenient:
-            log.warning("The %s does not use %s, which is ignored.", owner, key)
-    if shown["replay_critic"] is False and strategy.needs_critics:
-        shown["replay_critic"] = True
+    if not lenient:
+        _check_asked(options, general, strategy, own)
+        _warn_of_ignored(asked, ignored_by, general, strategy.plugin)
+    changes = {key: SET_DEFAULTS.get(key) for key in ignored_by}
+    changes["replay_alpha"] = own.pop("replay_alpha")
+    if strategy.needs_critics and not general.replay_critic and "replay_critic" not in ignored_by:
+        changes["replay_critic"] = True
         log.warning(
             "replay_critic stays on: %s trains the actor on old rows, which needs their critics.",
-            shown["replay"],
+            general.replay,
         )
-    if extras.heads == "single" and plugins["replay"].cls is Independent and not lenient:
-        log.warning(
-            "independent is told its task even with heads=single: it is the single-task "
-            "reference, and has a separate policy for each."
-        )
+    general = general.model_copy(update=changes)
     return RunConfig(
-        plugins, learner, config, strategy, budget, extras, json.loads(json.dumps(shown))
+        general, frozenset(ignored_by), own, plugins, learner.cls, learner_config, strategy
     )
+
+
+def set_defaults(options: Options) -> dict[str, Any]:
+    """The default of each key that `--set` takes in this run.
+
+    Which keys those are depends on any `type` among its settings, such as an encoder's.
+    """
+    learner, strategy = (
+        choose_learner(options.algo),
+        choose_strategy(options.replay, options.select),
+    )
+    schema = learner.schema({**learner.preset(options.preset), **options.set})
+    return SET_DEFAULTS | schema.defaults | strategy.settings({}, options.preset, learner.cls)
 
 
 def check_keys(keys: Iterable[str]) -> None:
+    """Refuse a `--set` key that is an option."""
     for key in keys:
         if key in (*Options.model_fields, "dataset", "tasks", "source"):
             raise UsageError(f"{key} is an option of its own: use {flag(key)}, not --set.")
 
 
-def _check_warm_up(extras: Extras, steps: int) -> None:
-    if extras.n_begin_steps and extras.heads != "per_task":
+def _general(given: Mapping[str, Any]) -> GeneralSettings:
+    values = {
+        key: respelled(given[key], field.annotation)
+        for key, field in GeneralSettings.model_fields.items()
+        if key in given
+    }
+    return checked(GeneralSettings.model_validate, values, lambda key: f"--set {key}")
+
+
+def _check_warm_up(general: GeneralSettings) -> None:
+    if general.n_begin_steps and general.heads != "per_task":
         raise UsageError(
-            f"n_begin_steps warms up each new task's head, and with heads={extras.heads} a task "
+            f"n_begin_steps warms up each new task's head, and with heads={general.heads} a task "
             "has none of its own. Leave it at 0."
         )
-    if extras.n_begin_steps > steps:
+    if general.steps and general.n_begin_steps > general.steps:
         raise UsageError(
-            f"n_begin_steps counts within a task's {steps:,} updates, so it cannot be "
-            f"{extras.n_begin_steps:,}. Lower it, or raise --steps."
+            f"n_begin_steps counts within a task's {general.steps:,} updates, so it cannot be "
+            f"{general.n_begin_steps:,}. Lower it, or raise --steps."
+        )
+
+
+def _check_asked(
+    options: Options, general: GeneralSettings, strategy: ChosenStrategy, own: Mapping[str, Any]
+) -> None:
+    """Refuse a `--set` key that this run lacks. `own` has the settings of its plug-ins."""
+    for key in options.set:
+        if key not in SET_DEFAULTS and key not in own:
+            raise unknown_name("setting", key, [*SET_DEFAULTS, *own])
+    if len(strategy.parts) > 1 and general.replay_alpha is not None:
+        raise UsageError(
+            f"Each part of {general.replay} has its own weight, so replay_alpha would be "
+            f"ambiguous. Set {' or '.join(strategy.alpha_keys.values()) or 'none'}."
+        )
+
+
+def _warn_of_ignored(
+    asked: Mapping[str, Any],
+    ignored_by: Mapping[str, str],
+    general: GeneralSettings,
+    replay: Plugin,
+) -> None:
+    for key, owner in ignored_by.items():
+        if asked.get(key) is not None:
+            log.warning("The %s does not use %s, which is ignored.", owner, key)
+    if general.heads == "single" and replay.cls is Independent:
+        log.warning(
+            "independent is told its task even with heads=single: it is the single-task "
+            "reference, and has a separate policy for each."
         )

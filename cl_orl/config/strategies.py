@@ -16,16 +16,18 @@ from cl_orl.config.setting_types import setting_type
 from cl_orl.config.values import typed
 from cl_orl.core.learner import Learner
 from cl_orl.errors import UsageError
-from cl_orl.strategies.base.capabilities import first_task
+from cl_orl.strategies.base.capabilities import first_task, unused
 from cl_orl.strategies.base.hooks import Strategy
 from cl_orl.strategies.base.keeps_rows import KeepsRows
-from cl_orl.strategies.base.stack import Stack, keeper_of
+from cl_orl.strategies.base.stack import Stack
 
 _MUTABLE = (list, dict, set, deque, torch.Tensor)
 
 
 @dataclass(frozen=True)
 class ChosenStrategy:
+    """The strategies that `--replay` names and their selector, before any is made."""
+
     parts: dict[str, Plugin]
     """By the prefix of their settings: `replay.`, or in a stack such as `replay.ewc.`."""
     selector: Plugin | None
@@ -47,9 +49,9 @@ class ChosenStrategy:
     @property
     def unused(self) -> set[str]:
         """The general settings that no part reads."""
-        unused = set.intersection(*(_unused(part) for part in self.parts.values()))
-        unused |= {"memory_total"} if "memory" in unused else set()
-        return unused | (set() if self.selector_name else {"select"})
+        keys = set.intersection(*(unused(part.cls) for part in self.parts.values()))
+        keys |= {"memory_total"} if "memory" in keys else set()
+        return keys | (set() if self.selector_name else {"select"})
 
     @property
     def needs_critics(self) -> bool:
@@ -61,6 +63,15 @@ class ChosenStrategy:
         promises = {first_task(part.cls) for part in self.parts.values()}
         return None if None in promises else "own" if "own" in promises else "plain"
 
+    @property
+    def alpha_keys(self) -> dict[str, str]:
+        """By prefix, the key of each part's weight, for the parts that have one."""
+        return {
+            prefix: f"{prefix}alpha" if len(self.parts) > 1 else "replay_alpha"
+            for prefix, part in self.parts.items()
+            if "replay_alpha" not in unused(part.cls)
+        }
+
     def settings(
         self, given: Mapping[str, Any], preset: str, learner: type[Learner[Any]]
     ) -> dict[str, Any]:
@@ -68,8 +79,7 @@ class ChosenStrategy:
         settings: dict[str, Any] = {"replay_alpha": None}
         for prefix, part in self.parts.items():
             settings |= _plugin_settings(prefix, part, given, preset)
-            if "replay_alpha" not in _unused(part):
-                key = self._alpha_key(prefix)
+            if key := self.alpha_keys.get(prefix):
                 alpha = given.get(key)
                 alpha = part.cls.default_alpha(learner) if alpha is None else alpha
                 settings[key] = typed(key, alpha, NonNegativeFloat)
@@ -79,20 +89,18 @@ class ChosenStrategy:
 
     def make(self, config: Mapping[str, Any], learner: Learner[Any]) -> Strategy:
         """A new strategy with these settings, unless it refuses this learner."""
-        parts = [
-            _make(part, prefix, config, alpha=config.get(self._alpha_key(prefix)))
-            for prefix, part in self.parts.items()
-        ]
+        parts, keeper, keys = [], _keeper(self.parts), self.alpha_keys
+        selector = self.selector and _allocated(self.selector)
+        for prefix, part in self.parts.items():
+            arguments = {"alpha": config[keys[prefix]] if prefix in keys else None}
+            arguments |= {"selector": selector} if self.selector and part is keeper else {}
+            parts.append(_initialised(_allocated(part), part, prefix, config, **arguments))
         strategy: Strategy = Stack(parts) if len(parts) > 1 else parts[0]
-        if self.selector is not None and (keeper := keeper_of(strategy)) is not None:
-            keeper.selector = _make(self.selector, "select.", config)
-            parts = [*parts, keeper.selector]
-        for part in parts:
-            part.check_learner(learner)
+        if self.selector:  # It comes last, so that it shifts none of a strategy's random draws.
+            parts.append(_initialised(selector, self.selector, "select.", config))
+        for each in parts:
+            each.check_learner(learner)
         return strategy
-
-    def _alpha_key(self, prefix: str) -> str:
-        return f"{prefix}alpha" if len(self.parts) > 1 else "replay_alpha"
 
 
 def choose_strategy(replay: Any, select: Any) -> ChosenStrategy:
@@ -134,11 +142,14 @@ def _adds_rows(plugin: Plugin) -> bool:
     return plugin.cls.extend_batch is not Strategy.extend_batch
 
 
-def _unused(plugin: Plugin) -> set[str]:
-    return set(vars(plugin.cls).get("unused", ()))
+def _allocated(plugin: Plugin) -> Any:
+    return plugin.cls.__new__(plugin.cls)
 
 
-def _make(plugin: Plugin, prefix: str, config: Mapping[str, Any], **more: Any) -> Any:
+def _initialised(
+    made: Any, plugin: Plugin, prefix: str, config: Mapping[str, Any], **arguments: Any
+) -> Any:
+    """Run a plug-in's `__init__`, which takes its settings and `arguments` as attributes."""
     values = {k.removeprefix(prefix): v for k, v in config.items() if k.startswith(prefix)}
     for name, hint in _setting_types(plugin).items():
         default = getattr(plugin.cls, name)
@@ -147,12 +158,11 @@ def _make(plugin: Plugin, prefix: str, config: Mapping[str, Any], **more: Any) -
         # `config` is JSON. A default is left to the class, whose __init__ may fill it in.
         if (value := values.pop(name)) != json.loads(json.dumps(default)):
             values[name] = typed(prefix + name, value, hint)
-    values |= {**plugin.fixed, **more}
+    values |= plugin.fixed
     # Set before __init__, which may read them, and after it, in case it is a dataclass's.
-    made = plugin.cls.__new__(plugin.cls)
-    vars(made).update(_own_containers(plugin) | copy.deepcopy(values))
+    vars(made).update(_own_containers(plugin) | copy.deepcopy(values) | arguments)
     made.__init__()
-    vars(made).update(values)
+    vars(made).update(values | arguments)
     return made
 
 

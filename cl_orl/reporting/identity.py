@@ -1,36 +1,25 @@
-"""What makes two runs the same run, and whose each of those settings is."""
+"""What makes two runs the same run."""
 
 import hashlib
 import json
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from cl_orl.settings import OMITTED_DEFAULTS, role_of
+
 Settings = Mapping[str, Any]
 
-USUAL = {
-    "memory_total": None,
-    "replay_critic": True,
-    "replay_model": False,
-    "n_begin_steps": 0,
-    "reward_scale": 1.0,
-    "reward_shift": 0.0,
-    "precision": "auto",
-}
-"""Settings that older results lack, with the values that those runs had."""
 DATA_KEYS = ("dataset", "tasks", "data_sha256", "environment_sha256")
-_STRATEGY_KEY = re.compile(r"memory(_total)?|(replay|select)([._ ].*)?")
 
 
 def identity(
     config: Settings, datasets: Sequence[Settings], plugins: Mapping[str, str], code: Settings
 ) -> dict[str, Any]:
-    """A run's scientific settings and hashes. A preset is only a name for other settings.
+    """The settings that can change a run's numbers, and the hashes of its data and code.
 
     The last three arguments are those entries of a result's `provenance`.
     """
-    usual = [key for key, value in USUAL.items() if config.get(key) in (None, value)]
-    settings = {key: value for key, value in config.items() if key not in ("preset", *usual)}
+    settings = {key: value for key, value in config.items() if _identifies(key, value)}
     # Measured references follow from the environment, and may differ in their last digits.
     scales = [dataset["references"] for dataset in datasets]
     scales = [scale if scale and scale["source"] != "measured" else None for scale in scales]
@@ -57,5 +46,8 @@ def digest(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
-def belongs_to_strategy(key: str) -> bool:
-    return _STRATEGY_KEY.fullmatch(key) is not None
+def _identifies(key: str, value: Any) -> bool:
+    when = role_of(key).identity
+    if when == "unless default":
+        return value not in (None, OMITTED_DEFAULTS[key])
+    return when == "always"

@@ -6,11 +6,11 @@ from typing import Any
 
 from cl_orl.reporting.identity import Settings, digest
 from cl_orl.reporting.text import printable
+from cl_orl.settings import option_of, role_of
 
 HASH_DIGITS = 8
 USUAL_SELECTORS = {"oer": "mbes", "distill": "prototypes"}
 """Of the built-in strategies whose default is not `random_transition`."""
-_UNUSED_BY_SOME = ("select", "memory", "replay_batch")
 
 
 def telling_keys(methods: Sequence[Settings]) -> list[list[str]]:
@@ -23,32 +23,32 @@ def telling_keys(methods: Sequence[Settings]) -> list[list[str]]:
     keys = {key for method in methods for key in method} - {"algo", "replay"}
     for method in methods:
         for key in keys:
-            for scope in _scopes(key, method):
+            for scope in _peer_groups(key, method):
                 values[key, scope].add(method.get(key))
 
     def tells(key: str, method: Settings) -> bool:
-        if key == "memory_total":  # Unless a report says so, memory is per task.
+        if role_of(key).label == "always":
             return True
         # A strategy's name implies its own selector, unless it also ran with another.
         implied = key == "select" and method[key] == USUAL_SELECTORS.get(
             method["replay"], "random_transition"
         )
-        return any(len(values[key, s]) > 1 for s in _scopes(key, method)[: 1 if implied else None])
+        return any(
+            len(values[key, s]) > 1 for s in _peer_groups(key, method)[: 1 if implied else None]
+        )
 
     return [[key for key in method if tells(key, method)] for method in methods]
 
 
-def _scopes(key: str, method: Settings) -> list[Hashable]:
-    """The sets of methods among which this one's setting is compared."""
-    twins = (method["algo"], method["replay"])
-    owner, separator, _ = key.replace(" ", ".").partition(".")
-    if separator:
-        return [method.get(owner)]
-    if key == "replay_alpha":  # Its default depends on both the learner and the strategy.
-        return [twins]
-    if key in _UNUSED_BY_SOME and method.get(key) in (None, method["replay"]):
-        return [twins]
-    return [twins, "all"]
+def _peer_groups(key: str, method: Settings) -> list[Hashable]:
+    """The sets of methods among which this one's setting is compared, the narrowest first."""
+    if option := option_of(key):
+        return [method.get(option)]
+    role, namesakes = role_of(key), (method["algo"], method["replay"])
+    # A strategy's setting is missing where it is unused, and `select` may name the strategy itself.
+    is_optional = role.owner == "strategy" and role.identity == "always"
+    is_unused = is_optional and method.get(key) in (None, method["replay"])
+    return [namesakes] if is_unused or role.label == "within a method" else [namesakes, "all"]
 
 
 def sequence_label(sequence: Settings, sequences: Sequence[Settings]) -> str:

@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cl_orl.reporting.identity import DATA_KEYS, USUAL, Settings
+from cl_orl.reporting.identity import DATA_KEYS, Settings
 from cl_orl.reporting.labels import label, spelt, telling_keys
+from cl_orl.settings import OMITTED_DEFAULTS
 
 
 @dataclass(frozen=True, eq=False)
 class Method:
+    """What one row of a table stands for, whatever the sequence and the seed."""
+
     settings: Settings
     telling: list[str]
     """The settings that tell it from the report's other methods."""
@@ -25,7 +28,9 @@ def methods_of(identities: Sequence[Settings]) -> list[Method]:
     telling = telling_keys(list(distinct.values()))
     shown = ["algo", "replay", "select", "memory", *sorted(set().union(*telling))]
     methods = {
-        key: Method(settings, keys, {name: settings.get(name, USUAL.get(name)) for name in shown})
+        key: Method(
+            settings, keys, {name: settings.get(name, OMITTED_DEFAULTS.get(name)) for name in shown}
+        )
         for (key, settings), keys in zip(distinct.items(), telling, strict=True)
     }
     return [methods[frozenset(settings.items())] for settings in each]

@@ -1,12 +1,9 @@
 """Where a run's data and its scale of scores come from, in words."""
 
 from collections.abc import Sequence
-from typing import Literal
 
 from cl_orl.reporting.identity import Settings
-
-Origin = Literal["generated", "official", "file"]
-Scale = Literal["measured", "d4rl", "minari", "given"]
+from cl_orl.tasks.facts import Origin, Scale
 
 _ORIGINS: dict[Origin, str] = {
     "generated": "generated",

@@ -1,19 +1,93 @@
-"""The content of result.json."""
+"""The schema of result.json, for writing a result, opening it and reporting on it.
+
+docs/formats.md describes each field. Keys that the schema does not name are kept as they are.
+"""
 
 import json
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictInt, with_config
+from typing_extensions import NotRequired, TypedDict
 
 from cl_orl.errors import UsageError
 from cl_orl.files import atomic
+from cl_orl.tasks.facts import Facts
 from cl_orl.validation import checked
 
 FORMAT = 1
 RESULT, OWNER, DIVERGED, KEPT = "result.json", "run.json", "diverged.json", "kept"
 """Names in a run's folder."""
 SomeResult = TypeVar("SomeResult", bound="Result")
+Row = list[float | None]
+"""One number for each task, or None for a task without a simulator."""
+_OPEN = ConfigDict(extra="allow", allow_inf_nan=False)
+
+
+def _fitting(model: type[BaseModel]) -> AfterValidator:
+    """Check a dictionary against a model, and leave it a dictionary."""
+
+    def check(content: dict[str, Any]) -> dict[str, Any]:
+        model.model_validate(content)
+        return content
+
+    return AfterValidator(check)
+
+
+class RunName(BaseModel):
+    """The keys that every `config`, and every identity, has."""
+
+    dataset: str
+    tasks: list[str] = Field(min_length=1)
+    algo: str
+    replay: str
+    seed: StrictInt
+
+
+@with_config(_OPEN)
+class Machine(TypedDict):
+    """What a run, or a part of it, was computed on."""
+
+    device: str
+    hardware: str
+    threads: int
+    precision: NotRequired[str]
+    """The oldest results lack it, and were computed in float32."""
+    versions: dict[str, str]
+
+
+@with_config(_OPEN)
+class Provenance(Machine):
+    """A run's data and code, the machine that finished it, and any earlier machines."""
+
+    datasets: list[Annotated[dict[str, Any], _fitting(Facts)]]
+    plugins: dict[str, str]
+    code: NotRequired[dict[str, Any]]
+    resumed_from: list[Machine]
+
+
+@with_config(_OPEN)
+class CurvePoint(TypedDict):
+    """One evaluation. `task` is the one being learned, or None before training."""
+
+    updates: int
+    task: int | None
+    episodes: int
+    returns: Row
+    scores: Row
+
+
+@with_config(_OPEN)
+class Cost(TypedDict):
+    """What a run took. Results of cl-orl 0.1.0 lack the last two."""
+
+    updates: int
+    train_seconds: float
+    total_seconds: float
+    parameters: int
+    memory_bytes: int
+    peak_bytes: NotRequired[int]
+    rehearsed_rows: NotRequired[int]
 
 
 class ModelErrors(BaseModel):
@@ -24,17 +98,19 @@ class ModelErrors(BaseModel):
 
 
 class Result(BaseModel):
-    """A finished run. docs/formats.md describes each field."""
+    """The content of a finished run's result.json."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
 
     format: int = FORMAT
-    config: dict[str, Any]
-    provenance: dict[str, Any]
+    config: Annotated[dict[str, Any], _fitting(RunName)]
+    provenance: Provenance
     tasks: list[str]
-    returns: list[list[float | None]]
-    scores: list[list[float | None]]
-    curves: list[dict[str, Any]]
+    returns: list[Row]
+    scores: list[Row]
+    curves: list[CurvePoint]
     metrics: dict[str, float | None]
-    cost: dict[str, int | float]
+    cost: Cost
     policies: list[list[str]]
     dynamics: ModelErrors | None = None
 
@@ -43,8 +119,22 @@ class Result(BaseModel):
 
     @classmethod
     def read(cls: type[SomeResult], path: Path, **extra: Any) -> SomeResult:
+        """Open and check a result.json. `extra` has the further fields of a subclass."""
         content = read_json(path) | extra
-        return checked(cls.model_validate, content, lambda key: f"In {path}, {key}")
+        result = checked(cls.model_validate, content, lambda key: f"In {path}, {key}")
+        if not result._fits_its_tasks():
+            raise UsageError(f"{path} is damaged: its scores do not fit its tasks. Restore it.")
+        return result
+
+    def _fits_its_tasks(self) -> bool:
+        count = len(self.config["tasks"])
+        rows = [*self.scores, *self.returns, *(point["scores"] for point in self.curves)]
+        return (
+            len(self.scores) == len(self.returns) == count + 1
+            and {len(self.tasks), len(self.provenance["datasets"]), *map(len, rows)} == {count}
+            and {point["task"] for point in self.curves} == {None, *range(count)}
+            and len({tuple(score is None for score in row) for row in self.scores}) == 1
+        )
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:

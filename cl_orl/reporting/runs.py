@@ -6,90 +6,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, Field, FiniteFloat, StrictInt
+from pydantic import BaseModel
 
-from cl_orl.errors import UsageError
 from cl_orl.reporting.identity import Settings, identity
 from cl_orl.reporting.metrics import metrics
-from cl_orl.reporting.provenance import Origin, Scale
-from cl_orl.reporting.result import DIVERGED, KEPT, OWNER, read_json
+from cl_orl.reporting.result import DIVERGED, KEPT, OWNER, Provenance, Result, RunName, read_json
 from cl_orl.reporting.statistics import Array
 from cl_orl.validation import checked
 
-_Row = list[FiniteFloat | None]
-
-
-class _Config(BaseModel):
-    dataset: str
-    tasks: list[str] = Field(min_length=1)
-    algo: str
-    replay: str
-    seed: StrictInt
-
-
-class _References(BaseModel):
-    source: Scale
-
-
-class _Dataset(BaseModel):
-    origin: Origin
-    sha256: str
-    environment: Any
-    references: _References | None
-
-
-class _Machine(BaseModel):
-    precision: str = "float32"  # The oldest results lack it.
-
-
-class _Provenance(_Machine):
-    resumed_from: list[_Machine] = []
-    datasets: list[_Dataset]
-    plugins: dict[str, str]
-    code: dict[str, Any] = {}
-    hardware: str
-    versions: dict[str, str]
-
-
-class _Point(BaseModel):
-    updates: FiniteFloat
-    task: int | None
-    scores: _Row
-
-
-class _Cost(BaseModel):
-    memory_bytes: FiniteFloat
-    peak_bytes: FiniteFloat | None = None
-    rehearsed_rows: FiniteFloat | None = None
-    train_seconds: FiniteFloat
-    total_seconds: FiniteFloat
-
-
-class _Content(BaseModel):
-    """What a report relies on in result.json."""
-
-    config: _Config
-    provenance: _Provenance
-    returns: list[_Row]
-    scores: list[_Row]
-    curves: list[_Point]
-    cost: _Cost
-
-    def fits_its_tasks(self) -> bool:
-        count = len(self.config.tasks)
-        rows = [*self.scores, *self.returns, *(point.scores for point in self.curves)]
-        return (
-            len(self.scores) == len(self.returns) == count + 1
-            and {len(self.provenance.datasets), *map(len, rows)} == {count}
-            and {point.task for point in self.curves} == {None, *range(count)}
-            and len({tuple(score is None for score in row) for row in self.scores}) == 1
-        )
+_COSTS = ("memory_bytes", "peak_bytes", "rehearsed_rows", "train_seconds", "total_seconds")
 
 
 class _Owner(BaseModel):
     """What a report relies on in run.json."""
 
-    identity: _Config
+    identity: RunName
 
 
 class _Diverged(BaseModel):
@@ -108,11 +39,13 @@ class DivergedRun:
 
 @dataclass(frozen=True, eq=False)
 class ReportedRun:
+    """A finished run, with its numbers as arrays."""
+
     path: Path
     seed: int
     settings: Settings
     """Its identity without the seed, and without what it does not use. Values are hashable."""
-    provenance: Settings
+    provenance: Provenance
     precisions: tuple[str, ...]
     """Those that it computed in. A run that was resumed on another machine may have two."""
     measures: dict[str, float]
@@ -131,28 +64,26 @@ class ReportedRun:
 
 
 def read_run(path: Path) -> ReportedRun:
-    stored = read_json(path)
-    content = checked(_Content.model_validate, stored, lambda key: f"In {path}, {key}")
-    if not content.fits_its_tasks():
-        raise UsageError(f"{path} is damaged: its scores do not fit its tasks. Restore it.")
-    provenance, code = stored["provenance"], content.provenance.code
-    settings = identity(stored["config"], provenance["datasets"], provenance["plugins"], code)
+    result = Result.read(path)
+    provenance, code = result.provenance, result.provenance.get("code", {})
+    settings = identity(result.config, provenance["datasets"], provenance["plugins"], code)
     seed = settings.pop("seed")
-    measures = metrics(content.scores) | content.cost.model_dump()
-    curves = np.array([point.scores for point in content.curves], dtype=float)
-    learning = np.array([point.task for point in content.curves], dtype=float)
+    measures: dict[str, Any] = metrics(result.scores)
+    measures |= {name: result.cost.get(name) for name in _COSTS}
+    curves = np.array([point["scores"] for point in result.curves], dtype=float)
+    learning = np.array([point["task"] for point in result.curves], dtype=float)
     during = learning[:, None] == np.arange(curves.shape[1])
-    machines = [*content.provenance.resumed_from, content.provenance]
+    machines = [*provenance["resumed_from"], provenance]
     return ReportedRun(
         path=path,
         seed=seed,
         settings=_comparable(settings),
         provenance=provenance,
-        precisions=tuple(dict.fromkeys(machine.precision for machine in machines)),
-        measures={name: nan if value is None else value for name, value in measures.items()},
-        returns=np.array(content.returns, dtype=float),
-        scores=np.array(content.scores, dtype=float),
-        updates=np.array([point.updates for point in content.curves], dtype=float),
+        precisions=tuple(dict.fromkeys(each.get("precision", "float32") for each in machines)),
+        measures={name: nan if value is None else float(value) for name, value in measures.items()},
+        returns=np.array(result.returns, dtype=float),
+        scores=np.array(result.scores, dtype=float),
+        updates=np.array([point["updates"] for point in result.curves], dtype=float),
         curves=curves,
         areas=curves.mean(axis=0, where=during) / 100,
     )

@@ -47,9 +47,14 @@ def run(
 
     # Imported only now, so that a misspelt name is refused without waiting for PyTorch.
     import cl_orl.algos  # noqa: F401  (before d3rlpy, to keep it quiet)
+    from cl_orl.runs.identified import identify
     from cl_orl.runs.prepared import PreparedRun
+    from cl_orl.training.devices import choose_device
 
     display = Display(visible=progress)
     with display.notices():
-        folder = PreparedRun(options, plan).finish(display, started)
+        place = choose_device(options.device)
+        folder = PreparedRun(identify(options, plan), place, options.threads).finish(
+            display, started
+        )
     return load_run(folder, None if isinstance(algo, str) and not plugin_file(algo) else algo)

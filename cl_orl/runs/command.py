@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
+from cl_orl.settings import ROLES
 from cl_orl.tasks.plan import Plan
 from cl_orl.tasks.sequence_file import TaskEntry
 
@@ -25,7 +26,7 @@ class StoredPlan(BaseModel):
 
 
 class Command(BaseModel):
-    """What is no part of a run's identity. Folders of cl-orl 0.1.0 have none of it."""
+    """What resuming needs beyond a run's identity. Folders of cl-orl 0.1.0 have none of it."""
 
     preset: str | None = None
     set: dict[str, Any] = {}
@@ -35,9 +36,9 @@ class Command(BaseModel):
 
 def command_of(plan: Plan, settings: "RunConfig") -> dict[str, Any]:
     """The `Command` of a run, as JSON."""
-    unrecorded = {key: value for key, value in settings.extras if key not in settings.config}
+    unrecorded = {key: value for key, value in settings.general if not ROLES[key].recorded}
     stored = StoredPlan(**vars(plan)) if all(map(_fits_json, plan.entries)) else None
-    command = Command(preset=settings.config["preset"], set=unrecorded, plan=stored)
+    command = Command(preset=settings.general.preset, set=unrecorded, plan=stored)
     return command.model_dump(mode="json", exclude_unset=True)
 
 

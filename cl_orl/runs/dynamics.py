@@ -5,7 +5,7 @@ from typing import Any
 
 from cl_orl.algos.dynamics.ensemble import Ensemble, single_task
 from cl_orl.algos.dynamics.network import EnsembleConfig
-from cl_orl.config.learner_settings import learner_config
+from cl_orl.config.learner_settings import ConfigSchema
 from cl_orl.errors import unknown_name
 from cl_orl.nets.layout import Layout
 from cl_orl.runs.progress import Display
@@ -29,7 +29,7 @@ def fit_dynamics(
     `task`, such as "hopper:0", gives it that family's termination rule. The settings are the
     fields of `EnsembleConfig`, such as `members=5, elites=3, max_epochs=50`.
     """
-    config, known = learner_config(EnsembleConfig(), _prefixed(settings), {}, (), "dynamics")
+    config, known = ConfigSchema(EnsembleConfig(), _prefixed(settings), {}, (), "dynamics").build()
     for key in _prefixed(settings).keys() - known.keys():
         raise unknown_name("setting", key, known)
     task_source = task_source_for(dataset, task)

@@ -11,23 +11,24 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cl_orl.config.options import PRESETS, Extras, Options, task_numbers
+from cl_orl.config.options import Options, task_numbers
 from cl_orl.config.plugins import check_names
 from cl_orl.config.registry import D3RLPY_PREFIX, LEARNERS, SELECTORS, STRATEGIES
 from cl_orl.data.catalogue import d4rl_files, is_minari_id
 from cl_orl.errors import UsageError
-from cl_orl.reporting.identity import DATA_KEYS, USUAL, as_first_released
+from cl_orl.reporting.identity import DATA_KEYS, as_first_released
 from cl_orl.reporting.result import read_json
 from cl_orl.runs.command import Command
 from cl_orl.runs.folder import Identity, RunFolder, differences
 from cl_orl.runs.load import Run, load_run
 from cl_orl.runs.progress import Display
+from cl_orl.settings import OMITTED_DEFAULTS, PRESETS, SET_DEFAULTS, MainSettings, option_of
 from cl_orl.tasks.plan import Dataset, Plan, make_plan
 from cl_orl.tasks.sequence_file import built_in_sequences
 from cl_orl.validation import checked
 
 if TYPE_CHECKING:
-    from cl_orl.runs.prepared import PreparedRun
+    from cl_orl.runs.identified import IdentifiedRun
     from cl_orl.runs.run_code import RunCode
 
 log = logging.getLogger(__name__)
@@ -68,11 +69,12 @@ def resume(
     plan = _plan(stored, command, dataset, tasks, source, Path(data_dir) if data_dir else None)
 
     import cl_orl.algos  # noqa: F401  (before d3rlpy, to keep it quiet)
+    from cl_orl.runs.identified import identify
     from cl_orl.runs.prepared import PreparedRun
+    from cl_orl.training.devices import choose_device
 
     options = Options.check(
-        **names,
-        **{key: stored.get(key) for key in ("memory", "memory_total", "steps", "seed")},
+        **{key: stored[key] for key in MainSettings.model_fields if key in stored} | names,
         preset=command.preset or _likely_preset(stored),
         device=str(device),
         threads=_threads_so_far(place) if threads is None else threads,
@@ -81,9 +83,9 @@ def resume(
     )
     display = Display(visible=progress)
     with display.notices():
-        prepared = PreparedRun(options, plan, lenient=True)
-        _take_over(prepared, stored)
-        prepared.finish(display, started)
+        chosen = choose_device(options.device)
+        run = _as_stored(identify(options, plan, lenient=True), stored)
+        PreparedRun(run, chosen, options.threads).finish(display, started)
     return load_run(place.path, algo)
 
 
@@ -113,13 +115,13 @@ def _settings(stored: Identity) -> dict[str, Any]:
     recorded = {key: value for key, value in stored.items() if not key.endswith("_sha256")}
     return {
         key: value
-        for key, value in (USUAL | recorded).items()
-        if "." in key or (key in Extras.model_fields and value is not None)
+        for key, value in (OMITTED_DEFAULTS | recorded).items()
+        if option_of(key) or (key in SET_DEFAULTS and value is not None)
     }
 
 
 def _likely_preset(stored: Identity) -> str:
-    """cl-orl 0.1.0 did not record it. It is only a label, since every setting is recorded."""
+    """Guess the preset, which cl-orl 0.1.0 did not record. It changes no recorded setting."""
     is_paper = any(stored.get(key) == value for key, value in PRESETS["paper"].items())
     return "paper" if is_paper else "quick"
 
@@ -161,7 +163,7 @@ def _task_numbers(plan: Plan, names: list[str]) -> list[int] | None:
 
 
 def _threads_so_far(folder: RunFolder) -> int | None:
-    """Another number of threads would round differently."""
+    """The threads that the run has used. Another number of them would round differently."""
     from cl_orl.envs.rollouts import usable_cores
     from cl_orl.training.history import earlier_machines
 
@@ -169,25 +171,25 @@ def _threads_so_far(folder: RunFolder) -> int | None:
     return min(int(machines[-1]["threads"]), usable_cores()) if machines else None
 
 
-def _take_over(prepared: "PreparedRun", stored: Identity) -> None:
-    """Have it go on under the stored identity, which an earlier release may have made."""
+def _as_stored(run: "IdentifiedRun", stored: Identity) -> "IdentifiedRun":
+    """The run under the stored identity, which an earlier release may have made."""
     from cl_orl.runs.run_code import text_hash
 
-    now, plugins = prepared.code, prepared.settings.plugins
+    now, plugins = run.code, run.settings.plugins
     code = replace(now, revision=stored.get("revision", 0))
     # The first release knew any plug-in by its own text, and an environment by its id.
     texts = {option: text_hash(plugins[option]) for option in now.plugins}
     unverified = replace(code, plugins=texts, environments=[])
 
     def is_stored(code: "RunCode") -> bool:
-        own = prepared.identity_with(code)
+        own = run.identity_with(code)
         return stored in (own, as_first_released(own, code.provenance))
 
     if not is_stored(code):
         if not is_stored(unverified):
             raise UsageError(
-                f"The run in {prepared.folder.path} cannot go on: "
-                f"{differences(stored, prepared.identity_with(code))}. Give its sequence with "
+                f"The run in {run.folder.path} cannot go on: "
+                f"{differences(stored, run.identity_with(code))}. Give its sequence with "
                 "--dataset, --tasks, --source and --data-dir and its code as it was, or start anew."
             )
         log.warning("This run's folder cannot tell whether all of your code is as it was.")
@@ -198,4 +200,4 @@ def _take_over(prepared: "PreparedRun", stored: Identity) -> None:
             "A release of cl-orl has changed such runs' numbers since this one began. It is "
             "finished with today's code, and is never reused or pooled as either release's."
         )
-    prepared.go_on_as(stored, code)
+    return replace(run, identity=stored, code=code)

@@ -96,9 +96,13 @@ def cells(grid: Grid, device: str, threads: int) -> list[Cell]:
     return [Cell(plan, one) for plan in plans for one in options]
 
 
-def combinations(given: Mapping[str, Any], usual: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    """Each choice among the values of those keys that a run has. `usual` has its defaults."""
-    axes = {k: _values(k, v, isinstance(usual[k], list)) for k, v in given.items() if k in usual}
+def combinations(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """Each choice among the `given` values, for the keys that are in `defaults`."""
+    axes = {
+        k: _values(k, v, isinstance(defaults[k], list | tuple))
+        for k, v in given.items()
+        if k in defaults
+    }
     check_size(prod(map(len, axes.values())))
     return (dict(zip(axes, values, strict=True)) for values in product(*axes.values()))
 

@@ -107,6 +107,7 @@ def perform(
 
 def _perform(job: Job, device: str, reporter: "_Reporter") -> None:
     import cl_orl.algos  # noqa: F401  (before d3rlpy, to keep it quiet)
+    from cl_orl.runs.identified import identify
     from cl_orl.runs.prepared import PreparedRun
     from cl_orl.sweeps.first_tasks import discard_damaged
     from cl_orl.training.capture.thread_sharing import alone, sharing
@@ -118,10 +119,10 @@ def _perform(job: Job, device: str, reporter: "_Reporter") -> None:
         stack.enter_context(reporter.notices())
         started = time.monotonic()
         options = stack.enter_context(with_files(job.options, job.files))
-        options = options.model_copy(update={"device": device, "out": job.folder.path})
-        prepared = PreparedRun(options, job.plan, lenient=True)
-        prepared.stand_in_for(job.code)
-        if prepared.identity != job.identity:
+        options = options.model_copy(update={"out": job.folder.path})
+        run = identify(options, job.plan, lenient=True, planned_code=job.code)
+        prepared = PreparedRun(run, place, options.threads)
+        if run.identity != job.identity:
             raise UsageError("The worker has other data, or another version of cl-orl.")
         if job.is_first_task:
             discard_damaged(job.folder)

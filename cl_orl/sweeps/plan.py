@@ -11,12 +11,15 @@ from typing import Any
 import torch
 
 from cl_orl import __version__
-from cl_orl.config.options import Extras, Options
-from cl_orl.config.run_config import check_keys, resolve
+from cl_orl.config.names import TYPE
+from cl_orl.config.options import Options
+from cl_orl.config.run_config import RunConfig, check_keys, set_defaults
 from cl_orl.errors import unknown_name
 from cl_orl.reporting.identity import digest
-from cl_orl.runs.folder import Identity, RunFolder
+from cl_orl.runs.folder import RunFolder
+from cl_orl.runs.identified import identify
 from cl_orl.runs.prepared import PreparedRun
+from cl_orl.settings import ROLES, MainSettings, option_of, role_of
 from cl_orl.sweeps.first_tasks import is_learned
 from cl_orl.sweeps.grid import MOST_RUNS, Cell, check_size, combinations
 from cl_orl.sweeps.jobs import Job
@@ -27,18 +30,23 @@ from cl_orl.tasks.sequence import SequenceTask, prepare
 log = logging.getLogger(__name__)
 
 _FIRST_TASKS = ".first_tasks"
-_MATTER_LATER = ("memory", "memory_total", "replay_batch", "replay_alpha", "n_begin_steps")
+_LABELLED_OPTIONS = [
+    key for key in MainSettings.model_fields if key not in ("algo", "replay", "preset", "seed")
+]
+"""The options that a job's label names only if they vary."""
 
 
 @dataclass(frozen=True)
 class SweepPlan:
+    """The runs that are finished, those still to make, and the first tasks that those share."""
+
     finished: list[Job]
     runs: list[Job]
     first_tasks: list[Job]
 
 
 def plan_sweep(cells: Sequence[Cell], out: Path, *, reference: bool) -> SweepPlan:
-    """Every mistake in the options shows here, before any training."""
+    """Plan the jobs of these cells. Every mistake in the options shows here, before training."""
     wanted = list(islice(_runs(cells, reference), MOST_RUNS + 1))
     check_size(len(wanted))
     planner = _Planner(out, _varied([options for _, options in wanted]))
@@ -47,7 +55,7 @@ def plan_sweep(cells: Sequence[Cell], out: Path, *, reference: bool) -> SweepPla
         prepared = planner.prepared(plan, options)
         job = planner.job(plan, options, prepared)
         jobs.setdefault(job.folder.path, (job, prepared))
-    _warn_of_ignored(cells, [prepared.config for _, prepared in jobs.values()])
+    _warn_of_ignored(cells, [prepared.run.settings for _, prepared in jobs.values()])
     finished = [job for job, _ in jobs.values() if job.updates == 0]
     for job in finished:
         del jobs[job.folder.path]
@@ -69,7 +77,7 @@ def plan_sweep(cells: Sequence[Cell], out: Path, *, reference: bool) -> SweepPla
 
 
 def _runs(cells: Sequence[Cell], reference: bool) -> Iterator[tuple[Plan, Options]]:
-    """A key of `--set` applies to the runs that have it. Some run must."""
+    """The options of each run. A `--set` key goes to the runs that have it, and some run must."""
     known: dict[str, Any] = {}
     for cell in cells:
         variants = [cell.options]
@@ -77,7 +85,7 @@ def _runs(cells: Sequence[Cell], reference: bool) -> Iterator[tuple[Plan, Option
             variants.append(cell.options.model_copy(update={"replay": "independent"}))
         for options in variants:
             check_keys(options.set)
-            for chosen in _choices(options, {}, known):
+            for chosen in _choices(options, known):
                 yield cell.plan, options.model_copy(update={"set": chosen})
     # A key with capitals that a user's class has is in lower case in the built-ins' cells.
     used = {key.lower() for cell in cells for key in cell.options.set if key in known}
@@ -85,29 +93,24 @@ def _runs(cells: Sequence[Cell], reference: bool) -> Iterator[tuple[Plan, Option
         raise unknown_name("setting", key, known)
 
 
-def _choices(
-    options: Options, chosen: dict[str, Any], known: dict[str, Any]
-) -> Iterator[dict[str, Any]]:
-    """Each way to go on from `chosen`. A value, such as an encoder's type, may bring more keys."""
-    left = {key: values for key, values in options.set.items() if key not in chosen}
-    # A type's own keys, such as a scheduler's T_max, may have no default.
-    brought = {k: v for k, v in left.items() if f"{k.rpartition('.')[0]}.type" in chosen}
-    probe = chosen | next(combinations(brought, dict.fromkeys(brought)))
-    usual = resolve(options.model_copy(update={"set": probe}), lenient=True).by_key
-    for more in combinations(left, usual):
-        if more and (left.keys() - more or any(key.endswith(".type") for key in more)):
-            yield from _choices(options, chosen | more, known)
-        else:
-            known |= usual
-            yield chosen | more
+def _choices(options: Options, known: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Each combination of the values of a cell's keys. The keys that it has are added to `known`.
+
+    Types are chosen first, since one such as an encoder's decides which other keys a run has.
+    """
+    types = [key for key in options.set if option_of(key) == "algo" and key.endswith(TYPE)]
+    others = {key: values for key, values in options.set.items() if key not in types}
+    for kinds in combinations(options.set, dict.fromkeys(types)):
+        defaults = set_defaults(options.model_copy(update={"set": kinds}))
+        known |= defaults
+        own = {key: kind for key, kind in kinds.items() if key in defaults}
+        yield from (own | values for values in combinations(others, defaults))
 
 
-def _warn_of_ignored(cells: Sequence[Cell], configs: list[dict[str, Any]]) -> None:
-    asked = {key for cell in cells for key in cell.options.set if key in Extras.model_fields}
-    options = ("select", "memory", "memory_total")
-    asked |= {key for key in options for cell in cells if getattr(cell.options, key)}
+def _warn_of_ignored(cells: Sequence[Cell], runs: list[RunConfig]) -> None:
+    asked = {key for cell in cells for key in _given(cell.options)}
     for key in sorted(asked):
-        if all(config.get(key, True) is None for config in configs):
+        if all(run.config.get(key, True) is None for run in runs) and key in ROLES:
             log.warning("No run of this sweep uses %s, which is ignored.", key)
 
 
@@ -115,10 +118,14 @@ def _varied(runs: list[Options]) -> list[str]:
     """The settings that were given several values, by which labels tell runs apart."""
     values = defaultdict[str, set[str]](set)
     for options in runs:
-        given = {k: getattr(options, k) for k in ("select", "memory", "memory_total", "steps")}
-        for key, value in (given | dict(options.set)).items():
+        given = {key: getattr(options, key) for key in _LABELLED_OPTIONS} | dict(options.set)
+        for key, value in given.items():
             values[key].add(repr(value))
     return [key for key, seen in values.items() if len(seen) > 1]
+
+
+def _given(options: Options) -> list[str]:
+    return [*(key for key, value in options if value is not None), *options.set]
 
 
 class _Planner:
@@ -128,19 +135,19 @@ class _Planner:
         self._updates: dict[str, int] = {}
 
     def prepared(self, plan: Plan, options: Options) -> PreparedRun:
-        """For the CPU, since a cluster's workers may have GPUs that this machine lacks."""
+        """The run, prepared for the CPU: only a cluster's workers may have GPUs."""
         # NumPy abbreviates long arrays, so data in memory is told apart by its address.
         in_memory = [id(e.data) for e in plan.entries if not isinstance(e.data, str | Path)]
         if (key := repr((plan, in_memory))) not in self._sequences:
             self._sequences[key] = prepare(plan)
-        on_cpu = options.model_copy(update={"device": "cpu"})
-        return PreparedRun(on_cpu, plan, self._sequences[key], lenient=True, parent=self._out)
+        run = identify(options, plan, self._sequences[key], lenient=True, parent=self._out)
+        return PreparedRun(run, torch.device("cpu"), options.threads)
 
     def job(self, plan: Plan, options: Options, prepared: PreparedRun) -> Job:
-        config, identity = prepared.config, prepared.identity
+        config, identity = prepared.run.config, prepared.run.identity
         shown = [key for key in (*self._varied, "seed") if config.get(key) is not None]
         words = [plan.name, config["algo"], config["replay"], *(f"{k}={config[k]}" for k in shown)]
-        folder = prepared.folder
+        folder = prepared.run.folder
         left = 0 if prepared.is_finished() else self.updates_per_task(prepared)
         return Job(
             " ".join(words),
@@ -148,42 +155,37 @@ class _Planner:
             options,
             identity,
             folder,
-            left * len(prepared.sequence),
-            prepared.code,
+            left * len(prepared.run.sequence),
+            prepared.run.code,
             plugin_files(options),
-            shares_a_gpu=prepared.settings.can_share_a_process,
+            shares_a_gpu=prepared.run.settings.can_share_a_process,
         )
 
     def first_task(self, sharer: Job, prepared: PreparedRun, folder: RunFolder) -> Job:
         options = sharer.options
-        if prepared.settings.strategy.first_task == "plain":
+        if prepared.run.settings.strategy.first_task == "plain":
             options = options.model_copy(update={"replay": "none"})
         job = self.job(sharer.plan, options, self.prepared(sharer.plan, options))
         updates, label = self.updates_per_task(prepared), f"the first task of {job.label}"
         return replace(job, label=label, folder=folder, updates=updates, is_first_task=True)
 
     def updates_per_task(self, prepared: PreparedRun) -> int:
-        """To find this it builds the learner and the strategy, which shows their mistakes."""
-        if (key := digest(prepared.identity | {"seed": None})) not in self._updates:
+        """Count them by building the learner and the strategy, which shows their mistakes too."""
+        if (key := digest(prepared.run.identity | {"seed": None})) not in self._updates:
             prepared.preflight()
-            agent = prepared.settings.start(prepared.sequence, prepared.device)
+            agent = prepared.run.settings.start(prepared.run.sequence, prepared.device)
             self._updates[key] = agent.tasks.updates_per_task
         return self._updates[key]
 
 
 def _first_task_key(job: Job, prepared: PreparedRun) -> str | None:
     """What decides the numbers of this run's first task, if its strategy lets it be shared."""
-    promise = prepared.settings.strategy.first_task
+    run = prepared.run
+    promise = run.settings.strategy.first_task
     if promise is None:
         return None
-
-    def matters(key: str) -> bool:
-        weight = key.startswith("replay.") and key.endswith(".alpha")
-        strategy_s = key.startswith("replay") and key != "replay_model"
-        later = key in _MATTER_LATER or key.startswith("select") or weight
-        return not (later or (strategy_s and promise == "plain"))
-
-    deciding: Identity = {key: value for key, value in job.identity.items() if matters(key)}
+    effects = ("always",) if promise == "plain" else ("always", "through hooks")
+    deciding = {k: value for k, value in run.identity.items() if role_of(k).first_task in effects}
     arithmetic = [job.options.device, job.options.threads, __version__, torch.__version__]
-    arithmetic.append(str(prepared.settings.precision(prepared.device)))
+    arithmetic.append(str(prepared.run.settings.precision(prepared.device)))
     return digest(deciding | {"arithmetic": arithmetic})[:24]

@@ -9,43 +9,31 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import Any, Literal
 
 import gymnasium
-from pydantic import BaseModel
 
 from cl_orl.data.transitions import Transitions
 from cl_orl.envs.base import Environment
 from cl_orl.envs.families import FamilyTask
 from cl_orl.envs.from_gymnasium import GymnasiumTask
 from cl_orl.errors import UsageError
+from cl_orl.tasks.facts import Facts as Facts
 from cl_orl.tasks.plan import Dataset, Plan, make_plan
 from cl_orl.tasks.sequence import with_unit_actions
-from cl_orl.tasks.sequence_file import Part, Quality, TaskEntry, has_text
+from cl_orl.tasks.sequence_file import TaskEntry, has_text
 from cl_orl.tasks.sources import Source
 from cl_orl.tasks.task_source import TaskSource, describe, usual_transitions
 
 _GIVE_DATASET = "Give the run's sequence with --dataset, or `load_run(folder, dataset=...)`."
 
 
-class Facts(BaseModel):
-    """What is needed of an entry of `provenance.datasets`."""
-
-    environment: dict[str, Any]
-    origin: Literal["generated", "official", "file"]
-    quality: Quality | None
-    path: str | None
-    part: Part | None
-    sha256: str
-    transitions: int
-    observation_size: int
-    action_size: int
-    action_bounds: tuple[Any, Any]
-    references: dict[str, Any] | None
-
-
 @dataclass(frozen=True)
 class RecordedTask:
+    """One task of a finished run: its simulator and its data, found when they are needed.
+
+    `dataset` is the run's sequence, if the user gave it again, and `data_dir` where its files are.
+    """
+
     name: str
     facts: Facts
     dataset: Dataset | None = None

@@ -10,7 +10,7 @@ import torch
 
 from cl_orl.config.registry import LEARNERS
 from cl_orl.errors import UnsupportedError, UsageError
-from cl_orl.reporting.identity import belongs_to_strategy
+from cl_orl.settings import role_of
 from cl_orl.strategies.base.hooks import Strategy
 from cl_orl.testing.miniature import ROWS, Learned, learn
 from cl_orl.testing.small import settings_for
@@ -34,7 +34,7 @@ def check_strategy(
     the strategy changes nothing.
     """
     refusals, has_acted, has_run_long = {}, False, False
-    shared = {k: v for k, v in (set or {}).items() if not belongs_to_strategy(k)}
+    shared = {k: v for k, v in (set or {}).items() if role_of(k).owner != "strategy"}
     with torch_threads(1), tempfile.TemporaryDirectory() as folder:
         for algo in algos:
             settings = settings_for(algo, replay, select, set or {})

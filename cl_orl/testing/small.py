@@ -8,6 +8,7 @@ from cl_orl.config.learners import choose_learner
 from cl_orl.config.options import Options
 from cl_orl.config.run_config import RunConfig, resolve
 from cl_orl.errors import unknown_name
+from cl_orl.settings import SET_DEFAULTS, role_of
 
 MEMORY, STEPS = 10, 6
 SMALL = {
@@ -45,7 +46,8 @@ def settings_for(algo: Any, replay: Any, select: Any, given: Mapping[str, Any]) 
     sizes |= {"memory_total": total, "steps": STEPS, "set": small_settings(algo) | given}
     usual = {"preset": "quick", "seed": 0, "device": "cpu", "threads": 1, "out": None}
     settings = resolve(Options.check(**names, **sizes, **usual), lenient=True)
-    for key in given.keys() - settings.by_key.keys():
-        if not key.startswith("algo."):  # Those may be for another learner.
-            raise unknown_name("setting", key, settings.by_key)
+    known = SET_DEFAULTS | settings.plugin_settings
+    for key in given.keys() - known.keys():
+        if role_of(key).owner != "learner":  # Those may be for another learner.
+            raise unknown_name("setting", key, known)
     return settings

@@ -4,7 +4,6 @@ import logging
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from operator import itemgetter
 from pathlib import Path
@@ -14,6 +13,7 @@ from torch import Tensor
 
 from cl_orl.core.learner import Learner
 from cl_orl.errors import DamagedFileError
+from cl_orl.settings import EvalSchedule
 from cl_orl.strategies.base.capabilities import overrides
 from cl_orl.strategies.base.stack import keeper_of, parts_of
 from cl_orl.training.agent import Agent
@@ -32,19 +32,6 @@ log = logging.getLogger(__name__)
 
 _LOSS_POINTS = 30
 """About how many times in a task its losses are logged."""
-
-
-@dataclass(frozen=True)
-class EvalSchedule:
-    """How often a run stops to evaluate and to save."""
-
-    eval_episodes: int
-    """For each entry of the score matrix."""
-    curve_episodes: int
-    """For each evaluation in the middle of a task."""
-    eval_points: int
-    """Evaluations per task, the one at its end included."""
-    checkpoint_seconds: float
 
 
 class Files(NamedTuple):

@@ -143,7 +143,7 @@ def test_a_sweep_hands_capture_to_its_runs_and_it_changes_no_identity(cli, tiny,
     seen = []
     monkeypatch.setattr(
         "cl_orl.runs.prepared.PreparedRun.preflight",
-        lambda self: seen.append(self.settings.extras.capture),
+        lambda self: seen.append(self.run.settings.general.capture),
     )
     without = listed(tiny, replay="none,orl", set={"Capture": "False"})
     assert set(seen) == {False}

@@ -12,6 +12,7 @@ from cl_orl.reporting.terminal import run_table
 from tests.reporting import synthetic
 from tests.reporting.synthetic import STORED, ending_at
 
+MACHINE = {"device": "cpu", "hardware": "x86_64", "threads": 1, "versions": {}}
 BFLOAT16 = {"precision": "bfloat16"}
 
 
@@ -42,7 +43,7 @@ def survivors():
     ("provenance", "named"),
     [
         (BFLOAT16, "but for orl, seed 2, in bfloat16."),
-        ({"resumed_from": [BFLOAT16]}, "but for orl, seed 2, in bfloat16 then float32."),
+        ({"resumed_from": [MACHINE | BFLOAT16]}, "but for orl, seed 2, in bfloat16 then float32."),
     ],
 )
 def test_a_row_that_mixes_precisions_says_so(add, add_seeds, provenance, named):

@@ -10,19 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cl_orl
-from cl_orl.config.options import Extras
 from cl_orl.config.strategies import choose_strategy
 from cl_orl.reporting.api import Report
-from cl_orl.reporting.identity import USUAL, identity
+from cl_orl.reporting.identity import identity
 from cl_orl.reporting.methods import Lineup, methods_of
 from tests.helpers import posix_only
 from tests.reporting.synthetic import MEASURED, STORED, ending_at, result, write
 
 SCORES = ending_at(50)
-
-
-def test_the_usual_values_are_the_defaults_of_a_run():
-    assert {key: getattr(Extras(), key, None) for key in USUAL} == USUAL
 
 
 def test_real_runs_keep_their_identity_and_their_numbers(run):
@@ -50,7 +45,8 @@ def test_stored_runs_are_reported_and_the_unfinished_one_is_named(caplog):
     "change",
     [
         {"config": {"preset": "paper"}},
-        {"config": USUAL},
+        {"config": {"replay_critic": True, "n_begin_steps": 0, "reward_scale": 1.0}},
+        {"config": {"memory_total": None, "reward_shift": 0.0, "precision": "auto"}},
         {"config": {"replay_model": None}},
         {"provenance": {"device": "cuda:0", "threads": 16, "hardware": "H100"}},
         {"references": MEASURED | {"expert": 1000.01}},
@@ -168,7 +164,7 @@ def test_a_repeated_seed_with_other_scores_is_named_whatever_the_order(add):
         ({"scores": [[1, 2], [3, 4], [5, None]]}, "do not fit"),
         ({"scores": [[1, 2], [3, 4], [5, float("nan")]]}, "finite"),
         ({"curves": []}, "do not fit"),
-        ({"cost": {}}, "memory_bytes is missing"),
+        ({"cost": {}}, "cost.updates is missing"),
     ],
 )
 def test_an_unreadable_run_is_named_and_the_others_count(add, damage, cause):

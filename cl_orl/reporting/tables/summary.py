@@ -5,12 +5,12 @@ from collections.abc import Hashable
 import numpy as np
 
 from cl_orl.reporting.comparisons import Comparison, MethodRuns, sort_into
-from cl_orl.reporting.identity import belongs_to_strategy
 from cl_orl.reporting.learning import forward_transfer
 from cl_orl.reporting.statistics import Estimate, mean
 from cl_orl.reporting.tables import context
 from cl_orl.reporting.tables.measures import MEASURES, TERMS, recorded
 from cl_orl.reporting.tables.table import Table, spread
+from cl_orl.settings import role_of
 
 REFERENCE = "independent"
 
@@ -86,4 +86,4 @@ def _transfer(group: MethodRuns, references: list[MethodRuns]) -> Estimate:
 def _conditions(group: MethodRuns) -> Hashable:
     """The settings that a group must share with its reference."""
     settings = group.method.settings.items()
-    return frozenset((key, value) for key, value in settings if not belongs_to_strategy(key))
+    return frozenset((key, value) for key, value in settings if role_of(key).owner != "strategy")

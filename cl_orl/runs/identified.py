@@ -1,0 +1,86 @@
+"""Which run a command asks for: its settings, data and code, and so its identity and folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cl_orl.config.options import Options
+from cl_orl.config.run_config import RunConfig, resolve
+from cl_orl.errors import UsageError
+from cl_orl.reporting.identity import as_first_released, identity
+from cl_orl.runs.folder import RUNS, Identity, RunFolder
+from cl_orl.runs.logs import check_installed
+from cl_orl.runs.run_code import RunCode
+from cl_orl.tasks.plan import Plan
+from cl_orl.tasks.sequence import SequenceTask, prepare
+
+
+@dataclass(frozen=True)
+class IdentifiedRun:
+    """Everything that decides a run's numbers, and where they are stored. `identify` makes one."""
+
+    settings: RunConfig
+    plan: Plan
+    sequence: list[SequenceTask]
+    code: RunCode
+    identity: Identity
+    folder: RunFolder
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """Its result's `config`: the names of the sequence and the tasks, and every setting."""
+        return _config(self.settings, self.plan, self.sequence)
+
+    def identity_with(self, code: RunCode) -> Identity:
+        """The identity that the same settings and data have under this code."""
+        return _identity(self.config, self.sequence, code)
+
+
+def identify(
+    options: Options,
+    plan: Plan,
+    sequence: list[SequenceTask] | None = None,
+    *,
+    lenient: bool = False,
+    parent: Path = RUNS,
+    planned_code: RunCode | None = None,
+) -> IdentifiedRun:
+    """Resolve a run's settings, get its data, and find its identity and its folder.
+
+    Args:
+        sequence: The plan's tasks, if they have been prepared already.
+        lenient: As in `resolve`.
+        parent: Where the run's folder goes, unless `options.out` names it.
+        planned_code: In a sweep's worker, the hashes that the sweep made. Those made here would
+            differ, since a pickled class brings its globals as they are by now.
+    """
+    settings = resolve(options, lenient=lenient)
+    check_installed(settings.general.logs)
+    sequence = sequence or prepare(plan)
+    code = RunCode.of(settings, sequence)
+    if planned_code and planned_code.files != code.files:
+        raise UsageError(
+            "The worker has other code than the sweep began with: another version of cl-orl, "
+            "or a file that has been edited since. Run the sweep again."
+        )
+    code = planned_code or code
+
+    def folder_of(owner: Identity) -> RunFolder:
+        if options.out:
+            return RunFolder(options.out.expanduser())
+        return RunFolder.default(plan.name, owner, parent)
+
+    own = _identity(_config(settings, plan, sequence), sequence, code)
+    earlier = as_first_released(own, code.provenance)
+    if earlier != own and folder_of(earlier).identity() == earlier:
+        own = earlier  # cl-orl 0.1.0 began this run.
+    return IdentifiedRun(settings, plan, sequence, code, own, folder_of(own))
+
+
+def _config(settings: RunConfig, plan: Plan, sequence: list[SequenceTask]) -> dict[str, Any]:
+    return {"dataset": plan.name, "tasks": [task.name for task in sequence], **settings.config}
+
+
+def _identity(config: dict[str, Any], sequence: list[SequenceTask], code: RunCode) -> Identity:
+    datasets = [task.provenance for task in sequence]
+    return identity(config, datasets, code.plugins, code.provenance)

@@ -1,0 +1,49 @@
+"""From a finished run's history to its result."""
+
+from cl_orl.reporting.metrics import metrics
+from cl_orl.reporting.result import ModelErrors, Result
+from cl_orl.runs.identified import IdentifiedRun
+from cl_orl.training.history import History
+
+
+def result_of(run: IdentifiedRun, history: History) -> Result:
+    """The content of its result.json."""
+    scores = [
+        [task.score(value) for task, value in zip(run.sequence, row, strict=True)]
+        for row in history.returns
+    ]
+    return Result(
+        config=run.config,
+        provenance={
+            "datasets": [task.provenance for task in run.sequence],
+            "plugins": run.code.plugins,
+            "code": run.code.provenance,
+            **history.machines[-1],
+            "resumed_from": history.machines[:-1],
+        },
+        tasks=[task.name for task in run.sequence],
+        returns=history.returns,
+        scores=scores,
+        curves=history.curves,
+        metrics=metrics(scores),
+        cost={
+            "updates": history.curves[-1]["updates"],
+            "train_seconds": round(history.train_seconds, 3),
+            "total_seconds": round(history.total_seconds, 3),
+            "parameters": history.parameters,
+            "memory_bytes": history.memory_bytes,
+            "peak_bytes": history.peak_bytes,
+            "rehearsed_rows": history.rehearsed_rows,
+        },
+        policies=history.policies,
+        dynamics=_dynamics(history.model_errors),
+    )
+
+
+def _dynamics(rows: list[list[list[float]]]) -> ModelErrors | None:
+    if not rows:
+        return None
+    return ModelErrors(
+        holdout_error=[[own for own, _ in row] + [None] * (len(rows) - len(row)) for row in rows],
+        no_change_error=[baseline for _, baseline in rows[-1]],
+    )

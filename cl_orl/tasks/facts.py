@@ -1,0 +1,36 @@
+"""What a result records of one task's data: an entry of its `provenance.datasets`."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+from typing_extensions import TypedDict
+
+from cl_orl.tasks.sequence_file import Part, Quality
+
+Origin = Literal["generated", "official", "file"]
+Scale = Literal["measured", "d4rl", "minari", "given"]
+
+
+class RecordedReferences(TypedDict):
+    """The returns that score 0 and 100, and where they come from."""
+
+    random: float
+    expert: float
+    source: Scale
+
+
+class Facts(BaseModel):
+    """Where a task's data came from, and its sizes. docs/formats.md describes each field."""
+
+    environment: dict[str, Any]
+    origin: Origin
+    quality: Quality | None
+    path: str | None
+    part: Part | None
+    sha256: str
+    transitions: int
+    mean_return: float
+    observation_size: int
+    action_size: int
+    action_bounds: tuple[Any, Any]
+    references: RecordedReferences | None
