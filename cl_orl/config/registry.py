@@ -14,6 +14,8 @@ D3RLPY_PREFIX = "d3rlpy:"
 
 
 class Entry(NamedTuple):
+    """What a name stands for, and the line that `cl-orl list` shows for it."""
+
     target: str
     """`module:Class`"""
     summary: str
@@ -23,10 +25,13 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Registry:
+    """The names that one option takes: the built-in ones, and those of installed packages."""
+
     noun: str
     plural: str
     """Installed packages add names in the entry-point group `cl_orl.<plural>`."""
     base: str
+    """`module:Class` of the class that they all derive from."""
     built_in: dict[str, Entry]
     advice: str = ""
     """Follows the message about an unknown name."""
@@ -129,6 +134,9 @@ SELECTORS = Registry(
     {
         "random_transition": Entry(
             f"{_SELECTORS}.random:RandomTransition", "A uniform sample of rows"
+        ),
+        "reservoir": Entry(
+            f"{_SELECTORS}.reservoir:Reservoir", "A uniform sample of all tasks' rows so far"
         ),
         "random_episode": Entry(
             f"{_SELECTORS}.ranked:ByChance", "Random episodes", {"keep": "max", "by": "end"}

@@ -15,7 +15,7 @@ from cl_orl.strategies.base.hooks import Update
 from cl_orl.strategies.base.labels import copied_policy, labelled, other_groups
 from cl_orl.strategies.base.task import Task
 from cl_orl.strategies.bc import CloneOutputs
-from cl_orl.strategies.selectors.geometry import closest, spreads
+from cl_orl.strategies.selectors.geometry import closest, distances_by_count, spreads
 
 _SAMPLES = 20_000
 
@@ -38,20 +38,44 @@ class Distill(CloneOutputs):
 
     def __init__(self) -> None:
         self.teacher: Learner[Any] | None = None
-        """It has a policy of its own, and shares the learner's other networks."""
+        """The former policy. Its other networks are the learner's own, not copies."""
         self.factors = torch.empty(0)
         """F for each earlier task."""
+        self.widening: dict[int, tuple[Tensor, Tensor]] = {}
+        """Under `--memory-total`, each task's `measure_widening`."""
 
     def label(self, rows: Batch, learner: Learner[Any]) -> Batch:
         return labelled(rows, other_groups(learner))
 
     def end_task(self, task: Task, learner: Learner[Any]) -> None:
         super().end_task(task, learner)
-        if not task.is_last:
-            states, kept = task.data.subset(_SAMPLES).observations, self.memory.newest()
-            factor = gap_factor(states, kept.observations)
-            self.factors = torch.stack([*self.factors, factor])
-            self.teacher = learner.using(copied_policy(learner))
+        if task.is_last:
+            return
+        states, kept = task.data.subset(_SAMPLES).observations, self.memory.newest().observations
+        size = states.shape[1]
+        factor = gap_factor(states, kept) if len(kept) else states.new_zeros(size, size)
+        self.factors = torch.stack([*self.factors, factor])
+        if task.memory_total is not None:
+            self._widen_after_eviction()
+            if len(kept):
+                self.widening[task.index] = measure_widening(states, kept)
+        self.teacher = learner.using(copied_policy(learner))
+
+    def _widen_after_eviction(self) -> None:
+        """Fewer kept states leave wider gaps, and the data to measure them on is gone.
+
+        So F F' moves towards its value for a single kept state, as far as gives the gaps the
+        mean squared length that was measured for this many.
+        """
+        for task, (lengths, widest) in list(self.widening.items()):
+            left = self.memory.sizes[task]
+            if left == 0:
+                del self.widening[task]
+            elif left < len(lengths):
+                growth, most = lengths[left - 1] - lengths[-1], lengths[0] - lengths[-1]
+                moments = self.factors[task] @ self.factors[task].T
+                self.factors[task] = _root(moments.lerp(widest, (growth / most).nan_to_num()))
+                self.widening[task] = lengths[:left].clone(), widest
 
     def add_loss(self, update: Update, group: Group) -> Tensor | None:
         if self.teacher is None:
@@ -64,6 +88,7 @@ class Distill(CloneOutputs):
         return self.alpha * rows.average(group.drift(rows, teachers[group.name].label(rows)))
 
     def neighbours(self, rows: Batch) -> Batch:
+        """These rows, with each state s replaced by s + spread * F z."""
         noise = rows.noise(rows.observations.shape[1]).unsqueeze(2)
         gaps = product(self.factors.index_select(0, rows.task_indices), noise).squeeze(2)
         return replace(rows, observations=rows.observations + self.spread * gaps)
@@ -73,7 +98,20 @@ def gap_factor(states: Tensor, kept: Tensor) -> Tensor:
     """F, such that F F' is the mean of g g' over the gaps g from each state's closest kept one."""
     scale = spreads(states)
     gaps = states - kept[closest(states / scale, kept / scale)]
-    # Cholesky's would fail on a constant column.
-    variances, axes = torch.linalg.eigh(gaps.T @ gaps / len(gaps))
+    return _root(gaps.T @ gaps / len(gaps))
+
+
+def measure_widening(states: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
+    """How the gaps will grow as the kept states are evicted, from the last to the first.
+
+    Returns their mean squared length for each number of kept states, and F F' for one.
+    """
+    scale, gaps = spreads(states), states - kept[0]
+    return distances_by_count(states / scale, kept / scale), gaps.T @ gaps / len(gaps)
+
+
+def _root(moments: Tensor) -> Tensor:
+    """F, such that F F' is this matrix. Cholesky's method would fail on a constant column."""
+    variances, axes = torch.linalg.eigh(moments)
     factor: Tensor = axes * variances.clamp_min(0).sqrt()
     return factor

@@ -25,7 +25,7 @@ class GEM(KeepsRows):
     def change_gradient(self, update: Update, group: Group, gradient: Tensor) -> None:
         if not self.memory:
             return
-        tasks, count = range(len(self.memory.sizes)), update.task.replay_batch
+        tasks, count = self.memory.tasks, update.task.replay_batch
         drawn = update.once(id(self), lambda: [self.memory.sample_task(k, count) for k in tasks])
         old = torch.stack([group.gradient(rows) for rows in drawn])
         gradient.copy_(projected(gradient, old, self.margin))

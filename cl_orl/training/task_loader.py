@@ -16,7 +16,7 @@ from cl_orl.core.learner import Learner
 from cl_orl.data.transitions import Transitions
 from cl_orl.envs.base import Termination
 from cl_orl.nets.layout import Layout
-from cl_orl.strategies.base.memory import Memory
+from cl_orl.strategies.base.memory import Memory, equal_shares
 from cl_orl.strategies.base.task import Task
 from cl_orl.tasks.sequence import SequenceTask
 from cl_orl.training.inputs import RewardScaling, sequence_scaler, statistics, to_batch
@@ -63,7 +63,7 @@ class TaskLoader:
         self.updates_per_task = learner.model_updates + budget.steps
         learner.phases(self.updates_per_task)  # A budget that cannot be shared out is refused now.
         self.world = self.world_of(0)
-        """It follows the current task, so that a strategy which keeps it gets no old data."""
+        """One object that always describes the current task, so keeping it keeps no old data."""
         self.earlier = Memory() if keeps_earlier else None
         self.data: Batch | None = None
         """The current task's rows."""
@@ -84,16 +84,23 @@ class TaskLoader:
             data=self.data,
             episodes=episodes,
             steps=self.updates_per_task,
-            budget=self.rows_allowed(index),
+            budget=self.rows_allowed(index)[-1],
             replay_batch=self.budget.replay_batch,
             earlier=self.earlier,
             begin_steps=self.budget.begin_steps,
             world=self.world,
+            memory_total=self.budget.memory_total,
         )
 
-    def rows_allowed(self, index: int) -> int:
-        """How many rows of this task a strategy may keep."""
-        return min(self.budget.memory, int(self.sequence[index].provenance["transitions"]))
+    def sizes(self, index: int) -> list[int]:
+        """The number of rows in each task up to this one."""
+        return [int(task.provenance["transitions"]) for task in self.sequence[: index + 1]]
+
+    def rows_allowed(self, index: int) -> list[int]:
+        """Each task's share of the rows that a strategy may hold once this one has ended."""
+        if self.budget.memory_total is not None:
+            return equal_shares(self.sizes(index), self.budget.memory_total)
+        return [min(self.budget.memory, size) for size in self.sizes(index)]
 
     def rows(self, index: int) -> tuple[Batch, Tensor]:
         """A task's dataset as the learner sees it, and each row's episode."""

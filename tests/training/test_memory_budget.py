@@ -5,13 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import cl_orl
 from cl_orl import Group, Replay, Strategy, UsageError
 from cl_orl.testing.miniature import learn
 from cl_orl.testing.small import settings_for
+from cl_orl.training.rules.held_rows import LooseRows
 from tests.helpers import small_settings
 
 
@@ -104,19 +105,70 @@ def test_models_and_statistics_are_not_rows():
     assert miniature(keeping(keep)).memory_bytes > 2_000_000
 
 
-@given(st.integers(1, 8), st.integers(1, 3), st.sampled_from([0, 1, 4]), st.integers(1, 60))
-def test_rows_within_the_budget_and_large_models_never_count_for_more(width, actions, grid, kept):
+def on_a_grid(width, actions, grid, seed):
     """With a `grid`, values repeat, as in a maze or under bang-bang control."""
-    from cl_orl.training.rules.held_rows import rows_held
-
-    torch.manual_seed(width + kept)
+    torch.manual_seed(seed)
     walk, moves, weights = torch.randn(2001, width), torch.randn(2000, actions), torch.randn(50_000)
     if grid:
         walk, moves = (walk * grid).round(), (moves * grid).round()
     data = cl_orl.Batch(walk[:-1], moves, moves[:, 0], walk[1:], moves[:, 0], 0)
+    return data, [weights, weights.bfloat16(), weights.sign()]
+
+
+def loose_rows(data, tensors, batches=()):
+    search = LooseRows(tensors, batches)
+    search.look_for(data)
+    return search.count
+
+
+GRIDS = st.sampled_from([0, 1, 4, 20, 50])
+
+
+@given(st.integers(1, 8), st.integers(1, 3), GRIDS, st.integers(1, 60))
+@example(8, 3, 20, 11)
+def test_rows_within_the_budget_and_large_models_never_count_for_more(width, actions, grid, kept):
+    data, models = on_a_grid(width, actions, grid, seed=width + kept)
     rows = data.subset(kept)
-    held = [rows.observations, rows.actions, rows.next_observations]
-    assert rows_held(data, [*held, weights, weights.bfloat16(), weights.sign()]) <= kept
+    held = [rows.observations, rows.actions, rows.next_observations, *models]
+    assert loose_rows(data, held) <= kept
+    assert loose_rows(data, held, [rows]) == 0
+
+
+@pytest.mark.parametrize("grid", [20, 50])
+def test_a_hoard_of_quantised_rows_is_still_found(grid):
+    data, models = on_a_grid(8, 3, grid, seed=0)
+    assert 150 < loose_rows(data, [data.observations[:400].clone(), *models]) <= 200
+
+
+def test_a_saturated_actor_s_labels_are_not_taken_for_bang_bang_actions():
+    torch.manual_seed(0)
+    states, moves = torch.randn(2001, 4), torch.randn(2000, 6).sign()
+    moves[:, 0], moves[:, -1] = 1, -1  # So that no action is another one reversed.
+    moves[:, 1:4] = torch.randn(2000, 3).round().clamp(-1, 1)
+    data = cl_orl.Batch(states[:-1], moves, moves[:, 0], states[1:], moves[:, 0], 0)
+    rows = replace(data[:40], labels={"actor": moves[40:80].clone()})
+    assert loose_rows(data, [*rows.columns.values(), rows.labels["actor"]], [rows]) == 0
+
+
+def test_loose_rows_count_on_top_of_those_in_batches():
+    def keep(first):
+        return keeping(lambda task: (task.data[:10], task.data[first : first + 10].actions))
+
+    miniature(keep(0))  # The same transitions twice are no more of them.
+    with pytest.raises(UsageError, match="holds 20 transitions after task 0"):
+        miniature(keep(20))
+
+
+def test_loose_rows_of_earlier_tasks_still_count():
+    class Grows(Strategy):
+        def end_task(self, task, learner):
+            new = task.data[: 10 * (task.index + 1)].actions
+            self.kept = [*getattr(self, "kept", []), new]
+
+    with pytest.raises(
+        UsageError, match="holds 30 transitions after task 1, but --memory allows 20"
+    ):
+        miniature(Grows)
 
 
 @pytest.mark.parametrize(

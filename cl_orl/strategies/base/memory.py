@@ -1,52 +1,113 @@
-"""Rows of earlier tasks, sampled evenly over those tasks."""
+"""The buffer in which a strategy keeps rows of earlier tasks."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
 
 from cl_orl.core.batch import Batch
+from cl_orl.errors import UsageError
 
 
 class Memory:
-    """All kept rows in one batch, so that a draw costs the same however many tasks it spans."""
+    """The kept rows of every task in one batch, so that a draw costs the same for any number.
+
+    `if memory:` is false while it is empty, and `len(memory)` is its number of rows.
+    """
+
+    proportional = False
+    """Whether `sample` gives every row the same chance, in place of every task."""
 
     def __init__(self) -> None:
         self.rows: Batch | None = None
         self.sizes: list[int] = []
-        """The number of rows in each call of `add`."""
+        """How many rows it has of each task. Tasks are numbered by the calls of `add`."""
 
     def __len__(self) -> int:
         return sum(self.sizes)
 
-    def add(self, rows: Batch) -> None:
-        """Keep a copy of one task's rows, with their labels and weights."""
-        if len(rows) == 0:
-            return
-        self.rows = rows[:] if self.rows is None else Batch.concatenate([self.rows, rows])
-        self.sizes.append(len(rows))
-        self.draw_sizes = torch.tensor(self.sizes, device=rows.rewards.device)
-        self.draw_starts = self.draw_sizes.cumsum(0) - self.draw_sizes
+    @property
+    def tasks(self) -> list[int]:
+        """The tasks of which it has any rows. Eviction can leave a task with none."""
+        return [task for task, size in enumerate(self.sizes) if size]
+
+    def add(self, rows: Batch | None) -> None:
+        """Keep a copy of the next task's rows, with their labels and weights. None keeps none."""
+        if rows:
+            self.rows = rows[:] if self.rows is None else Batch.concatenate([self.rows, rows])
+        self._resize([*self.sizes, len(rows or ())])
+
+    def shrink_to(self, total: int) -> None:
+        """Evict rows until at most `total` are left, in `equal_shares` of the tasks."""
+        self.keep_first(equal_shares(self.sizes, total))
+
+    def keep_first(self, counts: Sequence[int]) -> None:
+        """Evict all but the first `counts[task]` rows of each task."""
+        sizes = [min(pair) for pair in zip(self.sizes, counts, strict=True)]
+        if sizes != self.sizes:
+            by_task = zip(torch.arange(len(self)).split(self.sizes), sizes, strict=True)
+            self.rows = self._filled()[torch.cat([places[:size] for places, size in by_task])]
+            self._resize(sizes)
+
+    def of_task(self, task: int) -> Batch:
+        """A copy of the rows that it has of one task."""
+        start = sum(self.sizes[:task])
+        return self._filled()[start : start + self.sizes[task]]
 
     def newest(self) -> Batch:
-        """A copy of the rows that were added last."""
-        return self._filled()[-self.sizes[-1] :]
+        """A copy of the rows that it has of the task that was added last."""
+        return self.of_task(-1)
 
     def sample_task(self, task: int, count: int) -> Batch:
-        """Draw rows of one task, with replacement. Tasks are numbered as they were added."""
+        """Draw rows of one task, with replacement."""
+        if not self.sizes[task]:
+            raise UsageError(
+                f"The memory has no rows of task {task}. Draw only from `memory.tasks`, which "
+                "lists the tasks that have some, or raise --memory-total."
+            )
         draws = torch.randint(self.sizes[task], (count,), device=self.draw_sizes.device)
         return replace(self._filled()[draws + sum(self.sizes[:task])], task=task)
 
     def sample(self, count: int) -> Batch:
-        """Draw rows with replacement: equally many of each task, to within one."""
+        """Draw rows with replacement: equally many of each task, unless it is `proportional`."""
         rows = self._filled()
         device = rows.rewards.device
         draws = torch.randint(2**62, (count + 1,), device=device)
+        if self.proportional:
+            return rows[draws[1:] % len(rows)]
         # Tasks take turns from a random start, so none is favoured when turns are left over.
-        tasks = (torch.arange(count, device=device) + draws[0]) % len(self.sizes)
+        tasks = (torch.arange(count, device=device) + draws[0]) % len(self.draw_sizes)
         starts, sizes = (x.index_select(0, tasks) for x in (self.draw_starts, self.draw_sizes))
         return rows[starts + draws[1:] % sizes]
+
+    def _resize(self, sizes: list[int]) -> None:
+        """Record the sizes, and on the device where each task that has rows lies among them."""
+        self.sizes = sizes
+        if self.rows is not None:
+            device = self.rows.rewards.device
+            self.draw_sizes = torch.tensor([size for size in sizes if size], device=device)
+            self.draw_starts = self.draw_sizes.cumsum(0) - self.draw_sizes
 
     def _filled(self) -> Batch:
         if self.rows is None:
             raise IndexError("the memory is empty: check `if self.memory` before sampling")
         return self.rows
+
+
+def equal_shares(sizes: Sequence[int], total: int) -> list[int]:
+    """Divide `total` rows among tasks that have these many, as equally as possible.
+
+    A task that has fewer rows than its share leaves the rest to the others. Rows that do not
+    divide go to the latest tasks, so with fewer rows than tasks the earliest get none.
+    """
+    left, level = total, max(sizes, default=0)
+    for place, size in enumerate(sorted(sizes)):
+        if size * (len(sizes) - place) > left:
+            level = left // (len(sizes) - place)
+            break
+        left -= size
+    shares = [min(size, level) for size in sizes]
+    larger = [task for task, size in enumerate(sizes) if size > level]
+    for task in larger[::-1][: total - sum(shares)]:
+        shares[task] += 1
+    return shares

@@ -24,7 +24,10 @@ class Task:
     steps: int
     """The updates that it gets."""
     budget: int
-    """The most rows of it that may be kept."""
+    """How many of its rows to keep as it ends: `--memory`, or its equal share of `memory_total`.
+
+    It is at least 1, and no more than `data` has.
+    """
     replay_batch: int
     """The most rehearsed rows that may join an update."""
     earlier: Memory | None = None
@@ -33,6 +36,8 @@ class Task:
     """The first updates of each phase of a new task, in which only its own heads move."""
     world: World | None = None
     """Gives its dynamics model, and its observations' raw units."""
+    memory_total: int | None = None
+    """Under `--memory-total`, the most rows that may be kept of all tasks together."""
 
     @property
     def is_last(self) -> bool:

@@ -18,14 +18,15 @@ class Selector(Configurable, ABC):
 
     @abstractmethod
     def select(self, task: Task, learner: Learner[Any], budget: int) -> Tensor | Batch:
-        """At most `budget` indices into `task.data`, which has at least that many rows.
+        """Return at most `budget` indices into `task.data`, which has at least that many rows.
 
-        A selector that makes rows up returns those instead.
+        Put the best first: under `--memory-total`, later tasks evict them from the end.
+        A selector that makes rows up returns a `Batch` of them instead.
         """
 
 
 def selected_rows(selector: Selector, task: Task, learner: Learner[Any]) -> Batch:
-    """Ask a selector for its rows, and hold it to its contract."""
+    """The rows that a selector chooses. An answer of the wrong form or size is an error."""
     chosen = selector.select(task, learner, task.budget)
     method = f"{type(selector).__name__}.select"
     rows = chosen if isinstance(chosen, Batch) else task.data[_indices(chosen, method, task)]

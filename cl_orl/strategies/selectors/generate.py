@@ -34,7 +34,11 @@ class Generate(Modelled):
             terminals = torch.zeros_like(outcome.rewards)
             steps.append(Batch(states, actions, outcome.rewards, successors, terminals, task.index))
             states = successors
-        return replace(Batch.concatenate(steps)[:budget], task=task.index)
+        rows = replace(Batch.concatenate(steps)[:budget], task=task.index)
+        if task.memory_total is None:
+            return rows
+        # Eviction takes the last rows. Those should be whole rollouts, not all their late steps.
+        return rows[(torch.arange(budget) % len(states)).argsort(stable=True)]
 
 
 def noisy_actions(learner: Learner[Any], states: Tensor, task: Task, size: float) -> Tensor:

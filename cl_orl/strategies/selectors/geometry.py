@@ -49,6 +49,16 @@ def closest(points: Tensor, others: Tensor) -> Tensor:
     return torch.cat([lengths.addmm(part - centre, others.T, alpha=-2).argmin(1) for part in parts])
 
 
+def distances_by_count(points: Tensor, others: Tensor) -> Tensor:
+    """Entry n is the points' mean squared distance to the closest of the first n + 1 others."""
+    centre = others.mean(0)
+    others, size = others - centre, _CPU_TILE if points.is_cpu else _GPU_TILE
+    total = torch.zeros_like(others[:, 0])
+    for part in points.split(max(_QUERIES, size // len(others))):
+        total += torch.cdist(part - centre, others).square().cummin(1).values.sum(0)
+    return total / len(points)
+
+
 class StateSpace:
     """Exact neighbour search over every dimension of these states, standardised."""
 

@@ -23,19 +23,32 @@ class Prototypes(Selector):
     def select(self, task: Task, learner: Learner[Any], budget: int) -> Tensor:
         states = task.data.observations
         sample = torch.randperm(len(states), device=states.device)[: max(self.samples, budget)]
-        if len(sample) == budget:
-            return sample
-        points = states[sample] / spreads(states)
-        centres = points[:budget]
-        for _ in range(_ITERATIONS):
-            clusters = closest(points, centres)
-            sizes = clusters.bincount(minlength=budget)[:, None]
-            sums = torch.zeros_like(centres)
-            if sums.is_cpu:  # Each of the two adds in a fixed order only on its own device.
-                sums.index_add_(0, clusters, points)
-            else:
-                sums.index_put_((clusters,), points, accumulate=True)
-            centres = torch.where(sizes > 0, sums / sizes, centres)
-        # Where centres share their closest row, random ones make up the budget.
-        chosen = torch.zeros_like(sample).index_fill_(0, closest(centres, points), 1)
-        return sample[chosen.argsort(descending=True, stable=True)[:budget]]
+        points, evicts = states[sample] / spreads(states), task.memory_total is not None
+        chosen = torch.arange(len(sample), device=states.device)
+        if len(sample) > budget:
+            chosen = _prototypes_first(points, points, budget)[:budget]
+        # Eviction takes the last rows. So the half that stand best for the data go first, and
+        # the best half of those before the others, and so on.
+        while evicts and budget > 1:
+            first = chosen[:budget]
+            budget //= 2
+            first.copy_(first[_prototypes_first(points, points[first], budget)])
+        return sample[chosen]
+
+
+def _prototypes_first(points: Tensor, candidates: Tensor, count: int) -> Tensor:
+    """Order the candidates: first those closest to the points' `count` k-means centres."""
+    centres = candidates[:count]
+    for _ in range(_ITERATIONS):
+        clusters = closest(points, centres)
+        sizes = clusters.bincount(minlength=count)[:, None]
+        sums = torch.zeros_like(centres)
+        if sums.is_cpu:  # Each of the two adds in a fixed order only on its own device.
+            sums.index_add_(0, clusters, points)
+        else:
+            sums.index_put_((clusters,), points, accumulate=True)
+        centres = torch.where(sizes > 0, sums / sizes, centres)
+    # Where centres share their closest candidate, the earliest of the others make up the count.
+    is_closest = torch.zeros(len(candidates), dtype=torch.int64, device=points.device)
+    is_closest.index_fill_(0, closest(centres, candidates), 1)
+    return is_closest.argsort(descending=True, stable=True)
