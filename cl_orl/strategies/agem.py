@@ -9,7 +9,10 @@ from cl_orl.strategies.base.keeps_rows import KeepsRows
 
 
 class AGEM(KeepsRows):
-    """With h the gradient on memory: if g.h < 0, step along g - (g.h / h.h) h."""
+    """Averaged GEM: project the gradient g so that the mean loss on memory does not rise.
+
+    With h the gradient on memory, it steps along g - (g.h / h.h) h if g.h < 0.
+    """
 
     capturable = True
     first_task = "plain"

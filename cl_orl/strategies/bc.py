@@ -13,8 +13,9 @@ from cl_orl.strategies.base.labels import labelled
 
 
 class CloneOutputs(KeepsRows):
-    """L = L_current + (alpha / K) sum_k mean drift since the end of task k, on its kept rows.
+    """Hold each network, on the kept rows, to the outputs that it gave when their task ended.
 
+    L = L_current + (alpha / K) sum_k mean drift on the kept rows of task k, for K earlier tasks.
     A network's drift is the squared change of its outputs, unless its group says otherwise.
     """
 

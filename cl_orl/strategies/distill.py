@@ -21,8 +21,9 @@ _SAMPLES = 20_000
 
 
 class Distill(CloneOutputs):
-    """L = L_current + alpha * the policy's drift from a teacher, on states s + spread * F z.
+    """Imitate the former policy on fresh states, which are drawn around the kept ones.
 
+    L = L_current + alpha * the policy's drift from a teacher, on states s + spread * F z.
     s is a kept state, z fresh Gaussian noise, and F F' the mean outer product of the gaps between
     that task's states and their closest kept ones. So the states come from a Gaussian mixture of
     the task's data, and none is seen twice. The teacher is the policy as the last task left it.
@@ -33,6 +34,7 @@ class Distill(CloneOutputs):
     first_task = "plain"
     default_selector = "prototypes"
     spread: NonNegativeFloat = 1.0
+    """Scales the noise. At 0, the policy is held on the kept states alone."""
     critic_share: NonNegativeFloat = 0.1
     """The other networks are held as in `bc`, with this share of alpha."""
 

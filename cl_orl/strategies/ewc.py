@@ -13,7 +13,7 @@ _MOST_EXACT_OUTPUTS = 8
 
 
 def fisher(group: Group, rows: Batch) -> Tensor:
-    """mean_rows sum_d (d output_d / d theta)^2. Each row's gradients are squared, then averaged."""
+    """The diagonal of the Fisher information: mean_rows sum_d (d output_d / d theta)^2."""
 
     def outputs(some: Batch) -> Tensor:
         values = group.output(some).reshape(len(some), -1)
@@ -26,7 +26,10 @@ def fisher(group: Group, rows: Batch) -> Tensor:
 
 
 class EWC(Penalty):
-    """F (theta - theta*)^2 / 2, where each task's end sets F to (F + its `fisher`) / 2."""
+    """Elastic weight consolidation: hold each weight by its Fisher information F.
+
+    The penalty is F (theta - theta*)^2 / 2. Each task's end sets F to (F + its `fisher`) / 2.
+    """
 
     alpha = 1e6
     unused = NO_ROWS

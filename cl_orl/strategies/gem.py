@@ -12,7 +12,10 @@ _RIDGE = 1e-3
 
 
 class GEM(KeepsRows):
-    """Steps along the nearest gradient that raises no old task's loss on its memory."""
+    """Gradient episodic memory: step along the nearest gradient that raises no old task's loss.
+
+    Each old task's loss is taken on `replay_batch` of its kept rows.
+    """
 
     capturable = True
     first_task = "plain"
@@ -32,7 +35,11 @@ class GEM(KeepsRows):
 
 
 def projected(gradient: Tensor, old: Tensor, margin: float) -> Tensor:
-    """g + G'v for the v >= margin that minimises v'(GG' + ridge)v / 2 + (Gg)'v; g if Gg >= 0."""
+    """Project the gradient g, given the old tasks' gradients as the rows of G.
+
+    That is g itself if Gg >= 0, and otherwise g + G'v for the v >= margin that minimises
+    v'(GG' + ridge)v / 2 + (Gg)'v.
+    """
     agreement = (old @ gradient).double()
     gram = (old @ old.T).double()
     # The second term covers the rounding of large products, which could leave it indefinite.

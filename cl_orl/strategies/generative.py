@@ -19,7 +19,7 @@ from cl_orl.strategies.base.task import Task
 
 
 class GenerativeReplay(Strategy):
-    """`bc` on made-up rows. All that passes from one task to the next is a model of states.
+    """Rehearse generated rows with `bc`'s loss. Only a model of states is kept between tasks.
 
     As a task begins, that model generates states of the old tasks, and the learner, which is
     still as the previous task left it, gives their actions and labels.
@@ -31,7 +31,7 @@ class GenerativeReplay(Strategy):
     unused = ("memory",)
     presets = {"paper": {"width": 512, "most_rows": 1_000_000}}
     width: PositiveInt = 128
-    """Of the state model's three hidden layers."""
+    """The width of the state model's three hidden layers."""
     model_share: Positive = 0.5
     """The state model's updates after each task, as a share of the learner's."""
     most_rows: PositiveInt = 100_000
@@ -66,5 +66,5 @@ class GenerativeReplay(Strategy):
 
 
 def _distilled(group: Group) -> Group:
-    """A dynamics model is usually held to what happened next, which these rows do not have."""
+    """The group, with a dynamics model held to its former outputs: these rows have no outcome."""
     return replace(group, distillation=None) if group.role == "model" else group

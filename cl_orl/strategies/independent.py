@@ -10,7 +10,7 @@ from cl_orl.strategies.base.task import Task
 
 
 class Independent(Strategy):
-    """Every task trains the initial networks afresh, and keeps a frozen copy of them."""
+    """Train the initial networks afresh on each task, and keep a frozen copy to act on it."""
 
     capturable = True
     first_task = "plain"

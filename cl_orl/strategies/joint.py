@@ -5,7 +5,7 @@ from cl_orl.strategies.base.hooks import Strategy, Update
 
 
 class Joint(Strategy):
-    """Each update adds a second full batch, spread evenly over the earlier tasks' datasets."""
+    """Joint training: add a second full batch to each update, spread evenly over earlier tasks."""
 
     sees_earlier_tasks = True
     capturable = True

@@ -5,7 +5,7 @@ from cl_orl.strategies.base.penalty import NO_ROWS, Penalty
 
 
 class L2(Penalty):
-    """(theta - theta*)^2 / 2: `ewc` with every weight equally important."""
+    """Hold all weights alike, by (theta - theta*)^2 / 2. This is `ewc` with F = 1."""
 
     alpha = 300.0
     unused = NO_ROWS

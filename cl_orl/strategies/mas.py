@@ -10,7 +10,11 @@ from cl_orl.strategies.base.task import Task
 
 
 class MAS(Penalty):
-    """Omega (theta - theta*)^2, where each task adds mean_rows |d ||output||^2 / d theta|."""
+    """Memory aware synapses: hold each weight by its effect Omega on the size of the outputs.
+
+    The penalty is Omega (theta - theta*)^2. Each task adds mean_rows |d ||output||^2 / d theta|
+    to Omega.
+    """
 
     alpha = 1e5
     unused = NO_ROWS

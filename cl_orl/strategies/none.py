@@ -4,7 +4,7 @@ from cl_orl.strategies.base.hooks import Strategy
 
 
 class FineTune(Strategy):
-    """The same networks go on learning, from the current task alone."""
+    """Fine-tuning: the same networks go on learning, from the current task alone."""
 
     stacks = False
     unused = ("memory", "replay_batch", "replay_alpha")

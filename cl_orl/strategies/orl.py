@@ -9,7 +9,10 @@ from cl_orl.strategies.base.keeps_rows import KeepsRows
 
 
 class Replay(KeepsRows):
-    """L = L_current + (alpha / K) sum_k L_k: the learner's own losses on K memories."""
+    """Experience replay: add the learner's own losses on the kept rows to each update.
+
+    L = L_current + (alpha / K) sum_k L_k, for K earlier tasks.
+    """
 
     # Each kept row is seen hundreds of times. At full weight the policy learns its noise.
     alpha = 0.03

@@ -15,7 +15,7 @@ from cl_orl.strategies.base.task import Task
 
 
 class PackNet(Strategy):
-    """Each weight has one task as its owner, which alone may change it.
+    """Give each weight to one task, its owner, which alone may change it.
 
     The first task starts with every shared weight. Late in its training a task keeps the largest
     1 / (tasks left) of its weights in each matrix, and hands the rest, zeroed, to the next task.
@@ -78,7 +78,10 @@ def _first_owners(network: Parameters) -> Tensor:
 
 
 def _prune(network: Parameters, all_owners: Tensor, task: Task) -> None:
-    """Biases and normalisation gains are never handed on: the first task owns them."""
+    """Zero the task's smaller weights in each matrix, and give them to the next task.
+
+    Biases and normalisation gains are never handed on: the first task owns them.
+    """
     tensors = map(network.shared_tensors, (network.weights, all_owners))
     for weights, owners in zip(*tensors, strict=True):
         if weights.ndim > 1:

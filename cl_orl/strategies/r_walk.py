@@ -11,8 +11,9 @@ from cl_orl.strategies.si import PathPenalty
 
 
 class RWalk(PathPenalty):
-    """(F + S) (theta - theta*)^2 / 2, with F as in `ewc`.
+    """Riemannian walk: hold each weight by `ewc`'s Fisher information F and a path score S.
 
+    The penalty is (F + S) (theta - theta*)^2 / 2, and w is as in `PathPenalty`.
     Each task's end sets S to (S + max(0, w / (F (theta - theta*)^2 + damping))) / 2.
     """
 

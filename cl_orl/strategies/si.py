@@ -14,7 +14,10 @@ from cl_orl.strategies.base.task import Task
 
 
 class PathPenalty(Penalty):
-    """Follows w = -sum g * (each step's change), where g is the gradient without the penalty."""
+    """A penalty that tracks w, how much each weight's steps have lowered the task's loss.
+
+    w = -sum g * (each step's change), where g is the gradient without the penalty.
+    """
 
     capturable = True
     first_task = "own"
@@ -39,13 +42,16 @@ class PathPenalty(Penalty):
             self.paths[group.name].addcmul_(gradient, before - group.network.weights)
 
     def credit(self, group: Group, curvature: Tensor | float = 1.0) -> Tensor:
-        """w / (curvature (theta - theta*)^2 + damping), for the task that is ending."""
+        """Each weight's score for the ending task: w / (curvature (theta - theta*)^2 + damping)."""
         moved = group.network.weights - self.anchors[group.name]
         return self.paths.pop(group.name) / (curvature * moved.square() + self.damping)
 
 
 class SI(PathPenalty):
-    """Omega (theta - theta*)^2, where each task adds its `credit` to Omega."""
+    """Synaptic intelligence: hold each weight by how much it has lowered the loss.
+
+    The penalty is Omega (theta - theta*)^2, where each task adds its `credit` to Omega.
+    """
 
     alpha = 1e6
     unused = NO_ROWS

@@ -16,7 +16,7 @@ _MOST_POINTS = 2000
 
 
 def save_kept_states(path: Path, data: Tensor, kept: Tensor) -> None:
-    """Write samples of both, projected on the first two principal components of the data's."""
+    """Write samples of a task's states and of the kept ones, on two principal components."""
     if path.exists() and not _is_a_map(path):
         log.warning("%s is not cl-orl's, so it stays, and the kept states are not saved.", path)
         return

@@ -33,7 +33,7 @@ class Budget:
     steps: int
     """The learner's updates."""
     memory: int
-    """The rows of it that may be kept."""
+    """The rows that may be kept of each task."""
     replay_batch: int
     """The rows that an update may rehearse."""
     begin_steps: int = 0
@@ -45,7 +45,11 @@ class Budget:
 class TaskLoader:
     """Turns the datasets of a sequence into `Task`s: normalised, on the device, one at a time.
 
-    With `keeps_earlier`, as for `joint`, it also keeps every earlier task's rows.
+    Args:
+        learner: Gives the sizes and the device, and adds its `extras` to the rows.
+        rewards: How the datasets' rewards are scaled and shifted.
+        fit_model: Fits a dynamics model, when a learner or a selector asks for one.
+        keeps_earlier: Whether to keep every earlier task's rows too, as `joint` needs.
     """
 
     def __init__(

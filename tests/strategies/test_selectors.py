@@ -47,7 +47,8 @@ def test_every_name_is_there():
         for by in ("", "_end", "_mean")
     }
     others = "random_transition random_episode max_supervise min_supervise coverage generate"
-    assert set(SELECTORS.built_in) == ranked | {*others.split(), "siamese", "mbes", "prototypes"}
+    others += " siamese mbes prototypes reservoir"
+    assert set(SELECTORS.built_in) == ranked | set(others.split())
 
 
 @pytest.mark.parametrize("name", SELECTORS.built_in)

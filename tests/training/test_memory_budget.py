@@ -1,6 +1,8 @@
 """Rule 1: kept rows are found in any container, and all that a strategy holds is counted."""
 
+import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -148,6 +150,19 @@ def test_a_saturated_actor_s_labels_are_not_taken_for_bang_bang_actions():
     data = cl_orl.Batch(states[:-1], moves, moves[:, 0], states[1:], moves[:, 0], 0)
     rows = replace(data[:40], labels={"actor": moves[40:80].clone()})
     assert loose_rows(data, [*rows.columns.values(), rows.labels["actor"]], [rows]) == 0
+
+
+@pytest.mark.parametrize("grid", [1, 20])
+@pytest.mark.parametrize(("replay", "select"), [("bc", "random_episode"), ("distill+ewc", None)])
+def test_a_full_memory_of_quantised_rows_is_accepted(run, replay, select, grid):
+    data, _ = on_a_grid(3, 1, grid, seed=19)
+    columns = {name: column.numpy() for name, column in data.columns.items()}
+    columns |= {"actions": (columns["actions"] / grid).clip(-1, 1), "terminals": np.zeros(2000)}
+    np.savez("grid.npz", **columns, timeouts=np.arange(2000) % 100 == 99)
+    tasks = [{"name": name, "env": "Pendulum-v1", "data": "grid.npz"} for name in "abc"]
+    Path("grid.json").write_text(json.dumps({"name": "grid", "tasks": tasks}))
+    result = run("grid.json", algo="bc", replay=replay, select=select, memory_total=11, steps=2)
+    assert result.cost["memory_bytes"] > data[:11].nbytes
 
 
 def test_loose_rows_count_on_top_of_those_in_batches():

@@ -15,10 +15,12 @@ def labelled(rows: Batch, groups: list[Group]) -> Batch:
 
 
 def policy_groups(learner: Learner[Any]) -> list[Group]:
+    """The retained groups that decide the actions."""
     return [group for group in learner.retained_groups() if group.role == "policy"]
 
 
 def other_groups(learner: Learner[Any]) -> list[Group]:
+    """The other retained groups, such as critics."""
     return [group for group in learner.retained_groups() if group.role != "policy"]
 
 

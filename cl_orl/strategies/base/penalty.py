@@ -18,7 +18,9 @@ NO_ROWS = ("memory", "replay_batch")
 
 
 class Penalty(Strategy, ABC):
-    """L = L_current + alpha sum_tensors mean importance (theta - theta*)^2.
+    """A strategy that pulls each weight towards its old value, in proportion to its importance.
+
+    L = L_current + alpha sum_tensors mean importance (theta - theta*)^2
 
     theta* is the weights at the end of the previous task. A head that has not been trained yet
     is free, whatever its importance.
@@ -29,20 +31,23 @@ class Penalty(Strategy, ABC):
 
     @cached_property
     def anchors(self) -> dict[str, Tensor]:
-        """theta*, by group."""
+        """The old weights theta*, by the name of their group."""
         return {}
 
     @cached_property
     def measured(self) -> defaultdict[Any, Any]:
-        """For what `measure` finds. Each entry starts at zero."""
+        """A place for `measure` to keep its results. Each entry starts at zero."""
         return defaultdict(float)
 
     def measure(self, group: Group, task: Task) -> None:
-        """Called as each task but the last ends, before theta* moves."""
+        """Measure importance on a task that is ending. `anchors` are still the previous task's.
+
+        It is not called for the last task.
+        """
 
     @abstractmethod
     def importance(self, group: Group) -> Tensor | float:
-        """One number for each of the group's weights, or one for all."""
+        """Return how much each of the group's weights matters, or one number for them all."""
 
     def begin_task(self, task: Task, learner: Learner[Any]) -> None:
         groups = learner.retained_groups() if task.index > 0 else []
@@ -65,7 +70,7 @@ class Penalty(Strategy, ABC):
 
 
 def _shares(group: Group, trained_tasks: int) -> Tensor:
-    """Each weight's share in the mean over its tensor."""
+    """For each weight, 1 / the size of its tensor, or 0 in a head that has not been trained."""
     network, shares = group.network, torch.zeros_like(group.network.weights)
     heads = [head for task in range(trained_tasks) for head in network.head_tensors(shares, task)]
     for tensor in (*network.shared_tensors(shares), *heads):

@@ -10,9 +10,10 @@ from cl_orl.strategies.base.task import Task
 
 
 class Stack(Strategy):
-    """Each hook is called for each part in turn: within an update, by the engine itself.
+    """A strategy made of several others, its `parts`, whose hooks run from left to right.
 
-    Parts that keep rows share one memory, which the first of them fills.
+    The engine calls the hooks within an update on each part itself. Parts that keep rows share
+    one memory, which the first of them fills.
     """
 
     def __init__(self, parts: Sequence[Strategy]) -> None:
@@ -40,6 +41,7 @@ class Stack(Strategy):
 
 
 def parts_of(strategy: Strategy) -> list[Strategy]:
+    """The parts of a stack, or any other strategy on its own."""
     return strategy.parts if isinstance(strategy, Stack) else [strategy]
 
 

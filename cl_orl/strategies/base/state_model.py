@@ -18,7 +18,14 @@ _BATCH, _AT_ONCE, _LEARNING_RATE = 256, 2048, 3e-3
 
 
 class StateModel:
-    """It is told the task by a one-hot, and works on states standardised by that task's data."""
+    """A diffusion model that generates the states of any task that it has learned.
+
+    It is told the task by a one-hot, and works on states standardised by that task's data.
+
+    Args:
+        layout: The learner's, which gives the size of a state and the number of tasks.
+        width: The width of its three hidden layers.
+    """
 
     def __init__(self, layout: Layout, width: int) -> None:
         own = Layout(0, layout.observation_size, layout.tasks, "one_hot", layout.device)
@@ -52,6 +59,7 @@ class StateModel:
         descend([group], draw, steps)
 
     def sample(self, task: int, count: int) -> Tensor:
+        """Generate states of this task, within the range that its data had."""
         mean, std, low, high = self.statistics[task]
         noise = torch.randn(count, 1, len(mean), device=mean.device)
         states = torch.cat([self._denoised(task, x) for x in noise.split(_AT_ONCE)]).squeeze(1)

@@ -13,9 +13,10 @@ from cl_orl.strategies.selectors.geometry import StateSpace
 
 
 class Coverage(Selector):
-    """Ranks a sample of rows by the distance to their `neighbours`-th nearest one in it."""
+    """Keep the most isolated rows of a sample: those farthest from their k-th nearest state."""
 
     neighbours: PositiveInt = 64
+    """The k of the k-th nearest state."""
     samples: PositiveInt = 50_000
     """The sample's size. It is at least twice the budget, if the data has as many rows."""
 

@@ -16,10 +16,10 @@ from cl_orl.strategies.selectors.modelled import Modelled
 
 
 class Generate(Modelled):
-    """Follows the policy in the dynamics model for H steps, from episodes' first states."""
+    """Keep the policy's rollouts in a dynamics model, which start at episodes' first states."""
 
     generate_step: Count = 10
-    """H"""
+    """The number of steps in a rollout, H."""
     model_noise: NonNegativeFloat = 0.03
     """After t steps, actions get Gaussian noise of this size times t / H."""
 

@@ -12,9 +12,10 @@ _QUERIES, _GROUP, _FINALISTS = 128, 16, 4096
 
 
 class Points:
-    """Squared distances to these points as one product: |p - q|^2 = (p, |p|^2, 1).(-2q, 1, |q|^2).
+    """A set of points, laid out so that one matrix product gives the squared distances to all.
 
-    They are dealt into groups: member m of group g is row m * groups + g.
+    The product is |p - q|^2 = (p, |p|^2, 1).(-2q, 1, |q|^2).
+    The points are dealt into groups: member m of group g is row m * groups + g.
     """
 
     def __init__(self, points: Tensor) -> None:
@@ -26,7 +27,7 @@ class Points:
         self._columns = columns.unflatten(1, (_GROUP, -1)).transpose(0, 1)
 
     def distances(self, rows: Tensor) -> Iterator[Tensor]:
-        """From these rows to all, as [members, rows, groups], for some of the groups at a time."""
+        """Yield these rows' squared distances to all points, in tiles: [members, rows, groups]."""
         queries = self.points[rows]
         lengths = queries.square().sum(1)
         factors = torch.column_stack([-2 * queries, torch.ones_like(lengths), lengths])

@@ -30,9 +30,11 @@ class MBES(Modelled):
     exploration: Literal["none", "noise", "retrain_actor", "retrain_model"] = "noise"
     """What makes later passes go elsewhere. Retraining changes only throw-away copies."""
     neighbours: PositiveInt = 64
+    """How many nearby rows a walk chooses among at each step."""
     passes: PositiveInt = 100
+    """The most passes that it makes."""
     model_noise: NonNegativeFloat = 0.03
-    """With `noise`, actions get this much times max(1, pass / 10)."""
+    """With `noise`, the size of the noise on actions, multiplied by max(1, pass / 10)."""
     orl_alpha: NonNegativeFloat = 1.0
     """With `retrain_actor`, what each visit to a row takes off its reward."""
     retrain_steps: PositiveInt = 10

@@ -14,20 +14,26 @@ from cl_orl.strategies.selectors.base import Selector
 
 
 class Modelled(Selector):
-    """Its defaults are those of the model-based learners, so that the cache serves both."""
+    """A selector that fits a dynamics ensemble to the task.
+
+    Its defaults are those of the model-based learners, so that one cached model serves both.
+    """
 
     presets = {"paper": {"model_epochs": None}}
     model_members: Count = 7
+    """The number of networks in the ensemble."""
     model_elites: Count = 5
+    """How many of the best members rollouts are drawn from."""
     model_width: PositiveInt = 200
+    """The width of their four hidden layers."""
     model_epochs: Count | None = 20
-    """None fits until the hold-out error stops falling."""
+    """The most epochs of fitting. None fits until the hold-out error stops falling."""
 
     def check_learner(self, learner: Learner[Any]) -> None:
         self._config()
 
     def fitted(self, task: Task) -> tuple[Ensemble, World]:
-        """A model of the selector's own, and what turns rows into its raw units."""
+        """Return a newly fitted ensemble, and the `World` that gives rows in its raw units."""
         assert task.world is not None
         return task.world.fit(self._config()), task.world
 

@@ -18,10 +18,12 @@ _ROWS_AT_ONCE = 2048
 
 
 class Ranked(Selector):
-    """Episodes are ranked by their last row's score or their mean one, and cut at the budget."""
+    """A selector that keeps the rows, or the whole episodes, with the best `scores`."""
 
     keep: Literal["max", "min"] = "max"
+    """Whether the highest scores are best, or the lowest."""
     by: Literal["row", "end", "mean"] = "row"
+    """Rank single rows, or episodes by their last row's score or by their mean score."""
 
     @abstractmethod
     def scores(self, task: Task, learner: Learner[Any]) -> Tensor:
@@ -44,17 +46,21 @@ class Ranked(Selector):
 
 
 class ByChance(Ranked):
+    """Score each row at random."""
+
     def scores(self, task: Task, learner: Learner[Any]) -> Tensor:
         return torch.rand_like(task.data.rewards)
 
 
 class ByReward(Ranked):
+    """Score each row by its reward."""
+
     def scores(self, task: Task, learner: Learner[Any]) -> Tensor:
         return task.data.rewards
 
 
 class ByMatch(Ranked):
-    """-||pi(s) - a||^2, which is highest where the policy and the data agree."""
+    """Score each row by how well the policy agrees with its action: -||pi(s) - a||^2."""
 
     def scores(self, task: Task, learner: Learner[Any]) -> Tensor:
         actions = learner.act(task.data.observations, task.index)
@@ -62,7 +68,7 @@ class ByMatch(Ranked):
 
 
 class ByModel(Ranked, Modelled):
-    """The log-likelihood of (s' - s, r) under the task's dynamics ensemble."""
+    """Score each row by the log-likelihood of (s' - s, r) under the task's dynamics ensemble."""
 
     def scores(self, task: Task, learner: Learner[Any]) -> Tensor:
         model, world = self.fitted(task)
@@ -71,7 +77,7 @@ class ByModel(Ranked, Modelled):
 
 
 class BySurprise(Ranked):
-    """|r + gamma Q(s', pi(s')) - Q(s, pi(s))|"""
+    """Score each row by its TD error: |r + gamma Q(s', pi(s')) - Q(s, pi(s))|"""
 
     def check_learner(self, learner: Learner[Any]) -> None:
         critic_of(learner, "A supervise selector")

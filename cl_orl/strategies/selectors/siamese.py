@@ -25,9 +25,9 @@ class Siamese(Selector):
     """Learns `Embeddings` after the task, then keeps rows that are far apart in psi."""
 
     steps: PositiveInt = 2000
-    """The embeddings' updates, if the task had as many."""
+    """How many updates the embeddings get, but never more than the task had."""
     width: PositiveInt = 128
-    """Of their two hidden layers."""
+    """The width of their two hidden layers."""
 
     def select(self, task: Task, learner: Learner[Any], budget: int) -> Tensor:
         rows = task.data.subset(_SAMPLES)
@@ -38,7 +38,15 @@ class Siamese(Selector):
 
 
 class Embeddings:
-    """phi(s, a) and psi(s). Distances in each regress on targets from averaged copies."""
+    """Two networks, phi(s, a) and psi(s), whose outputs are close for rows that behave alike.
+
+    Distances in each regress on targets from a slowly averaged copy of the other.
+
+    Args:
+        layout: The learner's, which gives the sizes of states and actions.
+        width: The width of their two hidden layers.
+        gamma: The discount of the distance between next states.
+    """
 
     def __init__(self, layout: Layout, width: int, gamma: float) -> None:
         states, actions = layout.observation_size, layout.action_size

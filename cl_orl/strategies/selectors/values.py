@@ -12,6 +12,7 @@ from cl_orl.errors import UnsupportedError
 
 
 def critic_of(learner: Learner[Any], user: str = "This selector") -> Group:
+    """The learner's Q-function. If it has none, the error says that `user` needs one."""
     if critics := [group for group in learner.groups() if group.role == "critic"]:
         # A value network has that role too, and ignores the action.
         return min(critics, key=lambda group: group.name != "critic")
@@ -21,7 +22,7 @@ def critic_of(learner: Learner[Any], user: str = "This selector") -> Group:
 
 
 def implied_rewards(learner: Learner[Any], rows: Batch, actions: Tensor) -> Tensor:
-    """Q(s, action) - gamma (1 - terminal) Q(s', pi(s')), where Q is the critics' mean."""
+    """The rewards that the critics' mean implies: Q(s, a) - gamma (1 - terminal) Q(s', pi(s'))."""
     critic, after = critic_of(learner), rows.successors()
     now = critic.output(replace(rows, actions=actions)).mean(1)
     then = critic.output(replace(after, actions=learner.act(after.observations, rows.task))).mean(1)

@@ -21,10 +21,16 @@ VISITS = "visits"
 
 
 class Walks:
-    """From row i, a walk finds the neighbour j whose logged action leads where the policy's would.
+    """Walks through a task's rows that follow the policy. `stored` marks the rows they reach.
 
+    From row i, a walk finds the neighbour j whose logged action leads where the policy's would.
     It stores row j + 1 and goes on from there. Where the model is less sure of the policy's action
     than of the neighbours' on average, j is i.
+
+    Args:
+        model: Predicts where actions lead.
+        world: Converts states to the model's raw units.
+        neighbours: How many of the nearest rows j is chosen from.
     """
 
     def __init__(self, task: Task, model: Ensemble, world: World, neighbours: int) -> None:

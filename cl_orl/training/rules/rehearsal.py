@@ -19,8 +19,9 @@ _SEARCH_PERIOD, _SEARCHES = 100, 3
 
 
 class Rehearsal:
-    """The rows that each network rehearses in an update: the batch's extra ones, and its hooks'.
+    """Counts the rows that each network rehearses in an update, and refuses too many.
 
+    They are the rows that `extend_batch` adds, and the kept rows that the other hooks read.
     The parts of a stack that share a memory share one limit. Each other part has its own.
     """
 
