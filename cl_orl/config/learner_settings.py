@@ -159,7 +159,7 @@ def _default(field: Field[Any]) -> Any:
 
 
 def _as_vector(factory: Any) -> Any:
-    """d3rlpy's default encoder is, on vectors, its vector encoder."""
+    """The vector encoder that d3rlpy's default encoder stands for. Any other is unchanged."""
     if type(factory) is models.DefaultEncoderFactory:
         return models.VectorEncoderFactory(**vars(factory))
     return factory

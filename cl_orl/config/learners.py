@@ -74,7 +74,7 @@ class ChosenLearner:
 
 
 def choose_learner(choice: Any) -> ChosenLearner:
-    """`choice` is a name, `d3rlpy:Name`, `file.py:Class`, a class, or a d3rlpy config."""
+    """Find the learner for a name, `d3rlpy:Name`, `file.py:Class`, a class or a d3rlpy config."""
     if isinstance(choice, d3rlpy.base.LearnableBase):
         raise UsageError(f"Give {type(choice).__name__}'s config as `algo`: its `.config`.")
     if isinstance(choice, LearnableConfig):

@@ -15,7 +15,7 @@ _WITH_CAPITALS = ("T_max",)
 
 
 def usual_choice(option: str, choice: Any) -> Any:
-    """The value of `--algo`, `--replay` or `--select`. A file or a class is left as it is."""
+    """The standard spelling of `--algo`, `--replay` or `--select`. A file or a class is kept."""
     if option != "replay" or not isinstance(choice, str | list | tuple):
         return _usual_part(option, choice)
     parts = [_usual_part(option, part) for part in stacked(choice)]
@@ -23,7 +23,7 @@ def usual_choice(option: str, choice: Any) -> Any:
 
 
 def usual_setting(key: str, value: Any, choices: Mapping[str, Any]) -> tuple[str, Any]:
-    """One `--set` of a run whose `algo`, `replay` and `select` are in `choices`.
+    """One `--set` in its standard spelling. `choices` has the run's `algo`, `replay`, `select`.
 
     The names that a user's class declares may have capitals, so they are left as they are.
     """

@@ -21,6 +21,8 @@ from cl_orl.errors import UsageError, unknown_name
 
 @dataclass(frozen=True)
 class Plugin:
+    """A learner, strategy or selector class, built in or the user's, with its name."""
+
     name: str
     """As results show it. A file is named without its folder."""
     cls: Any
@@ -123,14 +125,14 @@ def load_plugin(registry: Registry, choice: str | type) -> Plugin:
 def broken(
     name: str, error: BaseException, plugins: Sequence[Plugin] = (), packages: Sequence[str] = ()
 ) -> UsageError:
-    """An error in a plug-in, told by the last line of the user's code that was reached."""
+    """The message for a plug-in's error, which names the last line of the user's code to run."""
     own = {*packages, *(package for plugin in plugins for package in plugin.packages)}
     where = _line_of_signature(error, plugins) or error_line(error, own)
     return UsageError(f"The plug-in {name} failed{where}: {type(error).__name__}: {error}")
 
 
 def _line_of_signature(error: BaseException, plugins: Sequence[Plugin]) -> str:
-    """A hook that takes the wrong arguments never starts, and so is in no traceback."""
+    """Where a hook with the wrong arguments is defined. It never starts, so no traceback has it."""
     for cls in (cls for plugin in plugins for cls in plugin.own_classes):
         for hook in filter(inspect.isfunction, vars(cls).values()):
             if isinstance(error, TypeError) and str(error).startswith(f"{hook.__qualname__}()"):

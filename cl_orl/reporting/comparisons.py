@@ -63,7 +63,7 @@ class MethodRuns:
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """Every group on one sequence with one version of its data, from the best performance down."""
+    """Each method's runs on one sequence and one version of its data, from the best down."""
 
     label: str
     groups: list[MethodRuns]
@@ -86,7 +86,7 @@ class Comparison:
 
     @cached_property
     def origin(self) -> str:
-        """The same data may have reached each run in another way."""
+        """Where the data came from. The same data may have reached each run in another way."""
         return origin([dataset for run in self.runs for dataset in run.provenance["datasets"]])
 
     @property
@@ -119,7 +119,7 @@ class Comparison:
 
     @cached_property
     def learned_little(self) -> set[MethodRuns]:
-        """The groups whose forgetting means nothing."""
+        """The groups that learned too little for their forgetting to mean anything."""
         if not self.is_scored or len(self.tasks) == 1:
             return set()
         before = np.array([group.scores[:, 0].mean(axis=0) for group in self.groups])

@@ -93,7 +93,7 @@ def _across_releases(runs: list[ReportedRun]) -> list[ReportedRun]:
 
 
 def _add(run: ReportedRun, runs: dict[Hashable, ReportedRun]) -> None:
-    """A seed counts once, however often it was copied or repeated."""
+    """Add a run, unless its settings and seed are there already: a copy counts once."""
     key = (frozenset(run.settings.items()), run.seed)
     first = runs.setdefault(key, run)
     if first is run:

@@ -33,7 +33,7 @@ def identity(
 
 
 def as_first_released(own: Settings, code: Settings) -> dict[str, Any]:
-    """The identity that cl-orl 0.1.0 gave the same run, where that could tell its plug-ins.
+    """The identity that cl-orl 0.1.0 gave the same run, if it could identify its plug-ins.
 
     It hashed their text, and did not record attributes that are tuples, lists or None.
     """

@@ -22,7 +22,7 @@ class Method:
 
 
 def methods_of(identities: Sequence[Settings]) -> list[Method]:
-    """The method of each. Equal methods are one object."""
+    """The method of each of these identities. Equal methods are one object."""
     each = [{k: v for k, v in settings.items() if k not in DATA_KEYS} for settings in identities]
     distinct = {frozenset(settings.items()): settings for settings in each}
     telling = telling_keys(list(distinct.values()))

@@ -15,6 +15,8 @@ _TAIL = 0.025
 
 
 class Estimate(NamedTuple):
+    """A statistic and the ends of its 95% interval. Whatever is unknown is NaN."""
+
     value: float = nan
     low: float = nan
     high: float = nan

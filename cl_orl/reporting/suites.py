@@ -26,7 +26,7 @@ class Suite:
 
 
 def find_suites(comparisons: Sequence[Comparison]) -> tuple[list[Suite], list[str]]:
-    """A suite for each set that some method ran on, and a sentence on each unfit sequence."""
+    """A suite for each set of sequences that a method ran on, and a note on each one left out."""
     versions = Counter((comparison.name, comparison.tasks) for comparison in comparisons)
     fit, problems = [], []
     for comparison in comparisons if len(versions) > 1 else []:

@@ -9,7 +9,7 @@ from cl_orl.reporting.text import blocks, lines, number, pad
 
 
 def run_table(result: Result, width: int = 100) -> str:
-    """A matrix too wide for `width` is split by columns: no number is ever cut short."""
+    """The table that a run prints. A matrix too wide for `width` is split by columns."""
     config, cost, datasets = result.config, result.cost, result.provenance["datasets"]
     labels = ["score (return) on", "before training"]
     labels += [f"after {name}" for name in result.tasks] + ["mean return of the data"]
@@ -37,7 +37,7 @@ def run_table(result: Result, width: int = 100) -> str:
 
 
 def _strategy_costs(result: Result) -> str:
-    """Older results have neither a peak nor a count of rehearsed rows."""
+    """A sentence on what the strategy keeps. Older results lack its peak and rehearsed rows."""
     cost = result.cost
     text = f"the strategy keeps {cost['memory_bytes']:,} bytes"
     if "peak_bytes" in cost:

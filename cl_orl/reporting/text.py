@@ -28,7 +28,7 @@ def seeds_named(seeds: Sequence[int]) -> str:
 
 
 def printable(text: str) -> str:
-    """Line breaks and control characters are spelt out, so that a name cannot act."""
+    """The text with control characters escaped, so that a name cannot steer a terminal."""
     if text.isprintable():
         return text
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

@@ -21,6 +21,8 @@ RUNS = Path("results", "runs")
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The paths in one run's folder, and the check that the folder belongs to that run."""
+
     path: Path
 
     @classmethod
@@ -60,7 +62,7 @@ class RunFolder:
         return self.path / OWNER
 
     def identity(self) -> Identity | None:
-        """That of the run which this folder belongs to, if there is one."""
+        """The identity of the run that this folder belongs to, if there is one."""
         with writing(self.path):
             found = [path for path in (self.owner, self.result, self.checkpoint) if path.exists()]
         if found and self.owner not in found:
@@ -98,7 +100,7 @@ class RunFolder:
             lock.release()
 
     def note_divergence(self, reason: str | None) -> None:
-        """Leave word for reports that the run has diverged, or with None take it back."""
+        """Record for reports why the run has diverged, or with None remove that record."""
         if reason is None:
             (self.path / DIVERGED).unlink(missing_ok=True)
         else:

@@ -15,7 +15,10 @@ _MOST_SCORES_SHOWN = 8
 
 
 class Display(logging.Handler):
-    """A bar on a terminal. A log file gets a line per evaluation instead."""
+    """Shows a run's progress and notices: a bar on a terminal, or a line per evaluation.
+
+    Unless it is `visible`, it shows only warnings.
+    """
 
     def __init__(self, visible: bool, *, once: bool = False) -> None:
         """With `once`, a notice that has been shown is not shown again."""

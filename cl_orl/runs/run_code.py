@@ -72,7 +72,7 @@ class RunCode:
 def fingerprints(
     plugins: Mapping[str, Plugin], sequence: Sequence[SequenceTask]
 ) -> list[Fingerprint]:
-    """Those of a run's plug-ins, and of its environments that have one."""
+    """The fingerprints of a run's plug-ins, and of its environments that have one."""
     environments = dict.fromkeys(filter(None, map(_code_of, sequence)))
     return [*(plugin.fingerprint for plugin in plugins.values()), *environments]
 
@@ -111,7 +111,7 @@ def _is_as_released(plugin: Plugin) -> bool:
 
 
 def _is_all_in_its_text(plugin: Plugin) -> bool:
-    """Whether it imports no more of the user's files, and its classes come from no factory."""
+    """Whether the files of a plug-in's classes hold all its code, with no class made by a call."""
     at_top_level = all(
         cls.__module__ != "__main__"
         and getattr(sys.modules.get(cls.__module__), cls.__qualname__, None) is cls

@@ -44,6 +44,8 @@ class SweepOptions(UserValues):
 
 @dataclass(frozen=True)
 class SweepOutcome:
+    """A sweep's plan, and the reason for each run that failed, by its folder."""
+
     planned: "SweepPlan"
     failures: dict[str, str]
 
@@ -113,7 +115,7 @@ def sweep(
 
 
 def carry_out(options: Mapping[str, Any]) -> SweepOutcome:
-    """`options` has every argument of `sweep`."""
+    """Plan a sweep and, unless it is a dry run, make it. `options` has `sweep`'s arguments."""
     given = {name: options[name] for name in SweepOptions.model_fields}
     how = checked(SweepOptions.model_validate, given, lambda key: f"--{key}")
     if how.scheduler is not None and how.workers is not None:
@@ -141,7 +143,7 @@ def carry_out(options: Mapping[str, Any]) -> SweepOutcome:
 
 
 def finished_folders(outcome: SweepOutcome) -> list[Path]:
-    """Those that a report can be made of. A failed run's is among them, so that it is named."""
+    """The folders to report on. A failed run's is among them, so that the report names it."""
     jobs = outcome.planned.finished + outcome.planned.runs
     if len(outcome.failures) == len(jobs):
         raise SweepError(f"Every run failed. The first was {next(iter(outcome.failures.values()))}")

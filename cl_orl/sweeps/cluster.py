@@ -18,7 +18,10 @@ _SECONDS_PER_CHECK, _SECONDS_TO_CLOSE = 1.0, 3.0
 
 
 class DaskWorkers:
-    """Dask is given every job that is ready, so that an adaptive cluster can grow to fit."""
+    """Makes a sweep's jobs on a Dask cluster.
+
+    Dask is given every job that is ready, so that an adaptive cluster can grow to fit.
+    """
 
     def __init__(self, scheduler: Any) -> None:
         """`scheduler` is an address, a cluster or a client."""
@@ -37,7 +40,7 @@ class DaskWorkers:
         self._checked_at = 0.0
 
     def has_room(self) -> bool:
-        """Always, while the scheduler lives. Its death is a `SweepError`."""
+        """Always true, since Dask queues the jobs. A dead scheduler is a `SweepError`."""
         is_due = time.monotonic() - self._checked_at >= _SECONDS_PER_CHECK
         if is_due or self._client.status != "running":
             self._check_scheduler()

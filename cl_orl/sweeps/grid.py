@@ -26,7 +26,10 @@ _MEMORY_SIZES = {"memory", "memory_total"}
 
 
 class Grid(Strict):
-    """Every combination of these is a run. The first seven, and `set`'s values, may be lists."""
+    """A sweep's options. Every combination of their values is a run.
+
+    `set`'s values, and the fields from `dataset` to `seeds`, may be lists.
+    """
 
     dataset: Any = None
     algo: Any = "td3_plus_bc"
@@ -113,7 +116,7 @@ def check_size(runs: int) -> None:
 
 
 def _settings(grid: Grid, choices: Mapping[str, Any]) -> dict[str, Any]:
-    """`set` by its usual keys. A command line's spellings of one key add up, and beat a file's."""
+    """`set` with standard keys. Spellings of one key add up, and override those of a file."""
     settings: dict[str, Any] = {}
     for key, value in (usual_setting(*pair, choices) for pair in grid.set.items()):
         if isinstance(earlier := settings.get(key), Repeated):
@@ -123,7 +126,7 @@ def _settings(grid: Grid, choices: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _values(key: str, value: Any, is_list: bool) -> list[Any]:
-    """A setting that is itself a list has several values only as `[64,64],[256,256]`."""
+    """The values to try for one key. Several values of a list are written `[64,64],[256,256]`."""
     if isinstance(value, Repeated):
         return [one for text in value for one in _values(key, text, is_list)]
     if not is_list:

@@ -50,7 +50,7 @@ class Job:
 
     @property
     def models(self) -> Hashable | None:
-        """What it has in common with the jobs whose dynamics models it may share, if it has any."""
+        """A key that is equal for jobs that may fit the same dynamics models. None without any."""
         counts = map(self.identity.get, ("select.model_members", "algo.dynamics.members"))
         return (self.identity["seed"], *self.identity["data_sha256"]) if any(counts) else None
 
@@ -68,7 +68,7 @@ class CudaError(RuntimeError):
 
 
 def shares(job: Job, device: str) -> bool:
-    """Whether the job takes turns with others in its process."""
+    """Whether the job runs in a thread beside others, in one process for its GPU."""
     return job.shares_a_gpu and device.startswith("cuda")
 
 
@@ -150,7 +150,7 @@ class _Reporter(Display):
         self._progress, self._is_leaving, self._reported_at = progress, is_leaving, 0.0
 
     def emit(self, record: logging.LogRecord) -> None:
-        """The sweep has shown the notices about settings, once. Those about speed come later."""
+        """Show only notices about speed. The sweep has already shown those about settings."""
         if record.name.startswith(("cl_orl.training.capture", "cl_orl.training.task", __name__)):
             super().emit(record)
 

@@ -18,7 +18,7 @@ _MOST_THREADS, _SECONDS_PER_LOOK = 1024, 0.1
 
 
 class WorkerProcess:
-    """If it dies, its work fails, and another process takes its place."""
+    """A process that makes jobs. If it dies, they fail, and a new process takes its place."""
 
     def __init__(self, environment: dict[str, str]) -> None:
         # Nothing is sent through this pipe. On every platform, it closes when this process ends.
@@ -38,7 +38,7 @@ class WorkerProcess:
         return future
 
     def close(self) -> None:
-        """Work that is under way is left to save its checkpoint."""
+        """End the process. A job that is under way is left to save its checkpoint."""
         self._relays.shutdown()
         self._pool.shutdown(kill_workers=all(future.done() for future in self._futures))
         self._lifeline.close()

@@ -24,6 +24,11 @@ _SECONDS_PER_LOOK, _LONGEST_PAUSE = 0.5, 10.0
 
 
 class Scheduler:
+    """Hands the jobs of a plan to the workers, each after the first task that it starts from.
+
+    A job that crashes is started again up to `retries` times. `display` shows the progress.
+    """
+
     def __init__(
         self, planned: SweepPlan, workers: Workers, display: Display, retries: int
     ) -> None:
@@ -58,7 +63,7 @@ class Scheduler:
                 self._show()
 
     def _next(self) -> Job | None:
-        """A job would sit idle while another fits the same models, so any other goes first."""
+        """The job to start next. One that would wait for another's dynamics models comes last."""
         fitted = {job.models for job, _ in self._running.values()} - {None}
         now = time.monotonic()
         ready, again = tee(
@@ -72,7 +77,7 @@ class Scheduler:
         return job
 
     def _conclude(self, job: Job, future: "Future[None]") -> None:
-        """If a first task fails, its runs train it for themselves, and say what goes wrong."""
+        """Deal with an ended job. If a shared first task failed, its runs train their own."""
         if future.cancelled():  # Dask does this when it loses its scheduler, or is restarted.
             self._postpone(job)
             return

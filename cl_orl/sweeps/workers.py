@@ -14,6 +14,8 @@ _WORKERS_PER_GPU = 8
 
 
 class Workers(Protocol):
+    """Where a sweep's jobs are made: local processes, or a cluster."""
+
     def has_room(self) -> bool: ...
 
     def start(self, job: Job, progress: Path) -> "Future[None]": ...
@@ -29,10 +31,14 @@ class _Started(NamedTuple):
 
 
 class LocalWorkers:
-    """Each has a process, so that its death costs no other its job, unless they share a GPU."""
+    """Makes a sweep's jobs in processes on this machine.
+
+    Each job has its own process, so that a crash ends no other job, unless they share a GPU.
+    `count` is the number of jobs at once, or None to fill the machine, and `threads` is for each.
+    """
 
     def __init__(self, count: int | None, device: str, threads: int) -> None:
-        """The first starts importing PyTorch at once, while the caller does the same."""
+        """The first process starts at once, to import PyTorch while the sweep is being planned."""
         self._new_process = partial(WorkerProcess, {"OMP_NUM_THREADS": str(threads)})
         self._spare = [self._new_process()]
         self._processes: dict[int | str, WorkerProcess] = {}
@@ -66,7 +72,7 @@ class LocalWorkers:
             process.close()
 
     def _clear_ended(self) -> None:
-        """Free their slots. A process that had a CUDA error gets no more work, and ends."""
+        """Free the slots of ended jobs. A process that had a CUDA error gets no more work."""
         for slot, (job, process, future) in list(self._running.items()):
             if future.done():
                 del self._running[slot]
@@ -80,7 +86,7 @@ class LocalWorkers:
 
 
 def worker_devices(count: int | None, device: str, threads: int) -> list[str]:
-    """One for each local worker. Without a `count`, they fill the cores or the GPUs."""
+    """The device of each local worker. Without a `count`, they fill the cores or the GPUs."""
 
     from cl_orl.training.devices import choose_device, usable_gpus
 

@@ -48,3 +48,9 @@ def test_a_list_stays_one_value_beside_a_type(tiny, given, count):
 def test_a_key_that_no_type_of_the_sweep_brings_is_an_error(tiny):
     with pytest.raises(cl_orl.UsageError, match="n_blocks"):
         runs(tiny, {ENCODER + "type": "vector", ENCODER + "n_blocks": 2})
+
+
+def test_a_list_that_only_the_chosen_type_has_stays_one_value(tiny):
+    simba = TD3PlusBCConfig(actor_encoder_factory=SimBaEncoderFactory())
+    given = {ENCODER + "type": "vector", ENCODER + "hidden_units": [8, 8]}
+    assert len(runs(tiny, given, ["iql", simba])) == 2

@@ -15,6 +15,8 @@ _MEANS = tuple(kind for kind in TABLES if kind != "runs")
 
 
 class Format(NamedTuple):
+    """A kind of file that a report can be written as."""
+
     write: Callable[[Document], str]
     suffix: str
     tables: tuple[str, ...] = _MEANS

@@ -12,7 +12,7 @@ _PROSE_WIDTH = 100
 
 
 def plain(document: Document) -> str:
-    """Tables are split by columns to fit a terminal. Each note is given once."""
+    """Write the tables as text, split by columns to fit a terminal, with each note once."""
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
     tables = document.in_order
     paragraphs = []
@@ -29,7 +29,7 @@ def plain(document: Document) -> str:
 
 
 def _aligned(column: Column) -> list[str]:
-    """Numbers line up on their decimal points, and so do their intervals."""
+    """Pad a column so that its numbers, and their intervals, line up on their decimal points."""
     heading, cells = printable(column.heading), list(map(printable, column.cells))
     if not column.is_numeric:
         return pad([heading, *cells], "<")

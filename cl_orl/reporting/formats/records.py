@@ -21,7 +21,7 @@ def as_json(document: Document) -> str:
 
 
 def as_csv(document: Document) -> str:
-    """One kind of table. CSV has no place for notes but a last column."""
+    """Write one kind of table as CSV, with its notes in a last column."""
     rows = [
         {key: _cell(value) for key, value in (record | {"notes": " ".join(table.notes)}).items()}
         for table in document.in_order

@@ -48,5 +48,5 @@ def _curve(group: MethodRuns, task: int) -> tuple[Array, Array]:
 
 
 def _progress(run: ReportedRun) -> Array:
-    """Counted in tasks, so that runs with different budgets share their boundaries."""
+    """The x values of a curve, in tasks, so that runs with different budgets line up."""
     return np.asarray(run.updates / run.updates[-1] * len(run.areas))

@@ -44,7 +44,7 @@ def kept_states(comparison: Comparison) -> Figure | None:
 
 
 def _selections(group: MethodRuns) -> Iterator[_Selection]:
-    """Those of the first seed that recorded any."""
+    """The kept states of the first seed that recorded any."""
     run = next((run for run in group.runs if run.kept.is_dir()), None)
     if run is None:
         return

@@ -67,7 +67,7 @@ def keep_in_view(panel: Axes, values: Array) -> None:
 
 
 def legend(figure: Figure, handles: dict[MethodRuns, Artist]) -> None:
-    """Beside the figure, so that long labels take no room from it."""
+    """Put the legend beside the figure, so that long labels take no room from it."""
     labels = [wrapped(with_seeds(group), 50) for group in handles]
     figure.legend(handles.values(), labels, loc="upper left", bbox_to_anchor=(1, 0.95))
 

@@ -12,7 +12,7 @@ from cl_orl.reporting.statistics import (
 from cl_orl.reporting.suites import Suite
 from cl_orl.reporting.tables import caveats, context
 from cl_orl.reporting.tables.measures import MEASURES, Measure
-from cl_orl.reporting.tables.table import Column, History, Table, spread
+from cl_orl.reporting.tables.table import Column, Record, Table, spread
 from cl_orl.reporting.text import ranges
 
 _IQM = Measure(
@@ -96,7 +96,7 @@ def _across(suite: Suite) -> str:
 
 
 def _sources(suite: Suite) -> list[str]:
-    """Of the suite's own runs: its sequences may have others."""
+    """The sentences on where the suite's own runs come from. Its sequences may have others."""
     by_sequence = zip(suite.comparisons, zip(*suite.groups.values(), strict=True), strict=True)
     return [context.sources(Comparison(whole.label, list(part))) for whole, part in by_sequence]
 
@@ -110,7 +110,7 @@ def _named(suite: Suite, methods: list[Method], heading: str) -> list[Column]:
     ]
 
 
-def _describe(suite: Suite, method: Method) -> History:
+def _describe(suite: Suite, method: Method) -> Record:
     return {
         "sequences": [comparison.label for comparison in suite.comparisons],
         "origin": suite.origin,

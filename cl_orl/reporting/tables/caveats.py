@@ -19,7 +19,7 @@ def marks(groups: Sequence[MethodRuns]) -> str:
 
 
 def _is_told_its_task(group: MethodRuns) -> bool:
-    """`independent` stands for a run on each task, even where the others have a single head."""
+    """Whether this is `independent`, which is told its task even with a single head."""
     settings = group.runs[0].settings
     return (settings["replay"], settings.get("heads")) == ("independent", "single")
 

@@ -6,7 +6,7 @@ from cl_orl.reporting.comparisons import Comparison, MethodRuns
 from cl_orl.reporting.labels import HASH_DIGITS
 from cl_orl.reporting.provenance import scale
 from cl_orl.reporting.tables import caveats
-from cl_orl.reporting.tables.table import Column, History
+from cl_orl.reporting.tables.table import Column, Record
 from cl_orl.reporting.text import ranges
 
 STUDENT = "Numbers are means over seeds ± half their 95% Student's t interval. One seed has none."
@@ -44,7 +44,7 @@ def _all(names: Iterable[str]) -> str:
 
 
 def score_digits(comparison: Comparison) -> int:
-    """Raw returns may be as small as a success rate."""
+    """The decimals of a score. Raw returns get more, since they may be success rates."""
     return 1 if comparison.is_normalised else 2
 
 
@@ -64,7 +64,7 @@ def seed_column(seeds: Iterable[Sequence[int]]) -> Column:
     return Column("Seeds", list(map(ranges, seeds)))
 
 
-def describe(comparison: Comparison, group: MethodRuns) -> History:
+def describe(comparison: Comparison, group: MethodRuns) -> Record:
     """The fields that a record of this group begins with."""
     return {
         "dataset": comparison.name,
@@ -77,5 +77,5 @@ def describe(comparison: Comparison, group: MethodRuns) -> History:
     }
 
 
-def counted(seeds: list[int]) -> History:
+def counted(seeds: list[int]) -> Record:
     return {"n_seeds": len(seeds), "seeds": seeds}

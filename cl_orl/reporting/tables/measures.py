@@ -12,6 +12,8 @@ from cl_orl.reporting.tables.table import Column
 
 @dataclass(frozen=True)
 class Measure:
+    """A metric or a cost, as a table's column heads, explains and rounds it."""
+
     title: str
     better: str
     meaning: str
@@ -32,7 +34,7 @@ class Measure:
     def column(
         self, means: Sequence[Estimate], score_digits: int, contenders: Sequence[int] = ()
     ) -> Column:
-        """The best of the rows in `contenders` are marked, unless all rows print alike."""
+        """A column of this measure. The best of `contenders` is marked, unless all print alike."""
         digits = score_digits if self.digits is None else self.digits
         shown = [Estimate(*(part / self.unit for part in estimate)) for estimate in means]
         values = {row: round(s.value, digits) for row, s in enumerate(shown) if not isnan(s.value)}

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 from cl_orl.reporting.statistics import Estimate
 from cl_orl.reporting.text import number
 
-History = dict[str, Any]
+Record = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Column:
+    """One column of a table, with its cells as text."""
+
     heading: str
     cells: list[str]
     is_numeric: bool = False
@@ -31,7 +33,7 @@ class Column:
 
     @classmethod
     def of_intervals(cls, heading: str, estimates: Iterable[Estimate], digits: int) -> "Column":
-        """For intervals that are not symmetric."""
+        """A column of estimates with both ends shown, for intervals that are not symmetric."""
         texts = ([number(part, digits) for part in estimate] for estimate in estimates)
         cells = [
             value if low == "n/a" else f"{value} [{low}, {high}]" for value, low, high in texts
@@ -41,13 +43,15 @@ class Column:
 
 @dataclass(frozen=True)
 class Table:
+    """One table of a report, in a form that every format can write."""
+
     title: str
     columns: list[Column]
     sources: list[str]
     """Sentences on the data and the software behind the numbers."""
     definitions: list[str]
     """Sentences on what the numbers mean."""
-    records: list[History]
+    records: list[Record]
     """The numbers unrounded, with everything that identifies them."""
 
     @property
@@ -56,6 +60,8 @@ class Table:
 
 
 class Plot(NamedTuple):
+    """A picture in a report."""
+
     caption: str
     png: bytes
 
@@ -74,7 +80,7 @@ class Document:
         return [table for tables in self.tables.values() for table in tables]
 
 
-def spread(**estimates: Estimate) -> History:
+def spread(**estimates: Estimate) -> Record:
     """Each estimate as three fields of a record."""
     return {
         name + suffix: part
