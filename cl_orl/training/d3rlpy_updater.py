@@ -1,4 +1,4 @@
-"""One update of a stock d3rlpy algorithm, with the strategy's hooks around its optimisers."""
+"""One update of a d3rlpy algorithm, with the strategy's hooks around its optimisers."""
 
 import math
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ from cl_orl.training.updater import Updater
 
 
 class D3rlpyUpdater(Updater):
-    """The algorithm runs its own update, and is interrupted before each optimiser's step.
+    """Lets the algorithm run its own update, and interrupts it before each optimiser's step.
 
     Its losses are plain means, which cannot weigh rows. So rehearsed rows go through a second
     pass that changes nothing, and their gradients are added.

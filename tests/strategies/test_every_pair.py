@@ -146,7 +146,6 @@ def test_selectors_that_ask_the_learner_serve_every_kind(select, algo):
     [
         ("bc", "orl", "max_supervise", {}, "no critic"),
         ("diffusion_bc", "oer", None, {"select.exploration": "retrain_actor"}, "no critic"),
-        ("d3rlpy:BCQ", "ewc", None, {}, "the same action for a state"),
         ("d3rlpy:ReBRAC", "orl", "generate", MODEL, "next action"),
     ],
 )

@@ -1,4 +1,4 @@
-"""A stock d3rlpy algorithm whose optimisers' steps can be intercepted."""
+"""One of d3rlpy's algorithms, whose optimisers' steps can be intercepted."""
 
 import copy
 import json
@@ -25,7 +25,24 @@ Listener = Callable[[str, Tensor], None]
 """Gets an optimiser's name and its flat gradient, in place of that optimiser's step."""
 
 
+class _Call(nn.ModuleDict):
+    """A function of some modules, as the one module that `functional_call` needs."""
+
+    def forward(self, function: Callable[[], Tensor]) -> Tensor:
+        return function()
+
+
 class Algorithm:
+    """A d3rlpy algorithm with new networks, and its tensors sorted by the optimiser of each.
+
+    Args:
+        config: The algorithm's d3rlpy config.
+        inputs: The size of an observation, with the task's one-hot if there is one.
+        actions: The size of an action.
+        device: Where its networks are.
+        seed: The run's seed, which decides the initial weights.
+    """
+
     def __init__(
         self, config: LearnableConfig, inputs: int, actions: int, device: torch.device, seed: int
     ) -> None:
@@ -33,7 +50,7 @@ class Algorithm:
             algo = config.create(str(device))
             _refuse_if_unfit(algo)
             if isinstance(algo, PRDC):
-                algo._nbsr = copy.deepcopy(algo._nbsr)  # All instances share one.
+                algo._nbsr = copy.deepcopy(algo._nbsr)  # d3rlpy shares one among all instances.
             algo.create_impl((inputs,), actions)
         self.algo: Any = algo
         self.impl = cast(Any, algo.impl)
@@ -45,7 +62,7 @@ class Algorithm:
         self.tensors = self._tensors_by_optimiser()
         self._fresh = {name: copy.deepcopy(it.state_dict()) for name, it in self.optimisers.items()}
         self.step_number: int | None = None
-        """That of the update that is running."""
+        """The number of the update that is running, if one is."""
 
     def bind(self, name: str, views: list[Tensor]) -> None:
         """Make `tensors[name]` live in these views of a flat vector, with their values."""
@@ -59,20 +76,21 @@ class Algorithm:
         self.index(data)
 
     def index(self, data: TorchMiniBatch) -> None:
-        """PRDC holds its policy to the nearest of these rows."""
+        """Give PRDC the rows among which it finds nearest neighbours. Others need none."""
         if isinstance(self.algo, PRDC):
             assert isinstance(data.observations, Tensor)
             keys = torch.cat([self.algo.config.beta * data.observations, data.actions], dim=1)
             self.algo._nbsr.fit(keys.cpu().numpy())
 
     def update(self, batch: TorchMiniBatch, step: int, listener: Listener) -> dict[str, float]:
-        """Run the algorithm's own update, and return its losses."""
+        """Run the algorithm's own update, with `listener` for its steps. Return its losses."""
 
         def intercept(name: str) -> None:
             parts = [torch.zeros_like(p) if p.grad is None else p.grad for p in self.tensors[name]]
             listener(name, torch.cat([part.flatten() for part in parts]))
             self.impl.modules.set_train()  # The listener may have asked for actions.
 
+        # d3rlpy has no hook here, and PyTorch's own can neither skip a step nor precede clipping.
         for name, wrapper in self.optimisers.items():
             vars(wrapper)["step"] = partial(intercept, name)
         self.step_number = step
@@ -86,7 +104,7 @@ class Algorithm:
         return losses
 
     def step(self, name: str, gradient: Tensor) -> None:
-        """The optimiser's real step, with its clipping and its scheduler, on this gradient."""
+        """Take the optimiser's real step on this gradient, with its clipping and scheduler."""
         parameters, wrapper = self.tensors[name], self.optimisers[name]
         for parameter, part in zip(
             parameters, gradient.split([p.numel() for p in parameters]), strict=True
@@ -103,11 +121,14 @@ class Algorithm:
 
     def call_with(self, name: str, views: list[Tensor], function: Callable[[], Tensor]) -> Tensor:
         """`function()`, while the modules read these tensors in place of `tensors[name]`."""
-        holder = nn.ModuleDict(self.impl.modules.get_torch_modules())
-        vars(holder)["forward"] = function
+        holder = _Call(self.impl.modules.get_torch_modules())
         names: dict[Tensor, str] = {tensor: key for key, tensor in holder.named_parameters()}
-        values = {names[own]: view for own, view in zip(self.tensors[name], views, strict=True)}
-        result: Tensor = functional_call(holder, values)
+        # A module may check that it holds a Parameter. `as_subclass` keeps the view's gradient.
+        values = {
+            names[own]: view.as_subclass(nn.Parameter)
+            for own, view in zip(self.tensors[name], views, strict=True)
+        }
+        result: Tensor = functional_call(holder, values, (function,))
         return result
 
     def optimiser_state(self) -> dict[str, Tensor]:
@@ -123,6 +144,8 @@ class Algorithm:
         return tensors | {"stock.json": torch.frombuffer(text, dtype=torch.uint8)}
 
     def restore_optimisers(self, saved: Mapping[str, Tensor]) -> None:
+        """Load what `optimiser_state` returned."""
+
         def rebuilt(node: dict[str, Any]) -> Any:
             if list(node) == ["tensor"]:
                 return saved[node["tensor"]].clone()

@@ -1,23 +1,27 @@
-"""Taking the task's one-hot out of a stock algorithm's inputs."""
+"""Taking the task's one-hot out of a d3rlpy algorithm's inputs, so that it can be exported."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from cl_orl.core.learner import Learner
 from cl_orl.randomness import seeded
 
-if TYPE_CHECKING:
-    from cl_orl.algos.d3rlpy_adapter.learner import D3rlpyLearner
 
-
-def fold_task(learner: "D3rlpyLearner", task: int, plain: Any) -> bool:
-    """Give the impl `plain` the learner's weights for one task. Return whether it acts alike.
+def fold_task(learner: Learner[Any], trained: Any, task: int, plain: Any) -> bool:
+    """Copy a learner's weights for one task into `plain`, and return whether the two act alike.
 
     For a fixed task the one-hot is a constant, which the bias of a layer that reads it absorbs.
+
+    Args:
+        learner: The adapter's learner.
+        trained: Its d3rlpy impl, whose inputs end in the one-hot.
+        task: The task to fold in.
+        plain: An impl of the same algorithm, which takes that task's observations alone.
     """
-    layout, modules = learner.layout, learner.algorithm.impl.modules.get_torch_modules()
+    layout, modules = learner.layout, trained.modules.get_torch_modules()
     (own, actions), width = layout.size_of(task), layout.observation_size
     if actions != layout.action_size:
         return False  # Its networks have learned to read and write the padding.

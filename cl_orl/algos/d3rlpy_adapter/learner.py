@@ -1,11 +1,11 @@
 """Any of d3rlpy's continuous-control Q-learning algorithms, as a learner."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any, NoReturn
-from weakref import WeakKeyDictionary
 
 import torch
 from d3rlpy import TorchMiniBatch
@@ -22,6 +22,7 @@ from cl_orl.algos.d3rlpy_adapter.columns import (
     returns_to_go,
 )
 from cl_orl.algos.d3rlpy_adapter.folding import fold_task
+from cl_orl.algos.d3rlpy_adapter.outputs import fixed_candidates, q_outputs, samples_candidates
 from cl_orl.algos.d3rlpy_adapter.wrapped import wrapped
 from cl_orl.core.batch import Batch
 from cl_orl.core.groups import Group, Role
@@ -32,12 +33,12 @@ from cl_orl.nets.layout import Tasks
 from cl_orl.nets.parameters import Parameters
 from cl_orl.randomness import as_global, named_stream, seeded
 
-# Past any warm-up, and a multiple of every usual update period.
+# An update that trains every part: it is past any warm-up, and a multiple of every usual period.
 _LATE_STEP = 720_720 * 10_000
 
 
 class AlgorithmWeights(Parameters):
-    """The tensors of PyTorch modules, in their own shapes. They have no heads."""
+    """The tensors that one of d3rlpy's optimisers trains, as one vector without heads."""
 
     per_task = 0
 
@@ -65,7 +66,15 @@ class D3rlpyGroup(Group):
 
 
 class D3rlpyLearner(Learner[LearnableConfig]):
-    """It has one head, and sees the task as a one-hot after the observation."""
+    """Any of d3rlpy's continuous-control Q-learning algorithms: `--algo d3rlpy:Name`.
+
+    The algorithm makes its own updates, and each of its optimisers becomes a group, or "part".
+    It has one head, and sees the task as a one-hot after the observation.
+
+    Args:
+        config: The algorithm's d3rlpy config, whose `help()` has its equations and settings.
+        layout: The sizes, tasks and device that its networks are built for.
+    """
 
     config_class = LearnableConfig
     presets = {
@@ -74,6 +83,9 @@ class D3rlpyLearner(Learner[LearnableConfig]):
     }
     capturable = False
     unused = ("replay_model", "precision")
+    _algorithm: Algorithm | None = None
+    _scratch: "D3rlpyLearner | None" = None
+    """A copy on which `gradients` runs updates, which also move targets and running statistics."""
 
     def build(self) -> None:
         if self.layout.heads == "per_task":
@@ -83,20 +95,24 @@ class D3rlpyLearner(Learner[LearnableConfig]):
 
     @property
     def algorithm(self) -> Algorithm:
-        """The d3rlpy objects, whose tensors are views of `parts`."""
-        if self not in _ALGORITHMS:
-            _ALGORITHMS[self] = algorithm = self._new_algorithm()
+        """The d3rlpy objects, made on first use. Their tensors are views of `parts`."""
+        if self._algorithm is None:
+            self._algorithm = self._new_algorithm()
             for name, part in self.parts.items():
-                algorithm.bind(name, part.blocks(part.weights.detach()))
-        return _ALGORITHMS[self]
+                self._algorithm.bind(name, part.blocks(part.weights.detach()))
+        return self._algorithm
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy makes its own d3rlpy objects, since these are bound to this learner's weights."""
+        return {k: x for k, x in vars(self).items() if k not in ("_algorithm", "_scratch")}
 
     @property
     def networks(self) -> dict[str, Parameters]:
         return dict(self.parts)
 
     def using(self, networks: Mapping[str, Parameters]) -> "D3rlpyLearner":
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self), parts={**self.parts, **networks})
+        twin = copy.copy(self)
+        twin.parts = {**self.parts, **networks}
         return twin
 
     def act(
@@ -137,9 +153,9 @@ class D3rlpyLearner(Learner[LearnableConfig]):
         """The gradients that update number `step` would take on these rows. Nothing is changed."""
         if isinstance(rows.weights, Tensor):
             self._refuse("a weight for each row")
-        if self not in _TWINS:
-            _TWINS[self] = self.copy()
-        twin, batch, gradients = _TWINS[self], self.minibatch(rows), dict[str, Tensor]()
+        if self._scratch is None:
+            self._scratch = self.copy()
+        twin, batch, gradients = self._scratch, self.minibatch(rows), dict[str, Tensor]()
         twin.load({name: part.weights for name, part in self.parts.items()})
         twin.algorithm.index(batch)
         twin.algorithm.update(batch, step, gradients.__setitem__)
@@ -170,13 +186,16 @@ class D3rlpyLearner(Learner[LearnableConfig]):
         scaler: ObservationScaler | None = None,
         action_scaler: ActionScaler | None = None,
     ) -> QLearningAlgoBase[Any, Any]:
-        """The algorithm itself with the one-hot folded into its biases, wherever that is exact."""
+        """One task's policy, as the algorithm itself with the one-hot folded into its biases.
+
+        Where that would not be exact, it is a `WrappedPolicy`.
+        """
         config = replace(self.config, observation_scaler=scaler, action_scaler=action_scaler)
         algo: Any = config.create(str(self.layout.device))
         observations, actions = self.layout.size_of(task)
         with seeded(self.layout.device, "discarded"):
             algo.create_impl((observations,), actions)
-            if fold_task(self, task, algo.impl):
+            if fold_task(self, self.algorithm.impl, task, algo.impl):
                 assert isinstance(algo, QLearningAlgoBase)
                 return algo
         return wrapped(self, task, scaler, action_scaler)
@@ -191,24 +210,26 @@ class D3rlpyLearner(Learner[LearnableConfig]):
         return Algorithm(self.config, inputs, layout.action_size, layout.device, layout.seed)
 
     def _outputs(self, name: str, rows: Batch) -> Tensor:
-        """A critic's Q-values, and for any other part the actions that it helps to choose."""
-        part, impl = self.parts[name], self.algorithm.impl
-
-        def values() -> Tensor:
-            inputs = with_one_hot(rows.observations, rows.task, self.layout)
-            return torch.cat([q(inputs, rows.actions).q_value for q in impl.q_function], dim=1)
-
-        def actions() -> Tensor:
-            stream = named_stream(self.layout.device, "unused")
-            before, chosen = stream.get_state(), self.act(rows.observations, rows.task, stream)
-            if not torch.equal(before, stream.get_state()):
-                self._refuse("the same action for a state at every call")
-            return chosen
-
+        """The `output` of this part's group, as a function of its flat weights."""
+        part, algorithm = self.parts[name], self.algorithm
+        algorithm.impl.modules.set_eval()  # So that no layer draws noise or mixes the rows.
         with torch.set_grad_enabled(part.weights.requires_grad and torch.is_grad_enabled()):
-            function = values if self._role(name) == "critic" else actions
-            outputs = self.algorithm.call_with(name, part.blocks(part.weights), function)
+            compute = partial(self._module_outputs, name, rows)
+            outputs = algorithm.call_with(name, part.blocks(part.weights), compute)
             return outputs + 0 * part.weights[0]  # It has a gradient even if this part is idle.
+
+    def _module_outputs(self, name: str, rows: Batch) -> Tensor:
+        """A critic's Q-values, and for any other part the actions that it helps to choose."""
+        impl, inputs = self.algorithm.impl, with_one_hot(rows.observations, rows.task, self.layout)
+        if self._role(name) == "critic":
+            return q_outputs(impl, inputs, rows.actions)
+        if samples_candidates(impl):
+            return self.masked(fixed_candidates(impl, name, inputs), rows.task).flatten(1)
+        stream = named_stream(self.layout.device, "unused")
+        before, actions = stream.get_state(), self.act(rows.observations, rows.task, stream)
+        if not torch.equal(before, stream.get_state()):
+            self._refuse("the same action for a state at every call")
+        return actions
 
     def _role(self, name: str) -> Role:
         if self.parts[name].weights.numel() == 1:
@@ -221,8 +242,3 @@ class D3rlpyLearner(Learner[LearnableConfig]):
             "Choose a strategy that acts through batches and gradients, such as orl, or a built-in "
             "learner."
         )
-
-
-# Kept beside the learners, so that these stay plain data that a strategy may checkpoint.
-_ALGORITHMS: WeakKeyDictionary[D3rlpyLearner, Algorithm] = WeakKeyDictionary()
-_TWINS: WeakKeyDictionary[D3rlpyLearner, D3rlpyLearner] = WeakKeyDictionary()

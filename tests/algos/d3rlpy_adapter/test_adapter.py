@@ -212,6 +212,22 @@ class OwnFitConfig(TD3PlusBCConfig):
         return OwnFit(self, device, enable_ddp)
 
 
+class SamplingImpl(TD3PlusBCImpl):
+    def inner_predict_best_action(self, x):
+        return super().inner_predict_best_action(x) * torch.rand(())
+
+
+class Sampling(TD3PlusBC):
+    def inner_create_impl(self, observation_shape, action_size):
+        super().inner_create_impl(observation_shape, action_size)
+        self._impl.__class__ = SamplingImpl
+
+
+class SamplingConfig(TD3PlusBCConfig):
+    def create(self, device=False, enable_ddp=False):
+        return Sampling(self, device, enable_ddp)
+
+
 class WeighsRows(Replay):
     def extend_batch(self, update):
         return update.batch[:4].weighted(torch.arange(4.0))
@@ -236,7 +252,7 @@ class MakesRows(Strategy):
         ({"algo": "d3rlpy:CRR", "set": {"algo.weight_type": "?"}}, "invalid weight type"),
         ({"algo": "d3rlpy:AWAC", "set": {"heads": "per_task"}}, "one head"),
         ({"algo": "d3rlpy:AWAC", "set": {"n_begin_steps": 2}}, "none of its own"),
-        ({"algo": "d3rlpy:BCQ", "replay": "bc"}, "the same action for a state"),
+        ({"algo": SamplingConfig(), "replay": "bc"}, "the same action for a state"),
         ({"algo": "d3rlpy:AWAC", "replay": WeighsRows}, "a weight for each row"),
         ({"algo": "d3rlpy:ReBRAC", "replay": MakesRows}, "next action"),
     ],
