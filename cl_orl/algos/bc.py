@@ -7,6 +7,7 @@ from d3rlpy.algos import BCConfig
 from torch import Tensor, nn
 
 from cl_orl.algos.common.as_d3rlpy import HasD3rlpyForm
+from cl_orl.algos.common.diagnostics import logged_as
 from cl_orl.core.batch import Batch
 from cl_orl.core.groups import Group
 from cl_orl.core.learner import Learner
@@ -44,7 +45,7 @@ class BC(Learner[BCConfig], HasD3rlpyForm):
     def groups(self) -> list[Group]:
         actor = self.actor_group(
             self.actor,
-            self.actor_loss,
+            logged_as("cloning_error", self.actor_loss),
             self.config.learning_rate,
             self.config.optim_factory,
         )

@@ -6,12 +6,14 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from cl_orl.algos.common.critics import td_error
+from cl_orl.algos.common.critics import td_loss
 from cl_orl.algos.common.soft_actor_critic import PAPER_CONSERVATIVE, QUICK_CONSERVATIVE
-from cl_orl.algos.dynamics.model_based import QUICK_ROLLOUTS, ModelBased, ModelBasedConfig
+from cl_orl.algos.dynamics.config import ModelBasedConfig
+from cl_orl.algos.dynamics.model_based import QUICK_ROLLOUTS, ModelBased
 from cl_orl.algos.dynamics.rollouts import IMAGINED
 from cl_orl.core.batch import Batch
 from cl_orl.core.field_types import Count
+from cl_orl.core.groups import Losses
 from cl_orl.errors import UsageError
 
 
@@ -43,7 +45,7 @@ class COMBO(ModelBased[COMBOConfig]):
             return super().rollout_actions(rows)
         return self.padding.uniform(rows, 1).squeeze(1)
 
-    def critic_loss(self, batch: Batch) -> Tensor:
+    def critic_loss(self, batch: Batch) -> Losses:
         """TD error + beta sum_i (mean_rho logsumexp_j Q_i(s, a_j) - mean_real Q_i(s, a))"""
         config = self.config
         next_values = self.sampled_backup(batch, entropy=False)
@@ -51,10 +53,10 @@ class COMBO(ModelBased[COMBOConfig]):
         imagined = batch.extras.get(IMAGINED, torch.zeros_like(batch.rewards))
         if config.conservative_states == "imagined":
             soft_maxima = soft_maxima * _mean_over(imagined, batch)
-        gaps = (soft_maxima - values * _mean_over(1 - imagined, batch)).sum(0)
-        return (
-            td_error(values, batch, next_values, config.gamma) + config.conservative_weight * gaps
-        )
+        gaps = soft_maxima - values * _mean_over(1 - imagined, batch)
+        penalties = config.conservative_weight * gaps.sum(0)
+        errors, logged = td_loss(values, batch, next_values, config.gamma)
+        return errors + penalties, {**logged, "conservative_gap": gaps}
 
 
 def _mean_over(chosen: Tensor, batch: Batch) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from d3rlpy.algos import CQLConfig
 from torch import Tensor, nn
 
-from cl_orl.algos.common.critics import q_values, td_error
+from cl_orl.algos.common.critics import q_values, td_loss
 from cl_orl.algos.common.soft_actor_critic import (
     PAPER_CONSERVATIVE,
     QUICK,
@@ -15,7 +15,7 @@ from cl_orl.algos.common.soft_actor_critic import (
     SoftActorCritic,
 )
 from cl_orl.core.batch import Batch
-from cl_orl.core.groups import Group
+from cl_orl.core.groups import Group, Losses
 from cl_orl.errors import UsageError
 from cl_orl.nets.parameters import Constants
 
@@ -48,19 +48,18 @@ class CQL(SoftActorCritic[CQLConfig]):
         actions = self.masked(self.next_policy(batch)[0].tanh(), batch.task)
         return q_values(self.target_critic, batch.next_observations, actions, batch.task).amin(0)
 
-    def _critic_terms(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The TD error, and weight * (gap - threshold) for each critic, where
-
-        gap = logsumexp_j [Q(s, a_j) - log q(a_j)] - Q(s, a).
-        """
+    def _critic_terms(self, batch: Batch) -> tuple[Losses, Tensor]:
+        """Compute the TD loss, and weight * (gap - threshold) for each critic and row."""
         config = self.config
 
-        def compute() -> tuple[Tensor, Tensor]:
+        def compute() -> tuple[Losses, Tensor]:
             next_values = self.backup(batch)
             with self.critic.trainable():
                 values, soft_maxima = self.conservative_values(batch, config.n_action_samples)
-            excess = config.conservative_weight * (soft_maxima - values - config.alpha_threshold)
-            return td_error(values, batch, next_values, config.gamma), excess
+            gaps = soft_maxima - values
+            excess = config.conservative_weight * (gaps - config.alpha_threshold)
+            errors, logged = td_loss(values, batch, next_values, config.gamma)
+            return (errors, {**logged, "conservative_gap": gaps}), excess
 
         return self.once("critic terms", compute)
 
@@ -71,10 +70,11 @@ class CQL(SoftActorCritic[CQLConfig]):
         """The Lagrange multiplier grows while the gap is above its threshold."""
         return -self._multipliers(batch) * self._critic_terms(batch)[1].detach().mean(0)
 
-    def critic_loss(self, batch: Batch) -> Tensor:
+    def critic_loss(self, batch: Batch) -> Losses:
         """TD error + multiplier * weight * sum_i (gap_i - threshold)"""
-        errors, excess = self._critic_terms(batch)
-        return errors + self._multipliers(batch) * excess.sum(0)
+        (errors, logged), excess = self._critic_terms(batch)
+        multipliers = self._multipliers(batch)
+        return errors + multipliers * excess.sum(0), {**logged, "multiplier": multipliers}
 
     def groups(self) -> list[Group]:
         rate, optimiser = self.config.alpha_learning_rate, self.config.alpha_optim_factory

@@ -7,9 +7,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from cl_orl.algos.common.critics import critic_group, new_critic, q_values, td_loss
+from cl_orl.algos.common.critics import critic_group, critic_td_loss, new_critic, q_values
 from cl_orl.algos.common.in_sample import InSample
-from cl_orl.algos.dynamics.world import World
 from cl_orl.algos.generative.config import InSampleConfig
 from cl_orl.algos.generative.learner import Generative, share_out
 from cl_orl.algos.generative.presets import QUICK_IN_SAMPLE
@@ -17,8 +16,8 @@ from cl_orl.algos.generative.selection import Selection, best_of
 from cl_orl.algos.generative.solver import Estimate, Level
 from cl_orl.core.batch import Batch
 from cl_orl.core.field_types import Count, Positive, Share
-from cl_orl.core.groups import Group
-from cl_orl.core.sampler import Sampler
+from cl_orl.core.groups import Group, Losses
+from cl_orl.core.sampler import ModelSource, Sampler
 from cl_orl.errors import UsageError
 from cl_orl.nets.denoiser import Denoiser, DenoiserConfig
 
@@ -98,7 +97,7 @@ class DiffusionDICE(Generative[DiffusionDICEConfig], InSample[DiffusionDICEConfi
     def phases(self, steps: int) -> dict[str, range]:
         return share_out(steps, {"behaviour": self.config.behaviour_share}, "guidance")
 
-    def sampler(self, data: Batch, steps: int, world: World) -> Sampler:
+    def sampler(self, data: Batch, steps: int, world: ModelSource) -> Sampler:
         other_sizes = {self.phases(steps)["behaviour"]: self.config.behaviour_batch_size}
         return Sampler(data, self.config.batch_size, other_sizes)
 
@@ -130,7 +129,7 @@ class DiffusionDICE(Generative[DiffusionDICEConfig], InSample[DiffusionDICEConfi
         )
         return self.config.alpha * size
 
-    def value_loss(self, batch: Batch) -> Tensor:
+    def value_loss(self, batch: Batch) -> Losses:
         """V(s) / alpha + f*(y), with y = (Qbar_min(s, a) - V(s)) / alpha."""
         values = self.state_values(batch.observations, batch.task)
         alpha = self.alpha(batch)
@@ -138,7 +137,7 @@ class DiffusionDICE(Generative[DiffusionDICEConfig], InSample[DiffusionDICEConfi
         # The unused branch must not overflow: its gradient would be 0 * inf.
         conjugate = torch.where(y >= 0, y * y / 4 + y, y.clamp_max(0).expm1())
         # Times alpha^2, which moves no optimum and keeps a changing alpha from unsettling Adam.
-        return alpha * (values + alpha * conjugate)
+        return alpha * (values + alpha * conjugate), {"mean_value": values}
 
     def ratios(self, batch: Batch) -> Tensor:
         """w = f*'(y): how much more often the best policy takes each action than the data does."""
@@ -150,18 +149,20 @@ class DiffusionDICE(Generative[DiffusionDICEConfig], InSample[DiffusionDICEConfi
         x, times = self.noisy_actions(rows, uniform, z)
         return self.process.path.scales(times)[0].unsqueeze(2) * x, times
 
-    def guidance_loss(self, batch: Batch) -> Tensor:
+    def guidance_loss(self, batch: Batch) -> Losses:
         """w exp(-g) + g, times a constant that keeps the exponential from overflowing."""
         z = self.noise(batch, self.config.n_noisy_copies)
         inputs = self.guidance_inputs(batch, batch.uniform(1), z)
         g = self.guidance(*inputs, batch.observations, batch.task).squeeze(2)
         exponents = (g.detach() + 80).clamp_max(0) - g
         shift = batch.task_max(exponents.detach().amax(1)).clamp_min(-1).unsqueeze(1)
-        losses = self.ratios(batch).unsqueeze(1) * (exponents - shift).exp() + (-shift).exp() * g
-        return losses.mean(1)
+        ratios = self.ratios(batch)
+        losses = ratios.unsqueeze(1) * (exponents - shift).exp() + (-shift).exp() * g
+        return losses.mean(1), {"advantage_weight": ratios}
 
     def judges_loss(self, batch: Batch) -> Tensor:
-        return td_loss(self.judges, batch, self.next_values(batch), self.config.gamma)
+        """Compute the TD loss of the critics that choose among the candidates. It logs nothing."""
+        return critic_td_loss(self.judges, batch, self.next_values(batch), self.config.gamma)[0]
 
     def groups(self) -> list[Group]:
         config, phase = self.config, self.critic_phase

@@ -6,14 +6,14 @@ from typing import Annotated
 from pydantic import Field
 from torch import Tensor
 
-from cl_orl.algos.common.critics import critic_group, new_critic, q_values, td_loss
+from cl_orl.algos.common.critics import critic_group, critic_td_loss, new_critic, q_values
 from cl_orl.algos.generative.config import CriticConfig
 from cl_orl.algos.generative.learner import Generative
 from cl_orl.algos.generative.presets import QUICK_CRITIC
 from cl_orl.algos.generative.selection import Selection, best_of
 from cl_orl.core.batch import Batch
 from cl_orl.core.field_types import Count, Share
-from cl_orl.core.groups import Group, TargetLink
+from cl_orl.core.groups import Group, Losses, TargetLink
 
 
 @dataclass
@@ -62,13 +62,13 @@ class DiffusionQL(Generative[DiffusionQLConfig]):
         scores = q_values(self.critic, rows.observations, candidates, rows.task).amin(0)
         return best_of(candidates, scores, self.config.selection, rows)
 
-    def critic_loss(self, batch: Batch) -> Tensor:
+    def critic_loss(self, batch: Batch) -> Losses:
         """The TD error against min_i max_j Qbar_i(s', a'_j), with the averaged actor's samples."""
         actions = self.generate(self.target_actor, batch.successors(), self.config.n_backup_actions)
         values = q_values(self.target_critic, batch.next_observations, actions, batch.task)
-        return td_loss(self.critic, batch, values.amax(2).amin(0), self.config.gamma)
+        return critic_td_loss(self.critic, batch, values.amax(2).amin(0), self.config.gamma)
 
-    def actor_loss(self, batch: Batch) -> Tensor:
+    def actor_loss(self, batch: Batch) -> Losses:
         """l(s, a) - q_weight Q_i(s, a_new) / mean |Q_j(s, a_new)|, for a random critic i.
 
         The gradient reaches the actor through every step that sampled a_new.
@@ -81,7 +81,8 @@ class DiffusionQL(Generative[DiffusionQLConfig]):
         first = (batch.uniform(1)[0] * members).long()
         own, other = (values.index_select(0, i)[0] for i in (first, (first + 1) % members))
         gain = own / batch.mean_abs_per_task(other)
-        return self.denoising_loss(self.actor, batch) - self.config.q_weight * gain
+        errors, logged = self.denoising_loss(self.actor, batch)
+        return errors - self.config.q_weight * gain, {**logged, "policy_q": values}
 
     def groups(self) -> list[Group]:
         critic = critic_group(self.critic, self.critic_loss, self.config)

@@ -6,13 +6,13 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from cl_orl.algos.common.critics import critic_group, new_critic, q_values, td_loss
+from cl_orl.algos.common.critics import critic_group, critic_td_loss, new_critic, q_values
 from cl_orl.algos.generative.config import CriticConfig, PathName
 from cl_orl.algos.generative.learner import Generative
 from cl_orl.algos.generative.presets import QUICK_CRITIC
 from cl_orl.core.batch import Batch
 from cl_orl.core.field_types import Count, Share
-from cl_orl.core.groups import Group, TargetLink
+from cl_orl.core.groups import Group, Losses, TargetLink
 from cl_orl.nets.denoiser import Denoiser
 
 
@@ -69,22 +69,21 @@ class FQL(Generative[FQLConfig]):
     def decide(self, rows: Batch) -> Tensor:
         return self.shortcut(rows, self.noise(rows)).clamp(-1.0, 1.0)
 
-    def critic_loss(self, batch: Batch) -> Tensor:
+    def critic_loss(self, batch: Batch) -> Losses:
         actions = self.decide(batch.successors())
         values = q_values(self.target_critic, batch.next_observations, actions, batch.task)
         next_values = values.mean(0) if self.config.backup == "mean" else values.amin(0)
-        return td_loss(self.critic, batch, next_values, self.config.gamma)
+        return critic_td_loss(self.critic, batch, next_values, self.config.gamma)
 
-    def one_step_loss(self, batch: Batch) -> Tensor:
+    def one_step_loss(self, batch: Batch) -> Losses:
         """alpha mean (P(s, z) - the flow's action from the same z)^2 - Qavg(s, clip P(s, z))"""
         z = self.noise(batch)
         actions, taught = self.shortcut(batch, z), self.generate(self.actor, batch, start=z)
         clipped = actions.clamp(-1.0, 1.0)
         values = q_values(self.critic, batch.observations, clipped, batch.task).mean(0)
-        if self.config.normalise_q:
-            values = values / batch.mean_abs_per_task(values)
+        gain = values / batch.mean_abs_per_task(values) if self.config.normalise_q else values
         errors = self.padding.mean((actions - taught.squeeze(1)).square(), batch.task)
-        return self.config.alpha * errors - values
+        return self.config.alpha * errors - gain, {"one_step_error": errors, "policy_q": values}
 
     def groups(self) -> list[Group]:
         def pure_noise(rows: Batch, uniform: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:

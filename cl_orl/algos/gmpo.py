@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from cl_orl.algos.common.in_sample import exponential_weights
-from cl_orl.algos.dynamics.world import World
 from cl_orl.algos.generative.config import PathName
 from cl_orl.algos.generative.presets import QUICK_IN_SAMPLE
 from cl_orl.algos.generative.weighted import Weighted, WeightedConfig
 from cl_orl.core.batch import Batch
 from cl_orl.core.field_types import Count, Positive, Share
-from cl_orl.core.sampler import Repeat, Sampler
+from cl_orl.core.groups import Losses
+from cl_orl.core.sampler import ModelSource, Repeat, Sampler
 from cl_orl.randomness import named_stream
 
 _STORED = "stored candidates"
@@ -58,7 +58,7 @@ class GMPO(Weighted[GMPOConfig]):
     def samples_actions(self) -> bool:
         return self.config.variant != "awr"
 
-    def sampler(self, data: Batch, steps: int, world: World) -> Sampler:
+    def sampler(self, data: Batch, steps: int, world: ModelSource) -> Sampler:
         if self.config.variant != "softmax_static":
             return super().sampler(data, steps, world)
         return _StaticCandidates(self, data, self.phases(steps)["policy"])
@@ -73,14 +73,15 @@ class GMPO(Weighted[GMPOConfig]):
             batch.mean_abs_per_task(scores) if self.config.normalise_q else 1.0
         )
 
-    def actor_loss(self, batch: Batch) -> Tensor:
+    def actor_loss(self, batch: Batch) -> Losses:
         """min(exp(beta (Qmin - V)), cap) l(s, a), or sum_k softmax_k(beta Qmin) l(s, a_k)."""
         config = self.config
         if config.variant == "awr":
             scores = self.scores(batch, batch.actions)
             advantages = scores - self.state_values(batch.observations, batch.task)
             weights = exponential_weights(advantages, self.beta(batch, scores), config.max_weight)
-            return self.denoising_loss(self.actor, batch, weights=weights.unsqueeze(1))
+            losses, logged = self.denoising_loss(self.actor, batch, weights=weights.unsqueeze(1))
+            return losses, {**logged, "advantage_weight": weights}
         if _STORED not in batch.extras:
             scored = self.scored_candidates(batch)
         elif len(batch) > config.batch_size:  # Rehearsed rows have none stored, and draw anew.

@@ -10,7 +10,7 @@ from cl_orl.algos.common.as_d3rlpy import HasD3rlpyForm
 from cl_orl.algos.common.gaussian import kl_distillation, log_density
 from cl_orl.algos.common.in_sample import InSample, exponential_weights
 from cl_orl.core.batch import Batch
-from cl_orl.core.groups import Group
+from cl_orl.core.groups import Group, Losses
 from cl_orl.nets.layout import Tasks
 from cl_orl.nets.network import Network
 
@@ -43,13 +43,13 @@ class IQL(InSample[IQLConfig], HasD3rlpyForm):
         log_std = _LEAST_LOG_STD + (_MOST_LOG_STD - _LEAST_LOG_STD) * share
         return self.act(rows.observations, rows.task), log_std
 
-    def actor_loss(self, batch: Batch) -> Tensor:
+    def actor_loss(self, batch: Batch) -> Losses:
         """-min(exp(beta (Qbar_min(s, a) - V(s))), cap) log pi(a | s)"""
         config = self.config
         weights = exponential_weights(self.advantages(batch), config.weight_temp, config.max_weight)
         mean, log_std = self.gaussian(batch)
         densities = log_density((batch.actions - mean) * (-log_std).exp(), log_std)
-        return -weights * self.masked(densities, batch.task).sum(1)
+        return -weights * self.masked(densities, batch.task).sum(1), {"advantage_weight": weights}
 
     def groups(self) -> list[Group]:
         actor = self.actor_group(

@@ -5,11 +5,14 @@ from typing import Literal
 
 from torch import Tensor
 
-from cl_orl.algos.common.critics import td_loss
+from cl_orl.algos.common.critics import critic_td_loss
+from cl_orl.algos.dynamics.config import ModelBasedConfig
 from cl_orl.algos.dynamics.ensemble import Ensemble
-from cl_orl.algos.dynamics.model_based import QUICK_ROLLOUTS, ModelBased, ModelBasedConfig
+from cl_orl.algos.dynamics.model_based import QUICK_ROLLOUTS, ModelBased
+from cl_orl.algos.dynamics.rollouts import MEAN_PENALTY
 from cl_orl.core.batch import Batch
 from cl_orl.core.field_types import Share
+from cl_orl.core.groups import Losses
 
 
 @dataclass
@@ -40,6 +43,7 @@ class MOPO(ModelBased[MOPOConfig]):
         "paper": {"steps": 3_000_000},
     }
     capturable = True
+    penalises_rewards = True
 
     def imagined_rewards(
         self, rewards: Tensor, model: Ensemble, observations: Tensor, actions: Tensor
@@ -48,7 +52,10 @@ class MOPO(ModelBased[MOPOConfig]):
         measure = model.largest_std if self.config.penalty == "largest_std" else model.uncertainty
         return rewards - self.config.lam * measure(observations, actions)
 
-    def critic_loss(self, batch: Batch) -> Tensor:
+    def critic_loss(self, batch: Batch) -> Losses:
         """SAC's TD error, whose target has the entropy bonus."""
         next_values = self.sampled_backup(batch, entropy=True)
-        return td_loss(self.critic, batch, next_values, self.config.gamma)
+        errors, logged = critic_td_loss(self.critic, batch, next_values, self.config.gamma)
+        if MEAN_PENALTY in batch.extras:  # Rehearsed rows come last, and have none.
+            logged = {**logged, "model_penalty": batch.extras[MEAN_PENALTY][0]}
+        return errors, logged

@@ -7,14 +7,14 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from cl_orl.algos.dynamics.world import World
 from cl_orl.algos.generative.config import PathName
 from cl_orl.algos.generative.presets import QUICK_IN_SAMPLE
 from cl_orl.algos.generative.selection import best_of
 from cl_orl.algos.generative.weighted import Weighted, WeightedConfig
 from cl_orl.core.batch import Batch
 from cl_orl.core.field_types import Count
-from cl_orl.core.sampler import Repeat, Sampler
+from cl_orl.core.groups import Losses
+from cl_orl.core.sampler import ModelSource, Repeat, Sampler
 
 _UNIFORM_ACTIONS = 10
 _REMAINING = "remaining"
@@ -65,7 +65,7 @@ class QVPO(Weighted[QVPOConfig]):
     def samples_actions(self) -> bool:
         return self.config.actions == "behaviour"
 
-    def sampler(self, data: Batch, steps: int, world: World) -> Sampler:
+    def sampler(self, data: Batch, steps: int, world: ModelSource) -> Sampler:
         return _Countdown(data, self.config.batch_size, self.phases(steps)["policy"])
 
     def decide(self, rows: Batch) -> Tensor:
@@ -87,7 +87,7 @@ class QVPO(Weighted[QVPOConfig]):
         }
         return transforms[config.transform]()
 
-    def actor_loss(self, batch: Batch) -> Tensor:
+    def actor_loss(self, batch: Batch) -> Losses:
         """w [l(s, a*) + entropy sum_j l(s, u_j)] / (1 + the number of uniform actions u_j)"""
         if self.samples_actions:
             candidates, every = self.candidates(batch)
@@ -96,6 +96,7 @@ class QVPO(Weighted[QVPOConfig]):
             actions, every = batch.actions, self.target_values(batch).unsqueeze(1)
             baseline = self.state_values(batch.observations, batch.task)
         weights = self.transformed(every.amax(1), baseline, every, batch)
+        logged = {"advantage_weight": weights}
         weights = weights / (batch.task_mean(weights) + 1e-6) + self.config.weight_floor
         actions, weights = actions.unsqueeze(1), weights.unsqueeze(1)
         if self.config.entropy_weight:
@@ -106,7 +107,8 @@ class QVPO(Weighted[QVPOConfig]):
             weights = (
                 torch.cat([weights, spread.expand(-1, _UNIFORM_ACTIONS)], 1) / actions.shape[1]
             )
-        return self.denoising_loss(self.actor, batch, actions, weights)
+        losses, errors = self.denoising_loss(self.actor, batch, actions, weights)
+        return losses, {**errors, **logged}
 
 
 class _Countdown(Sampler):

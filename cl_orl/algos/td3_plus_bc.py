@@ -7,9 +7,9 @@ from d3rlpy.algos import TD3PlusBCConfig
 from torch import Tensor, nn
 
 from cl_orl.algos.common.as_d3rlpy import HasD3rlpyForm
-from cl_orl.algos.common.critics import critic_group, new_critic, q_values, td_loss
+from cl_orl.algos.common.critics import critic_group, critic_td_loss, new_critic, q_values
 from cl_orl.core.batch import Batch
-from cl_orl.core.groups import Group, TargetLink
+from cl_orl.core.groups import Group, Losses, TargetLink
 from cl_orl.core.learner import Learner
 from cl_orl.nets.layout import Tasks
 from cl_orl.nets.network import Network
@@ -38,7 +38,7 @@ class TD3PlusBC(Learner[TD3PlusBCConfig], HasD3rlpyForm):
     ) -> Tensor:
         return self.masked(self.actor(observations, task).squeeze(0).tanh(), task)
 
-    def critic_loss(self, batch: Batch) -> Tensor:
+    def critic_loss(self, batch: Batch) -> Losses:
         """The TD error against min_i Qbar_i(s', a'), where a' is a noisy target action."""
         config = self.config
         noise = config.target_smoothing_sigma * batch.noise(self.layout.action_size)
@@ -48,14 +48,15 @@ class TD3PlusBC(Learner[TD3PlusBCConfig], HasD3rlpyForm):
         next_values = q_values(
             self.target_critic, batch.next_observations, next_actions, batch.task
         )
-        return td_loss(self.critic, batch, next_values.amin(0), config.gamma)
+        return critic_td_loss(self.critic, batch, next_values.amin(0), config.gamma)
 
-    def actor_loss(self, batch: Batch) -> Tensor:
+    def actor_loss(self, batch: Batch) -> Losses:
         """mean (pi(s) - a)^2 - lambda Q_1(s, pi(s)), with lambda = alpha / mean |Q_1| per task."""
         actions = self.act(batch.observations, batch.task)
         values = q_values(self.critic, batch.observations, actions, batch.task, 1).squeeze(0)
         lam = self.config.alpha / batch.mean_abs_per_task(values)
-        return self.action_error(actions, batch) - lam * values
+        errors = self.action_error(actions, batch)
+        return errors - lam * values, {"cloning_error": errors, "policy_q": values}
 
     def groups(self) -> list[Group]:
         config = self.config

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
 from d3rlpy.base import LearnableConfig
@@ -21,14 +21,11 @@ from cl_orl.core.batch import Batch
 from cl_orl.core.containers import leaves_by_name, with_leaves
 from cl_orl.core.groups import Group, LossFunction, TargetLink
 from cl_orl.core.padding import ActionPadding
-from cl_orl.core.sampler import Sampler
+from cl_orl.core.sampler import ModelSource, Sampler
 from cl_orl.nets.layout import Layout, Tasks
 from cl_orl.nets.modules import ModuleWeights, as_network
 from cl_orl.nets.parameters import Parameters
 from cl_orl.randomness import seeded
-
-if TYPE_CHECKING:
-    from cl_orl.algos.dynamics.world import World
 
 Config = TypeVar("Config", bound=LearnableConfig)
 SomeLearner = TypeVar("SomeLearner", bound="Learner[Any]")
@@ -102,7 +99,7 @@ class Learner(ABC, Generic[Config]):
         """Further columns that the losses need, for a whole dataset in time order."""
         return {}
 
-    def sampler(self, data: Batch, steps: int, world: "World") -> Sampler:
+    def sampler(self, data: Batch, steps: int, world: ModelSource) -> Sampler:
         """The source of one task's batches."""
         return Sampler(data, self.config.batch_size)
 

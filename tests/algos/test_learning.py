@@ -38,8 +38,8 @@ def test_lambda_is_kept_apart_by_task():
     learner = make_learner()
     learner.critic.head_block(learner.critic.weights)[:, 0] *= 1000
     parts = [make_rows(8, task=0), make_rows(24, task=2)]
-    apart = torch.cat([learner.actor_loss(part) for part in parts])
-    torch.testing.assert_close(learner.actor_loss(Batch.concatenate(parts)), apart)
+    apart = torch.cat([learner.actor_loss(part)[0] for part in parts])
+    torch.testing.assert_close(learner.actor_loss(Batch.concatenate(parts))[0], apart)
 
 
 @pytest.mark.parametrize("algo", ["iql", "cql"])

@@ -1,6 +1,5 @@
 """What the learners with Q-functions share."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import mse_loss
 
 from cl_orl.core.batch import Batch
-from cl_orl.core.groups import Group
+from cl_orl.core.groups import Group, Losses, LossFunction
 from cl_orl.nets.layout import Layout, Tasks, repeated
 from cl_orl.nets.network import Network
 
@@ -21,7 +20,7 @@ def new_critic(config: Any, layout: Layout, members: int | None = None) -> Netwo
 
 def critic_group(
     critic: Network,
-    loss: Callable[[Batch], Tensor],
+    loss: LossFunction,
     config: Any,
     phase: str | None = None,
     name: str = "critic",
@@ -53,15 +52,19 @@ def q_values(
     return critic(inputs.flatten(0, 1), repeated(task, count), members).view(-1, rows, count)
 
 
-def td_error(values: Tensor, batch: Batch, next_values: Tensor, gamma: float) -> Tensor:
-    """sum_i (values_i - r - gamma (1 - terminal) next_value)^2, for each row."""
+def td_loss(values: Tensor, batch: Batch, next_values: Tensor, gamma: float) -> Losses:
+    """Compute sum_i (Q_i(s, a) - r - gamma (1 - terminal) next_value)^2 for each row.
+
+    `values` has each Q_i(s, a), as [members, rows].
+    """
     targets = batch.rewards.add(
         next_values.addcmul(next_values, batch.terminals, value=-1), alpha=gamma
     )
-    return mse_loss(values, targets.expand_as(values), reduction="none").sum(0)
+    errors = mse_loss(values, targets.expand_as(values), reduction="none")
+    return errors.sum(0), {"mean_q": values, "td_error": errors}
 
 
-def td_loss(critic: Network, batch: Batch, next_values: Tensor, gamma: float) -> Tensor:
-    """The `td_error` of Q_i(s, a)."""
+def critic_td_loss(critic: Network, batch: Batch, next_values: Tensor, gamma: float) -> Losses:
+    """The `td_loss` of this critic's values for the batch's actions."""
     values = q_values(critic, batch.observations, batch.actions, batch.task)
-    return td_error(values, batch, next_values, gamma)
+    return td_loss(values, batch, next_values, gamma)

@@ -5,9 +5,9 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 
-from cl_orl.algos.common.critics import critic_group, new_critic, q_values, td_loss
+from cl_orl.algos.common.critics import critic_group, critic_td_loss, new_critic, q_values
 from cl_orl.core.batch import Batch
-from cl_orl.core.groups import Group, TargetLink
+from cl_orl.core.groups import Group, Losses, TargetLink
 from cl_orl.core.learner import Learner
 from cl_orl.nets.layout import Tasks
 from cl_orl.nets.network import Network
@@ -47,14 +47,15 @@ class InSample(Learner[Config]):
         arguments = (batch.next_observations, batch.task)
         return self.once("next values", lambda: self.state_values(*arguments))
 
-    def critic_loss(self, batch: Batch) -> Tensor:
-        return td_loss(self.critic, batch, self.next_values(batch), self.config.gamma)
+    def critic_loss(self, batch: Batch) -> Losses:
+        return critic_td_loss(self.critic, batch, self.next_values(batch), self.config.gamma)
 
-    def value_loss(self, batch: Batch) -> Tensor:
+    def value_loss(self, batch: Batch) -> Losses:
         """|expectile - [u < 0]| u^2, where u is the advantage."""
-        advantages = self.advantages(batch)
+        values = self.state_values(batch.observations, batch.task)
+        advantages = self.target_values(batch) - values
         weights: Tensor = (self.config.expectile - (advantages < 0).float()).abs()
-        return weights * advantages * advantages
+        return weights * advantages * advantages, {"mean_value": values}
 
     def critic_groups(self) -> list[Group]:
         """The Q-functions, then V."""

@@ -11,7 +11,7 @@ from cl_orl.algos.common.as_d3rlpy import HasD3rlpyForm
 from cl_orl.algos.common.critics import critic_group, new_critic, q_values
 from cl_orl.algos.common.gaussian import kl_distillation, squashed_sample
 from cl_orl.core.batch import Batch
-from cl_orl.core.groups import Group, TargetLink
+from cl_orl.core.groups import Group, Losses, TargetLink
 from cl_orl.core.learner import Learner
 from cl_orl.nets.layout import Tasks
 from cl_orl.nets.network import Network
@@ -64,7 +64,7 @@ class SoftActorCritic(Learner[Config], HasD3rlpyForm):
         self.temperature = Constants(torch.tensor([math.log(config.initial_temperature)]), layout)
 
     @abstractmethod
-    def critic_loss(self, batch: Batch) -> Tensor:
+    def critic_loss(self, batch: Batch) -> Losses:
         """One loss per row."""
 
     def act(
@@ -130,11 +130,13 @@ class SoftActorCritic(Learner[Config], HasD3rlpyForm):
         shortfall = densities - self.padding.count(batch.task)
         return -self.temperature(batch.task).exp().squeeze(1) * shortfall
 
-    def actor_loss(self, batch: Batch) -> Tensor:
+    def actor_loss(self, batch: Batch) -> Losses:
         """temperature * log pi(a | s) - Qmin(s, a), for a sampled a."""
         actions, densities = self._own_actions(batch)
         values = q_values(self.critic, batch.observations, actions.squeeze(1), batch.task)
-        return (self.temperature(batch.task).exp() * densities).squeeze(1) - values.amin(0)
+        temperature, least = self.temperature(batch.task).exp(), values.amin(0)
+        logged = {"policy_q": least, "entropy": -densities.detach(), "temperature": temperature}
+        return (temperature * densities).squeeze(1) - least, logged
 
     def coefficient_groups(self, name: str, loss: Any, rate: float, optimiser: Any) -> list[Group]:
         """The group of a learned logarithm, or none if a rate of zero fixes it."""

@@ -1,26 +1,24 @@
 """SAC on real and imagined rows: the base of MOPO and COMBO."""
 
-from dataclasses import dataclass, field, fields
-from typing import Annotated, TypeVar
+from dataclasses import fields
+from typing import TypeVar
 
 import torch
 from d3rlpy.algos import SACConfig
 from d3rlpy.base import LearnableConfig
-from pydantic import Field
 from torch import Tensor
 
 from cl_orl.algos.common.soft_actor_critic import QUICK, SoftActorCritic
+from cl_orl.algos.dynamics.config import ModelBasedConfig
 from cl_orl.algos.dynamics.ensemble import Ensemble, bootstrap, holdout_split, single_task
-from cl_orl.algos.dynamics.network import COPIES, DynamicsNetwork, EnsembleConfig
+from cl_orl.algos.dynamics.network import COPIES, DynamicsNetwork
 from cl_orl.algos.dynamics.rollouts import RolloutSampler
 from cl_orl.algos.dynamics.world import World
 from cl_orl.core.batch import Batch
-from cl_orl.core.field_types import Count, Share
 from cl_orl.core.groups import Group
-from cl_orl.core.sampler import Sampler
+from cl_orl.core.sampler import ModelSource, Sampler
 from cl_orl.errors import UsageError
 
-_MOST_SYNTHETIC_ROWS = 20_000_000
 QUICK_ROLLOUTS = QUICK | {
     "algo.rollout_batch_size": 5_000,
     "algo.rollout_interval": 500,
@@ -28,38 +26,6 @@ QUICK_ROLLOUTS = QUICK | {
     "algo.carried_model_steps": 4_000,
 }
 """What the `quick` presets of the model-based learners share."""
-
-
-@dataclass
-class ModelBasedConfig(SACConfig):
-    actor_learning_rate: float = 1e-4
-    """It falls to zero over a task, along a cosine."""
-    temp_learning_rate: float = 1e-4
-    real_ratio: Share = 0.5
-    """The share of a batch that is real. At 1 there is no model."""
-    rollout_interval: int = 1000
-    rollout_batch_size: Annotated[int, Field(ge=1, le=1_000_000)] = 50_000
-    rollout_horizon: Count = 5
-    rollouts_kept: Count = 5
-    """The synthetic buffer holds as many rows as this many whole rollouts."""
-    dynamics: EnsembleConfig = field(default_factory=EnsembleConfig)
-    carried_model_steps: int = 50_000
-    """With `replay_model`, the model's updates at the start of each task."""
-
-    def __post_init__(self) -> None:
-        if self.rollout_size * self.rollouts_kept > _MOST_SYNTHETIC_ROWS:
-            raise UsageError(
-                f"The synthetic buffer would hold more than {_MOST_SYNTHETIC_ROWS:,} rows. Lower "
-                "algo.rollout_batch_size, algo.rollout_horizon or algo.rollouts_kept."
-            )
-
-    @property
-    def rollout_size(self) -> int:
-        return self.rollout_batch_size * self.rollout_horizon
-
-    @property
-    def real_rows(self) -> int:
-        return round(self.real_ratio * self.batch_size)
 
 
 Config = TypeVar("Config", bound=ModelBasedConfig)
@@ -72,6 +38,8 @@ class ModelBased(SoftActorCritic[Config]):
     unused = ()
     policy_phase = "policy"
     decays_actor_rate = True
+    penalises_rewards = False
+    """Whether `imagined_rewards` takes something off, which is then logged."""
 
     def build(self) -> None:
         super().build()
@@ -101,7 +69,7 @@ class ModelBased(SoftActorCritic[Config]):
         return self.config.carried_model_steps if self.layout.replay_model else 0
 
     def phases(self, steps: int) -> dict[str, range]:
-        # A trial run is shorter than the model's updates, and still has to reach the policy.
+        # A preflight check is shorter than the model's updates, and must still reach the policy.
         first = self.model_updates if steps > self.model_updates else steps // 2
         return {"dynamics": range(first), "policy": range(first, steps)}
 
@@ -119,9 +87,10 @@ class ModelBased(SoftActorCritic[Config]):
             return super().groups()
         return [self.dynamics.group("dynamics"), *super().groups()]
 
-    def sampler(self, data: Batch, steps: int, world: World) -> Sampler:
+    def sampler(self, data: Batch, steps: int, world: ModelSource) -> Sampler:
         if not self._imagines:
             return super().sampler(data, steps, world)
+        assert isinstance(world, World)
 
         def fitted() -> Ensemble:
             if not self.layout.replay_model:

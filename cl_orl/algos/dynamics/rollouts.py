@@ -2,25 +2,50 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Protocol
 
 import torch
+from torch import Tensor
 
+from cl_orl.algos.dynamics.config import ModelBasedConfig
 from cl_orl.algos.dynamics.ensemble import Ensemble, single_task
 from cl_orl.algos.dynamics.world import World
 from cl_orl.core.batch import Batch
 from cl_orl.core.sampler import Repeat, Sampler
+from cl_orl.nets.layout import Layout
 from cl_orl.randomness import derive_seed, named_stream
-
-if TYPE_CHECKING:
-    from cl_orl.algos.dynamics.model_based import ModelBased
 
 IMAGINED = "imagined"
 """The extra column that is 1.0 in a synthetic row."""
+MEAN_PENALTY = "mean penalty"
+"""The extra column that holds, in every row, the mean penalty on the buffer's rewards."""
+
+_PENALTY_ROWS = 256
+
+
+class RollsOut(Protocol):
+    """As much of a model-based learner as its rollouts use."""
+
+    layout: Layout
+    penalises_rewards: bool
+
+    @property
+    def config(self) -> ModelBasedConfig: ...
+
+    def rollout_actions(self, rows: Batch) -> Tensor: ...
+
+    def imagined_rewards(
+        self, rewards: Tensor, model: Ensemble, observations: Tensor, actions: Tensor
+    ) -> Tensor: ...
 
 
 class SyntheticBuffer:
-    """The newest `capacity` rows. Its shapes are fixed, and the host never reads its count."""
+    """A ring buffer of imagined rows. It can be captured: the host never reads how full it is.
+
+    Args:
+        like: Rows whose columns have the shapes to store.
+        capacity: How many of the newest rows it keeps.
+    """
 
     def __init__(self, like: Batch, capacity: int) -> None:
         self.capacity = capacity
@@ -29,7 +54,7 @@ class SyntheticBuffer:
         self.rows = replace(like, **columns, extras={})  # type: ignore[arg-type]
         self.written = torch.zeros((), dtype=torch.int64, device=like.rewards.device)
 
-    def add(self, rows: Batch, keep: torch.Tensor) -> None:
+    def add(self, rows: Batch, keep: Tensor) -> None:
         """Store the rows of the mask `keep`, in place of the oldest."""
         places = (self.written + keep.cumsum(0) - 1) % self.capacity
         places = torch.where(keep, places, self.capacity)
@@ -38,7 +63,13 @@ class SyntheticBuffer:
             column[-1].zero_()  # A GPU writes to it in no fixed order.
         self.written += keep.sum()
 
+    def evenly_spaced(self, count: int) -> Batch:
+        """This many of its rows, chosen without any random number."""
+        places = torch.arange(count, device=self.written.device)
+        return self.rows[places * self.written.clamp_max(self.capacity) // count]
+
     def sample(self, count: int, stream: torch.Generator) -> Batch:
+        """Draw rows with replacement, and mark them as `IMAGINED`."""
         draws = torch.randint(2**62, (count,), generator=stream, device=self.written.device)
         rows = self.rows[draws % self.written.clamp(1, self.capacity)]
         flags = {IMAGINED: torch.ones_like(rows.rewards)}
@@ -46,20 +77,29 @@ class SyntheticBuffer:
 
 
 class RolloutSampler(Sampler):
-    """Every `rollout_interval` updates, it follows the policy in the model from dataset states."""
+    """Draws batches that mix real rows with rows from rollouts of the policy in a model.
+
+    Every `rollout_interval` updates, new rollouts start from states of the dataset.
+
+    Args:
+        learner: Gives the settings, and the rollouts' actions and rewards.
+        data: The task's real rows.
+        world: Converts between normalised and raw observations, and knows where episodes end.
+        updates: The updates that train the policy. Earlier ones get real rows alone.
+        fitted: Gives the fitted model. It is called at the first of `updates`.
+    """
 
     capturable = True
     model: Ensemble
 
     def __init__(
         self,
-        learner: "ModelBased[Any]",
+        learner: RollsOut,
         data: Batch,
         world: World,
         updates: range,
         fitted: Callable[[], Ensemble],
     ) -> None:
-        """`fitted` gives the model, and is asked at the first of the policy's `updates`."""
         config = learner.config
         super().__init__(data, config.batch_size)
         assert isinstance(data.task, int)
@@ -71,6 +111,7 @@ class RolloutSampler(Sampler):
         layout = single_task(learner.layout, data.task)
         self.model = Ensemble(config.dynamics, layout, world.termination)
         self._stream = named_stream(layout.device)
+        self._penalty: dict[str, Tensor] = {}
         # The model is saved too: a run may resume on a machine that would fit another.
         self.state = {f"model.{name}": tensor for name, tensor in self.model.tensors.items()}
         self.state |= {"written": self.buffer.written, **self.buffer.rows.columns}
@@ -82,6 +123,11 @@ class RolloutSampler(Sampler):
             seed = derive_seed(self._learner.layout.seed, "rollout", self._task, step)
             self._stream.manual_seed(seed)
             repeat("rollout", self._roll_out)
+        if self._learner.penalises_rewards and step in self._updates:
+            if not self._penalty:  # This is the first update, or the first since a checkpoint.
+                self._penalty = {MEAN_PENALTY: self._mean_penalty().repeat(self.batch_size)}
+            elif step in self._rollouts_at:
+                self._penalty[MEAN_PENALTY].copy_(self._mean_penalty())
 
     def sample(self, step: int, stream: torch.Generator) -> Batch:
         if step not in self._updates:
@@ -89,9 +135,16 @@ class RolloutSampler(Sampler):
         real = self._learner.config.real_rows
         parts = [self.data.sample(real, stream), self.buffer.sample(self.batch_size - real, stream)]
         mixed = Batch.concatenate(parts)
-        return replace(mixed, task=self._task, streams=((self.batch_size, stream),))
+        streams, extras = ((self.batch_size, stream),), mixed.extras | self._penalty
+        return replace(mixed, task=self._task, streams=streams, extras=extras)
 
-    def _roll_out(self) -> torch.Tensor:
+    def _mean_penalty(self) -> Tensor:
+        """What the learner takes off an imagined reward, on average over a part of the buffer."""
+        rows = self.buffer.evenly_spaced(_PENALTY_ROWS)
+        raw, nothing = self._world.raw(rows.observations), torch.zeros_like(rows.rewards)
+        return -self._learner.imagined_rewards(nothing, self.model, raw, rows.actions).mean()
+
+    def _roll_out(self) -> Tensor:
         """Add to the buffer, and return how many rows it has been given so far."""
         learner, world, stream = self._learner, self._world, self._stream
         rows = self.data.sample(learner.config.rollout_batch_size, stream)

@@ -1,28 +1,39 @@
-"""Holding a denoiser to its former self. One sampled action would lose the other modes."""
+"""Distilling a denoiser, by its outputs at several noisy actions and times, called probes.
+
+Storing one sampled action for each state would lose the policy's other modes.
+"""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from cl_orl.core.batch import Batch
 from cl_orl.core.groups import Distillation
+from cl_orl.core.padding import ActionPadding
 from cl_orl.nets.denoiser import Denoiser
-
-if TYPE_CHECKING:
-    from cl_orl.algos.generative.learner import Generative
+from cl_orl.nets.layout import Layout
 
 Probes = Callable[[Batch, Tensor, Tensor], tuple[Tensor, Tensor]]
-"""From uniform numbers [rows, count] and noise, inputs x and t like those that a network sees."""
+"""Makes inputs x and t like those of training, from rows, uniform numbers and Gaussian noise."""
 
 _STORED_PROBES, _FIXED_PROBES = 16, 3
 
 
-def probe_distillation(
-    learner: "Generative[Any]", network: Denoiser, probes: Probes
-) -> Distillation:
-    """A row's label is (x, t, output) at random inputs. Each update rehearses one of them."""
+class DrawsActions(Protocol):
+    """As much of a generative learner as these functions use."""
+
+    layout: Layout
+    padding: ActionPadding
+
+    def noise(self, rows: Batch, count: int = 1) -> Tensor: ...
+
+    def in_pieces(self, function: Callable[[Batch], Tensor], rows: Batch, count: int) -> Tensor: ...
+
+
+def probe_distillation(learner: DrawsActions, network: Denoiser, probes: Probes) -> Distillation:
+    """Label each row with (x, t, output) at random probes, and rehearse one in each update."""
     sizes = [learner.layout.action_size, 1, network.outputs]
 
     def label(rows: Batch) -> Tensor:
@@ -39,11 +50,9 @@ def probe_distillation(
     return Distillation(lambda rows: learner.in_pieces(label, rows, _STORED_PROBES), drift)
 
 
-def probe_outputs(
-    learner: "Generative[Any]", network: Denoiser, probes: Probes, rows: Batch
-) -> Tensor:
-    """The outputs at a few inputs that depend on nothing but the row: [rows, size]."""
+def probe_outputs(learner: DrawsActions, network: Denoiser, probes: Probes, rows: Batch) -> Tensor:
+    """The network's outputs at a few probes that depend on nothing but the row: [rows, size]."""
     spread = torch.linspace(0.1, 0.9, _FIXED_PROBES, device=rows.rewards.device)
     z = (2.5 * (spread - 0.5))[:, None].expand(len(rows), -1, learner.layout.action_size)
-    x, times = probes(rows, spread.expand(len(rows), -1), learner.masked(z, rows.task))
+    x, times = probes(rows, spread.expand(len(rows), -1), learner.padding.masked(z, rows.task))
     return network(x, times, rows.observations, rows.task).flatten(1)

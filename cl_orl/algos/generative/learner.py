@@ -15,7 +15,7 @@ from cl_orl.algos.generative.distillation import Probes, probe_distillation, pro
 from cl_orl.algos.generative.solver import Estimate, Level
 from cl_orl.algos.generative.transport import transported
 from cl_orl.core.batch import Batch
-from cl_orl.core.groups import Group
+from cl_orl.core.groups import Group, Losses, LossFunction
 from cl_orl.core.learner import Learner
 from cl_orl.core.speed import SpeedHints
 from cl_orl.errors import UsageError
@@ -98,7 +98,7 @@ class Generative(Learner[Config]):
         rows: Batch,
         actions: Tensor | None = None,
         weights: Tensor | None = None,
-    ) -> Tensor:
+    ) -> Losses:
         """sum_k w_k mean (F(x_t, t, s) - target)^2, over each row's `actions`: [rows].
 
         By default a row has its own action, with weight 1. `weights` is [rows, count].
@@ -112,8 +112,9 @@ class Generative(Learner[Config]):
         blur = None if self.process.path.blur(t) is None else self.noise(rows, count)
         x, target = self.process.noised(actions, t, z, blur)
         predicted = self.process.prediction(network(x, times, rows.observations, rows.task), x, t)
-        losses = self.padding.mean((predicted - target).square(), rows.task)
-        return (losses if weights is None else losses * weights).sum(1)
+        errors = self.padding.mean((predicted - target).square(), rows.task)
+        name = "denoising_error" if network is self.actor else "behaviour_denoising_error"
+        return (errors if weights is None else errors * weights).sum(1), {name: errors}
 
     def noisy_actions(self, rows: Batch, uniform: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
         """The rows' actions with the noise `z`, at the times that `uniform` picks, and those."""
@@ -123,7 +124,7 @@ class Generative(Learner[Config]):
     def denoiser_group(
         self,
         name: str,
-        loss: Callable[[Batch], Tensor] | None = None,
+        loss: LossFunction | None = None,
         probes: Probes | None = None,
         **settings: Any,
     ) -> Group:

@@ -12,7 +12,7 @@ from cl_orl.algos.generative.config import InSampleConfig
 from cl_orl.algos.generative.learner import Generative, share_out
 from cl_orl.core.batch import Batch
 from cl_orl.core.field_types import Count, Share
-from cl_orl.core.groups import Group
+from cl_orl.core.groups import Group, Losses
 from cl_orl.nets.denoiser import Denoiser
 
 
@@ -41,7 +41,7 @@ class Weighted(Generative[Config], InSample[Config]):
         """Whether the policy learns from the behaviour model's actions, and not the data's."""
 
     @abstractmethod
-    def actor_loss(self, batch: Batch) -> Tensor:
+    def actor_loss(self, batch: Batch) -> Losses:
         """One loss per row."""
 
     def build(self) -> None:

@@ -118,7 +118,7 @@ def test_combo_s_loss_is_the_paper_s(states, monkeypatch):
     later = q(proposals[1][0], learner.target_critic, rows.next_observations).min(0)
     targets = rows.rewards.numpy() + 0.99 * (1 - rows.terminals.numpy()) * later
     expected = (np.square(q(rows.actions) - targets).mean(1) + 3 * gap).sum()
-    assert float(learner.critic_loss(rows).mean()) == pytest.approx(expected, rel=1e-4)
+    assert float(learner.critic_loss(rows)[0].mean()) == pytest.approx(expected, rel=1e-4)
 
 
 @pytest.mark.parametrize("algo", ["mopo", "combo"])

@@ -234,11 +234,11 @@ def test_each_of_qvpo_s_transforms(transform, expected):
 
 def test_qvpo_s_entropy_term_imitates_uniform_actions_less_and_less(monkeypatch):
     learner, data = make_learner("qvpo", entropy_weight=0.02, critic_share=0.0), make_rows(100)
-    monkeypatch.setattr(learner, "denoising_loss", lambda net, rows, *arguments: arguments)
+    monkeypatch.setattr(learner, "denoising_loss", lambda net, rows, *given: (given, {}))
     sampler, ratios = learner.sampler(data, 101, make_world(data)), []
     for step in (1, 51, 100):
         sampler.prepare(step, lambda name, work: work())
-        actions, weights = learner.actor_loss(sampler.sample(step, torch.Generator()))
+        (actions, weights), _ = learner.actor_loss(sampler.sample(step, torch.Generator()))
         ratios.append(float((weights[:, 1:] / weights[:, :1]).mean()))
     assert ratios == pytest.approx([0.02, 0.01, 0.002])
     assert float(weights[:, 0].mean()) == pytest.approx(1.05 / 11, rel=1e-3)
