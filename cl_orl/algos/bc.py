@@ -16,6 +16,18 @@ from cl_orl.nets.network import Network
 
 
 class BC(Learner[BCConfig], HasD3rlpyForm):
+    """Behaviour cloning: a deterministic policy pi that imitates the data's actions.
+
+        L = mean over the action's entries of (pi(s) - a)^2
+
+    Pomerleau, "ALVINN: An Autonomous Land Vehicle in a Neural Network", 1988.
+
+    Args:
+        config: d3rlpy's `BCConfig`. It reads `batch_size`, `learning_rate`, `optim_factory` and
+            `encoder_factory`, which describes the hidden layers.
+        layout: The sizes, tasks, heads and device that its networks are built for.
+    """
+
     config_class = BCConfig
     presets = {
         # On a handful of episodes, a third layer and a short budget clone far more reliably.
@@ -38,7 +50,7 @@ class BC(Learner[BCConfig], HasD3rlpyForm):
         return self.masked(self.actor(observations, task).squeeze(0).tanh(), task)
 
     def actor_loss(self, batch: Batch) -> Tensor:
-        """mean (pi(s) - a)^2"""
+        """Compute the cloning loss: mean (pi(s) - a)^2."""
         actions = self.act(batch.observations, batch.task)
         return self.action_error(actions, batch)
 

@@ -1,4 +1,4 @@
-"""COMBO: Yu et al., "Conservative Offline Model-Based Policy Optimization", 2021."""
+"""COMBO: conservative Q-learning on real rows and on a learned model's rollouts."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -19,11 +19,19 @@ from cl_orl.errors import UsageError
 
 @dataclass
 class COMBOConfig(ModelBasedConfig):
+    """The settings of `COMBO`, beside those that `ModelBasedConfig` explains.
+
+    Args:
+        conservative_weight: The weight of the conservative penalty: beta in the paper.
+        n_action_samples: The actions drawn from each proposal: pi(s), pi(s') and the uniform one.
+        conservative_states: Where Q is lowered: in all of the `mixed` batch's states, or only in
+            the `imagined` ones. This is rho in the paper.
+        rollout_policy: Whether rollouts follow the `actor`, or take `uniform` actions.
+    """
+
     conservative_weight: float = 0.5
     n_action_samples: Count = 10
-    """From each of the three proposals."""
     conservative_states: Literal["mixed", "imagined"] = "mixed"
-    """Where Q is pushed down: rho in the paper."""
     rollout_policy: Literal["actor", "uniform"] = "actor"
 
     def __post_init__(self) -> None:
@@ -33,6 +41,21 @@ class COMBOConfig(ModelBasedConfig):
 
 
 class COMBO(ModelBased[COMBOConfig]):
+    """COMBO: SAC on real and imagined rows, with Q lowered wherever the model leads.
+
+        gap_i = mean over rho of logsumexp_j [Q_i(s, a_j) - log q(a_j)] - mean real Q_i(s, a)
+        L_critic = TD loss + conservative_weight * sum_i gap_i
+
+    The states rho are those that `conservative_states` chooses. As in CQL, the actions a_j are
+    drawn from three proposals q. The actor and the temperature learn as in SAC.
+
+    Yu et al., "COMBO: Conservative Offline Model-Based Policy Optimization", 2021.
+
+    Args:
+        config: A `COMBOConfig`.
+        layout: The sizes, tasks, heads and device that its networks are built for.
+    """
+
     config_class = COMBOConfig
     presets = {
         "quick": QUICK_ROLLOUTS | QUICK_CONSERVATIVE | {"steps": 6_000},
@@ -46,7 +69,7 @@ class COMBO(ModelBased[COMBOConfig]):
         return self.padding.uniform(rows, 1).squeeze(1)
 
     def critic_loss(self, batch: Batch) -> Losses:
-        """TD error + beta sum_i (mean_rho logsumexp_j Q_i(s, a_j) - mean_real Q_i(s, a))"""
+        """Compute the TD loss + conservative_weight * sum_i gap_i."""
         config = self.config
         next_values = self.sampled_backup(batch, entropy=False)
         values, soft_maxima = self.conservative_values(batch, config.n_action_samples)

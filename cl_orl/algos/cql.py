@@ -1,4 +1,4 @@
-"""CQL: Kumar et al., "Conservative Q-Learning for Offline Reinforcement Learning", 2020."""
+"""Conservative Q-learning, which lowers the values of actions that are not in the data."""
 
 import math
 from typing import Any
@@ -23,6 +23,22 @@ _LARGEST_MULTIPLIER = 1e6
 
 
 class CQL(SoftActorCritic[CQLConfig]):
+    """Conservative Q-learning: SAC, with a penalty that lowers Q outside the data.
+
+        gap_i = logsumexp_j [Q_i(s, a_j) - log q(a_j)] - Q_i(s, a)
+        L_critic = TD loss + multiplier * conservative_weight * sum_i (gap_i - alpha_threshold)
+        L_actor = temperature * log pi(b | s) - Qmin(s, b), for an action b drawn from pi
+
+    The actions a_j are drawn from three proposals q: pi(s), pi(s') and the uniform distribution.
+    The multiplier, which d3rlpy calls alpha, grows while the gap is above its threshold.
+
+    Kumar et al., "Conservative Q-Learning for Offline Reinforcement Learning", 2020.
+
+    Args:
+        config: d3rlpy's `CQLConfig`, whose `help()` explains each field.
+        layout: The sizes, tasks, heads and device that its networks are built for.
+    """
+
     config_class = CQLConfig
     presets = {
         "quick": QUICK | QUICK_CONSERVATIVE | {"steps": 6_000, "algo.alpha_learning_rate": 0.0},
@@ -39,7 +55,7 @@ class CQL(SoftActorCritic[CQLConfig]):
         )
 
     def backup(self, batch: Batch) -> Tensor:
-        """By default Qbar_min(s', a') at the policy's mean action."""
+        """Compute the next state's value: by default, Qbar_min(s', a') at the mean action."""
         config = self.config
         if config.soft_q_backup:
             return self.sampled_backup(batch, entropy=True)
@@ -67,11 +83,11 @@ class CQL(SoftActorCritic[CQLConfig]):
         return self.multiplier(batch.task).exp().clamp_max(_LARGEST_MULTIPLIER).squeeze(1)
 
     def multiplier_loss(self, batch: Batch) -> Tensor:
-        """The Lagrange multiplier grows while the gap is above its threshold."""
+        """Compute the Lagrange multiplier's loss. It grows while the gap is above threshold."""
         return -self._multipliers(batch) * self._critic_terms(batch)[1].detach().mean(0)
 
     def critic_loss(self, batch: Batch) -> Losses:
-        """TD error + multiplier * weight * sum_i (gap_i - threshold)"""
+        """Compute the TD loss + multiplier * weight * sum_i (gap_i - threshold)."""
         (errors, logged), excess = self._critic_terms(batch)
         multipliers = self._multipliers(batch)
         return errors + multipliers * excess.sum(0), {**logged, "multiplier": multipliers}

@@ -7,6 +7,20 @@ from cl_orl.core.groups import Group
 
 
 class DiffusionBC(Generative[GenerativeConfig]):
+    """Behaviour cloning with a diffusion or a flow, which keeps every mode of the data.
+
+        L = mean (F(x_t, t, s) - target)^2, where x_t = A(t) a + S(t) z
+
+    The denoiser F sees the action a mixed with Gaussian noise z, at a random time t. Its target is
+    that noise, or the velocity dx_t/dt. The policy acts by denoising fresh noise.
+
+    Pearce et al., "Imitating Human Behaviour with Diffusion Models", 2023.
+
+    Args:
+        config: A `GenerativeConfig`.
+        layout: The sizes, tasks, heads and device that its networks are built for.
+    """
+
     config_class = GenerativeConfig
     presets = {
         "quick": QUICK | {"steps": 12_000, "algo.n_timesteps": 15},

@@ -1,4 +1,4 @@
-"""Diffusion-DICE: Mao et al., "In-Sample Diffusion Guidance for Offline RL", 2024."""
+"""Diffusion-DICE: a diffusion model of the data, guided towards the better actions."""
 
 from dataclasses import dataclass, field
 from typing import Annotated
@@ -24,6 +24,22 @@ from cl_orl.nets.denoiser import Denoiser, DenoiserConfig
 
 @dataclass
 class DiffusionDICEConfig(InSampleConfig):
+    """The settings of `DiffusionDICE`, beside those of `InSampleConfig` and its bases.
+
+    Args:
+        batch_size: The rows in an update of the critics and the guidance.
+        behaviour_batch_size: The rows in an update of the actor, which is trained first.
+        alpha: The weight of the divergence from the data. Smaller is greedier.
+        normalise_q: Whether Q is divided by its mean size, so that `alpha` suits any reward scale.
+        guidance: The layers of the guidance network g.
+        guidance_scale: The factor on the gradient of g while sampling.
+        n_noisy_copies: The noisy copies of each action on which g is trained.
+        n_candidates: The actions that the policy samples in each state when it acts.
+        selection: Whether it takes the best of them (`argmax`), or draws from a `softmax` of Q.
+        n_selection_critics: The size of a further ensemble, `judges`, whose mean scores the
+            candidates. With 0, the usual critics score them.
+    """
+
     batch_size: int = 512
     behaviour_batch_size: int = 4096
     behaviour_share: Share = 0.375
@@ -35,16 +51,13 @@ class DiffusionDICEConfig(InSampleConfig):
     clip_sample: bool = False
     second_order: bool = True
     alpha: Positive = 0.5
-    """The weight of the divergence from the data. Smaller is greedier."""
     normalise_q: bool = False
-    """Whether Q counts in units of its mean size, which frees `alpha` from the rewards' scale."""
     guidance: DenoiserConfig = field(default_factory=lambda: DenoiserConfig((256,) * 4, "swish"))
     guidance_scale: float = 4.0
     n_noisy_copies: Count = 16
     n_candidates: Count = 32
     selection: Selection = "argmax"
     n_selection_critics: Annotated[int, Field(ge=0, le=100)] = 10
-    """Further critics, whose mean scores the candidates. With none, the usual ones do."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -53,7 +66,24 @@ class DiffusionDICEConfig(InSampleConfig):
 
 
 class DiffusionDICE(Generative[DiffusionDICEConfig], InSample[DiffusionDICEConfig]):
-    """Its `actor` imitates the data. `guidance` learns log E[w | x_t, s], and tilts it by w."""
+    """Diffusion-DICE: a diffusion model of the data, guided towards the best policy's actions.
+
+        L_actor = denoising loss of (s, a)
+        L_value = V(s) / alpha + f*(y), where y = (Qbar_min(s, a) - V(s)) / alpha
+        L_critic = sum_i (Q_i(s, a) - r - gamma V(s'))^2
+        L_guidance = w exp(-g(x_t, t, s)) + g(x_t, t, s), where w = f*'(y)
+
+    f*(y) is y^2 / 4 + y for y >= 0, and exp(y) - 1 below. So w is how much more often the best
+    policy takes an action than the data does, and g learns log E[w | x_t, s]. The policy adds the
+    gradient of g to the actor's score, samples several candidates, and chooses one by Q.
+
+    Mao et al., "Diffusion-DICE: In-Sample Diffusion Guidance for Offline Reinforcement
+    Learning", 2024.
+
+    Args:
+        config: A `DiffusionDICEConfig`.
+        layout: The sizes, tasks, heads and device that its networks are built for.
+    """
 
     config_class = DiffusionDICEConfig
     presets = {
@@ -102,7 +132,7 @@ class DiffusionDICE(Generative[DiffusionDICEConfig], InSample[DiffusionDICEConfi
         return Sampler(data, self.config.batch_size, other_sizes)
 
     def guided(self, rows: Batch) -> Estimate:
-        """The behaviour's estimate, with the slope of g, scaled, added to its score."""
+        """The actor's estimate of the action, with the scaled gradient of g added to its score."""
         unguided, given = (
             self.estimate(self.actor, rows),
             self.guidance.given(rows.observations, rows.task),
@@ -117,20 +147,21 @@ class DiffusionDICE(Generative[DiffusionDICEConfig], InSample[DiffusionDICEConfi
         return implied_action
 
     def decide(self, rows: Batch) -> Tensor:
-        """Guide, then select."""
+        """Sample candidate actions with guidance, and choose one by the critics' mean."""
         candidates = self.generate(self.guided(rows), rows, self.config.n_candidates)
         critic = self.judges if self._has_judges else self.critic
         scores = q_values(critic, rows.observations, candidates, rows.task).mean(0)
         return best_of(candidates, scores, self.config.selection, rows)
 
     def alpha(self, batch: Batch) -> Tensor | float:
+        """The weight of the divergence, times the mean size of Q under `normalise_q`."""
         size = (
             batch.mean_abs_per_task(self.target_values(batch)) if self.config.normalise_q else 1.0
         )
         return self.config.alpha * size
 
     def value_loss(self, batch: Batch) -> Losses:
-        """V(s) / alpha + f*(y), with y = (Qbar_min(s, a) - V(s)) / alpha."""
+        """Compute V(s) / alpha + f*(y), with y = (Qbar_min(s, a) - V(s)) / alpha."""
         values = self.state_values(batch.observations, batch.task)
         alpha = self.alpha(batch)
         y = (self.target_values(batch) - values) / alpha
@@ -145,12 +176,15 @@ class DiffusionDICE(Generative[DiffusionDICEConfig], InSample[DiffusionDICEConfi
         return torch.where(y >= 0, y / 2 + 1, y.clamp_max(0).exp()).clamp(1e-40, 100)
 
     def guidance_inputs(self, rows: Batch, uniform: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
-        """A x_t, and t. So the slope in x_t fades with the signal, as the true one does."""
+        """The inputs of g: the noisy action x_t times the signal's scale A(t), and the time t.
+
+        That factor makes the gradient in x_t fade with the signal, as the true gradient does.
+        """
         x, times = self.noisy_actions(rows, uniform, z)
         return self.process.path.scales(times)[0].unsqueeze(2) * x, times
 
     def guidance_loss(self, batch: Batch) -> Losses:
-        """w exp(-g) + g, times a constant that keeps the exponential from overflowing."""
+        """Compute w exp(-g) + g, times a constant that keeps the exponential from overflowing."""
         z = self.noise(batch, self.config.n_noisy_copies)
         inputs = self.guidance_inputs(batch, batch.uniform(1), z)
         g = self.guidance(*inputs, batch.observations, batch.task).squeeze(2)

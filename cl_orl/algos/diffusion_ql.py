@@ -1,4 +1,4 @@
-"""Diffusion-QL: Wang et al., "Diffusion Policies as an Expressive Policy Class...", 2023."""
+"""Diffusion-QL: a diffusion policy that clones the data and maximises Q."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -18,19 +18,46 @@ from cl_orl.core.groups import Group, Losses, TargetLink
 
 @dataclass
 class DiffusionQLConfig(CriticConfig):
+    """The settings of `DiffusionQL`, beside those of `CriticConfig` and `GenerativeConfig`.
+
+    Args:
+        q_weight: The weight of Q in the actor's loss: eta in the paper.
+        n_candidates: The actions that the policy samples in each state when it acts.
+        selection: Whether it takes the best of them (`argmax`), or draws from a `softmax` of Q.
+        n_backup_actions: The next actions sampled for a TD target, of which each target critic
+            takes its best. The paper's "max Q backup" is 10.
+        average_rate: How far the averaged actor, which samples those, moves towards the actor.
+        average_interval: It moves every so many updates.
+        average_start: It stays still for this many updates first.
+    """
+
     cosine_decay: bool = True
     q_weight: float = 1.0
     n_candidates: Count = 50
     selection: Selection = "softmax"
     n_backup_actions: Count = 1
-    """With more, each target critic takes its best: the paper's max backup, with 10."""
     average_rate: Share = 0.005
     average_interval: int = 5
     average_start: Annotated[int, Field(ge=0)] = 1000
-    """When and how the averaged actor, which gives the next actions, follows the actor."""
 
 
 class DiffusionQL(Generative[DiffusionQLConfig]):
+    """Diffusion-QL: a diffusion policy that clones the data, and maximises Q through its sampler.
+
+        L_critic = sum_i (Q_i(s, a) - r - gamma Qbar_min(s', a'))^2
+        L_actor = denoising loss of (s, a) - q_weight Q(s, b) / mean |Q|
+
+    The actor samples b, and a moving average of the actor samples a'. The policy acts by sampling
+    several candidates, and choosing one by Q.
+
+    Wang et al., "Diffusion Policies as an Expressive Policy Class for Offline Reinforcement
+    Learning", 2023.
+
+    Args:
+        config: A `DiffusionQLConfig`.
+        layout: The sizes, tasks, heads and device that its networks are built for.
+    """
+
     config_class = DiffusionQLConfig
     presets = {
         "quick": QUICK_CRITIC
@@ -58,20 +85,22 @@ class DiffusionQL(Generative[DiffusionQLConfig]):
         self.target_actor, self.target_critic = self.actor.copy(), self.critic.copy()
 
     def decide(self, rows: Batch) -> Tensor:
+        """Sample candidate actions, and choose one by Qmin."""
         candidates = self.generate(self.actor, rows, self.config.n_candidates)
         scores = q_values(self.critic, rows.observations, candidates, rows.task).amin(0)
         return best_of(candidates, scores, self.config.selection, rows)
 
     def critic_loss(self, batch: Batch) -> Losses:
-        """The TD error against min_i max_j Qbar_i(s', a'_j), with the averaged actor's samples."""
+        """Compute the TD loss against min_i max_j Qbar_i(s', a'_j), for sampled a'_j."""
         actions = self.generate(self.target_actor, batch.successors(), self.config.n_backup_actions)
         values = q_values(self.target_critic, batch.next_observations, actions, batch.task)
         return critic_td_loss(self.critic, batch, values.amax(2).amin(0), self.config.gamma)
 
     def actor_loss(self, batch: Batch) -> Losses:
-        """l(s, a) - q_weight Q_i(s, a_new) / mean |Q_j(s, a_new)|, for a random critic i.
+        """Compute the denoising loss - q_weight Q_i(s, b) / mean |Q_j(s, b)|.
 
-        The gradient reaches the actor through every step that sampled a_new.
+        Critic i is chosen at random, and j is the next one. The gradient reaches the actor through
+        every step that sampled the action b.
         """
         sampled = self.generate(self.actor, batch).squeeze(1)
         values, members = (

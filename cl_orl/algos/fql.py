@@ -1,4 +1,4 @@
-"""FQL: Park, Li and Levine, "Flow Q-Learning", 2025."""
+"""Flow Q-learning: a flow clones the data, and a one-step policy improves on it."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -18,20 +18,41 @@ from cl_orl.nets.denoiser import Denoiser
 
 @dataclass
 class FQLConfig(CriticConfig):
+    """The settings of `FQL`, beside those of `CriticConfig` and `GenerativeConfig`.
+
+    Its defaults for those make the actor a straight flow, sampled in ten Euler steps.
+
+    Args:
+        alpha: The weight of imitating the flow, against maximising Q.
+        normalise_q: Whether Q is divided by its mean size, so that `alpha` suits any reward scale.
+        backup: Whether a TD target takes the `mean` or the `min` of the target critics.
+    """
+
     path: PathName = "linear"
     n_timesteps: Count = 10
     discrete_time: bool = False
     eta: Share = 0.0
     clip_sample: bool = False
     alpha: float = 10.0
-    """The weight of imitating the flow, against Q."""
     normalise_q: bool = False
-    """Whether Q is divided by its mean size, which frees `alpha` from the rewards' scale."""
     backup: Literal["mean", "min"] = "mean"
 
 
 class FQL(Generative[FQLConfig]):
-    """Its `actor` is a flow that imitates the data. `one_step` follows that flow, and acts."""
+    """Flow Q-learning: a one-step policy P stays near a cloned flow, and maximises Q.
+
+        L_critic = sum_i (Q_i(s, a) - r - gamma Qbar(s', P(s', z)))^2
+        L_actor = the flow-matching loss of (s, a)
+        L_one_step = alpha mean (P(s, z) - the flow's action from the same z)^2 - Q(s, P(s, z))
+
+    Here z is Gaussian noise. The network `actor` is the flow, and `one_step` is P, which acts.
+
+    Park, Li and Levine, "Flow Q-Learning", 2025.
+
+    Args:
+        config: An `FQLConfig`.
+        layout: The sizes, tasks, heads and device that its networks are built for.
+    """
 
     config_class = FQLConfig
     presets = {
@@ -53,7 +74,7 @@ class FQL(Generative[FQLConfig]):
         },
     }
     capturable = True
-    fixed = ("eta",)  # The teacher's action has to follow from its noise.
+    fixed = ("eta",)  # The flow's action must depend on nothing but its starting noise.
 
     def build(self) -> None:
         super().build()
@@ -62,7 +83,7 @@ class FQL(Generative[FQLConfig]):
         self.target_critic = self.critic.copy()
 
     def shortcut(self, rows: Batch, z: Tensor) -> Tensor:
-        """P(s, z), before it is clipped: [rows, size]."""
+        """The one-step policy's action P(s, z), before it is clipped: [rows, size]."""
         outputs = self.one_step(z, z.new_ones(1, 1), rows.observations, rows.task)
         return self.masked(outputs.squeeze(1), rows.task)
 
@@ -70,13 +91,14 @@ class FQL(Generative[FQLConfig]):
         return self.shortcut(rows, self.noise(rows)).clamp(-1.0, 1.0)
 
     def critic_loss(self, batch: Batch) -> Losses:
+        """Compute the TD loss, with the one-step policy's next actions."""
         actions = self.decide(batch.successors())
         values = q_values(self.target_critic, batch.next_observations, actions, batch.task)
         next_values = values.mean(0) if self.config.backup == "mean" else values.amin(0)
         return critic_td_loss(self.critic, batch, next_values, self.config.gamma)
 
     def one_step_loss(self, batch: Batch) -> Losses:
-        """alpha mean (P(s, z) - the flow's action from the same z)^2 - Qavg(s, clip P(s, z))"""
+        """Compute alpha mean (P(s, z) - the flow's action)^2 - the mean Q_i(s, clip P(s, z))."""
         z = self.noise(batch)
         actions, taught = self.shortcut(batch, z), self.generate(self.actor, batch, start=z)
         clipped = actions.clamp(-1.0, 1.0)

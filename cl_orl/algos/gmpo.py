@@ -1,4 +1,4 @@
-"""GMPO: Zhang et al., "Revisiting Generative Policies", 2024."""
+"""GMPO: a diffusion or a flow that clones actions weighted by their advantage."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -21,6 +21,16 @@ _STORED = "stored candidates"
 
 @dataclass
 class GMPOConfig(WeightedConfig):
+    """The settings of `GMPO`, beside those of `WeightedConfig` and its bases.
+
+    Args:
+        variant: `awr` weighs the data's actions. The other two weigh a behaviour model's
+            candidates, which `softmax_static` draws once and `softmax_sample` in every update.
+        beta: The inverse temperature of the weights. Larger is greedier.
+        normalise_q: Whether Q is divided by its mean size, so that `beta` suits any reward scale.
+        max_weight: The largest weight of `awr`.
+    """
+
     batch_size: int = 4096
     path: PathName = "gvp"
     beta_max: Positive = 20.0
@@ -31,12 +41,26 @@ class GMPOConfig(WeightedConfig):
     variant: Literal["awr", "softmax_static", "softmax_sample"] = "awr"
     beta: float = 8.0
     normalise_q: bool = False
-    """Whether Q counts in units of its mean size, which frees `beta` from the rewards' scale."""
     max_weight: Positive = 100.0
-    """Of `awr`."""
 
 
 class GMPO(Weighted[GMPOConfig]):
+    """GMPO: a diffusion or a flow, trained by advantage-weighted regression.
+
+        awr:      L_actor = min(exp(beta (Qmin(s, a) - V(s))), max_weight) l(s, a)
+        softmax:  L_actor = sum_k softmax_k(beta Qmin(s, a_k)) l(s, a_k)
+
+    Here l is the denoising loss, and the candidates a_k come from a model of the data's behaviour.
+    The critics are IQL's, and are trained before the policy. The policy acts with one sample.
+
+    Zhang et al., "Revisiting Generative Policies: A Simpler Reinforcement Learning Algorithmic
+    Perspective", 2024.
+
+    Args:
+        config: A `GMPOConfig`.
+        layout: The sizes, tasks, heads and device that its networks are built for.
+    """
+
     config_class = GMPOConfig
     presets = {
         "quick": QUICK_IN_SAMPLE
@@ -69,12 +93,13 @@ class GMPO(Weighted[GMPOConfig]):
         return torch.cat([actions, scores.unsqueeze(2)], dim=2)
 
     def beta(self, batch: Batch, scores: Tensor) -> Tensor | float:
+        """The inverse temperature, divided by the mean size of `scores` under `normalise_q`."""
         return self.config.beta / (
             batch.mean_abs_per_task(scores) if self.config.normalise_q else 1.0
         )
 
     def actor_loss(self, batch: Batch) -> Losses:
-        """min(exp(beta (Qmin - V)), cap) l(s, a), or sum_k softmax_k(beta Qmin) l(s, a_k)."""
+        """Compute the weighted denoising loss of each row's action, or of its candidates."""
         config = self.config
         if config.variant == "awr":
             scores = self.scores(batch, batch.actions)

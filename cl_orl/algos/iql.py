@@ -1,4 +1,4 @@
-"""IQL: Kostrikov et al., "Offline Reinforcement Learning with Implicit Q-Learning", 2021."""
+"""Implicit Q-learning, which never evaluates an action that is not in the data."""
 
 from typing import Any
 
@@ -18,9 +18,24 @@ _LEAST_LOG_STD, _MOST_LOG_STD = -5.0, 2.0
 
 
 class IQL(InSample[IQLConfig], HasD3rlpyForm):
+    """Implicit Q-learning: V is an upper expectile of Q, and the policy clones the good actions.
+
+        L_critic = sum_i (Q_i(s, a) - r - gamma V(s'))^2
+        L_value = |expectile - [u < 0]| u^2
+        L_actor = -min(exp(weight_temp u), max_weight) log pi(a | s)
+
+    Here u = Qbar_min(s, a) - V(s) is the advantage, under the lowest of the target critics.
+
+    Kostrikov et al., "Offline Reinforcement Learning with Implicit Q-Learning", 2021.
+
+    Args:
+        config: d3rlpy's `IQLConfig`, whose `help()` explains each field.
+        layout: The sizes, tasks, heads and device that its networks are built for.
+    """
+
     config_class = IQLConfig
     presets = {
-        # At 3, the weights follow the errors of so rough a critic.
+        # At the default of 3, the weights would follow the errors of a briefly trained critic.
         "quick": {"steps": 6_000, "algo.weight_temp": 0.3},
         "paper": {"steps": 1_000_000, "reward_scale": "range"},
     }
@@ -44,7 +59,7 @@ class IQL(InSample[IQLConfig], HasD3rlpyForm):
         return self.act(rows.observations, rows.task), log_std
 
     def actor_loss(self, batch: Batch) -> Losses:
-        """-min(exp(beta (Qbar_min(s, a) - V(s))), cap) log pi(a | s)"""
+        """Compute the cloning loss -log pi(a | s), weighted by the exponentiated advantage."""
         config = self.config
         weights = exponential_weights(self.advantages(batch), config.weight_temp, config.max_weight)
         mean, log_std = self.gaussian(batch)

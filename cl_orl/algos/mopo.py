@@ -1,4 +1,4 @@
-"""MOPO: Yu et al., "Model-based Offline Policy Optimization", 2020."""
+"""MOPO: SAC in a learned model, whose rewards are lowered where it is uncertain."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -17,14 +17,36 @@ from cl_orl.core.groups import Losses
 
 @dataclass
 class MOPOConfig(ModelBasedConfig):
+    """The settings of `MOPO`, beside those that `ModelBasedConfig` explains.
+
+    Args:
+        real_ratio: The share of a batch that is real data.
+        lam: The weight of the model's uncertainty in an imagined reward.
+        penalty: The measure of uncertainty. `largest_std` is the paper's: the largest norm of a
+            member's predicted standard deviations. `uncertainty` is the members' disagreement.
+    """
+
     real_ratio: Share = 0.05
     lam: float = 0.5
-    """The weight of the model's uncertainty in an imagined reward."""
     penalty: Literal["largest_std", "uncertainty"] = "largest_std"
-    """Which of the `Ensemble`'s two measures that is."""
 
 
 class MOPO(ModelBased[MOPOConfig]):
+    """MOPO: SAC on real rows and on model rollouts, whose rewards pay for uncertainty.
+
+        imagined reward = the model's reward - lam U(s, a)
+        L_critic = sum_i (Q_i(s, a) - r - gamma V')^2
+        V' = Qbar_min(s', a') - temperature * log pi(a' | s'), for an action a' drawn from pi
+
+    U is the dynamics ensemble's uncertainty. The actor and the temperature learn as in SAC.
+
+    Yu et al., "MOPO: Model-based Offline Policy Optimization", 2020.
+
+    Args:
+        config: A `MOPOConfig`.
+        layout: The sizes, tasks, heads and device that its networks are built for.
+    """
+
     config_class = MOPOConfig
     presets = {
         "quick": QUICK_ROLLOUTS
@@ -48,12 +70,12 @@ class MOPO(ModelBased[MOPOConfig]):
     def imagined_rewards(
         self, rewards: Tensor, model: Ensemble, observations: Tensor, actions: Tensor
     ) -> Tensor:
-        """r - lambda U(s, a)"""
+        """Take the penalty off the model's rewards: r - lam U(s, a)."""
         measure = model.largest_std if self.config.penalty == "largest_std" else model.uncertainty
         return rewards - self.config.lam * measure(observations, actions)
 
     def critic_loss(self, batch: Batch) -> Losses:
-        """SAC's TD error, whose target has the entropy bonus."""
+        """Compute SAC's TD loss, whose target includes the entropy bonus."""
         next_values = self.sampled_backup(batch, entropy=True)
         errors, logged = critic_td_loss(self.critic, batch, next_values, self.config.gamma)
         if MEAN_PENALTY in batch.extras:  # Rehearsed rows come last, and have none.

@@ -1,4 +1,4 @@
-"""QVPO, offline: after Ding et al., "Q-weighted Variational Policy Optimization", 2024."""
+"""QVPO, adapted to offline data: a diffusion policy that clones with Q-weights."""
 
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
@@ -22,23 +22,53 @@ _REMAINING = "remaining"
 
 @dataclass
 class QVPOConfig(WeightedConfig):
+    """The settings of `QVPO`, beside those of `WeightedConfig` and its bases.
+
+    Args:
+        actions: What the policy imitates: the `dataset`'s action, or the best of the
+            `n_action_samples` that a `behaviour` model offers.
+        transform: How an action's value Q becomes its weight. `qadv` is max(Q - V, 0), `qrelu` is
+            max(Q + q_neg, 0) and `qcut` is max(Q, cut). With c = Q - mean Q, `qexpn` is
+            exp(beta c / std Q), `qcut0n` is max(beta c, 0) and `qcut1n` is max(beta c, 1).
+        beta: The slope of `qexpn`, `qcut0n` and `qcut1n`.
+        q_neg: The shift of `qrelu`.
+        cut: The lowest weight of `qcut`.
+        weight_floor: It is added to every weight, so that no state is left untrained.
+        entropy_weight: The weight of imitating uniform actions too, which falls to a tenth of
+            this as the policy trains. The paper's is 0.02.
+        n_candidates: The actions that the policy samples in each state when it acts.
+    """
+
     path: PathName = "cosine"
     n_timesteps: Count = 20
     actions: Literal["dataset", "behaviour"] = "dataset"
-    """What the policy imitates: the data's action, or the best of a behaviour model's."""
     n_action_samples: Count = 64
     transform: Literal["qadv", "qrelu", "qcut", "qexpn", "qcut0n", "qcut1n"] = "qadv"
     beta: float = 1.0
     q_neg: Annotated[float, Field()] = 0.0
     cut: float = 1.0
     weight_floor: float = 0.05
-    """Added to every weight, so that no state is left untrained."""
     entropy_weight: float = 0.0
-    """Of imitating uniform actions too. It falls to a tenth of this. The paper's is 0.02."""
     n_candidates: Count = 32
 
 
 class QVPO(Weighted[QVPOConfig]):
+    """QVPO, adapted to offline data: a diffusion policy that clones actions weighted by Q.
+
+        L_actor = (w / mean w + weight_floor) * denoising loss of (s, a)
+
+    By default w = max(Q(s, a) - V(s), 0). The critics are IQL's, and are trained before the
+    policy. The policy acts by sampling several candidates, and taking the best by Q. The paper's
+    method is online, and docs/generative.md lists the differences.
+
+    Ding et al., "Diffusion-based Reinforcement Learning via Q-weighted Variational Policy
+    Optimization", 2024.
+
+    Args:
+        config: A `QVPOConfig`.
+        layout: The sizes, tasks, heads and device that its networks are built for.
+    """
+
     config_class = QVPOConfig
     presets = {
         "quick": QUICK_IN_SAMPLE
@@ -69,11 +99,15 @@ class QVPO(Weighted[QVPOConfig]):
         return _Countdown(data, self.config.batch_size, self.phases(steps)["policy"])
 
     def decide(self, rows: Batch) -> Tensor:
+        """Sample candidate actions, and take the best by Qmin."""
         candidates = self.generate(self.actor, rows, self.config.n_candidates)
         return best_of(candidates, self.scores(rows, candidates), "argmax", rows)
 
     def transformed(self, q: Tensor, baseline: Tensor, every: Tensor, batch: Batch) -> Tensor:
-        """The weight of an action with value `q`. `every` has all candidates': [rows, count]."""
+        """Turn each row's value `q` into a weight, by the config's `transform`.
+
+        `baseline` is the state's value, and `every` has all candidates' values: [rows, count].
+        """
         config = self.config
         centred = q - (mean := batch.task_mean(every.mean(1)))
         std = batch.task_mean((every - mean[:, None]).square().mean(1)).sqrt() + 1e-6
@@ -88,7 +122,10 @@ class QVPO(Weighted[QVPOConfig]):
         return transforms[config.transform]()
 
     def actor_loss(self, batch: Batch) -> Losses:
-        """w [l(s, a*) + entropy sum_j l(s, u_j)] / (1 + the number of uniform actions u_j)"""
+        """Compute the weighted denoising loss of each row's action, or of its best candidate.
+
+        With an `entropy_weight`, the policy also imitates uniform actions, with a smaller weight.
+        """
         if self.samples_actions:
             candidates, every = self.candidates(batch)
             actions, baseline = best_of(candidates, every, "argmax", batch), every.mean(1)
@@ -112,7 +149,7 @@ class QVPO(Weighted[QVPOConfig]):
 
 
 class _Countdown(Sampler):
-    """Tells the loss, on the device, what share of a phase is still to come."""
+    """A sampler that adds a column with the share of a phase that is still to come."""
 
     capturable = True
 

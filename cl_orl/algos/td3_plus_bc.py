@@ -1,4 +1,4 @@
-"""TD3+BC: Fujimoto and Gu, "A Minimalist Approach to Offline Reinforcement Learning", 2021."""
+"""TD3+BC: an actor-critic whose policy is held close to the data by a cloning term."""
 
 from typing import Any
 
@@ -16,6 +16,21 @@ from cl_orl.nets.network import Network
 
 
 class TD3PlusBC(Learner[TD3PlusBCConfig], HasD3rlpyForm):
+    """TD3+BC: TD3 with a cloning term, which keeps the policy near the data's actions.
+
+        L_critic = sum_i (Q_i(s, a) - r - gamma Qbar_min(s', a'))^2
+        L_actor = mean (pi(s) - a)^2 - alpha Q_1(s, pi(s)) / mean |Q_1|
+
+    Here Qbar are the target critics, and a' is the target actor's action with clipped noise.
+
+    Fujimoto and Gu, "A Minimalist Approach to Offline Reinforcement Learning", 2021.
+
+    Args:
+        config: d3rlpy's `TD3PlusBCConfig`, whose `help()` explains each field. A larger `alpha`
+            trusts the critic more, and the data less.
+        layout: The sizes, tasks, heads and device that its networks are built for.
+    """
+
     config_class = TD3PlusBCConfig
     presets = {
         # In so few updates the critic stays rough, and the paper's alpha of 2.5 trusts it too much.
@@ -24,6 +39,7 @@ class TD3PlusBC(Learner[TD3PlusBCConfig], HasD3rlpyForm):
     }
     capturable = True
     bfloat16_steps = 6_000
+    """Up to this many updates a task, it has been shown to score as well in bfloat16."""
     fixed = ("q_func_factory",)
 
     def build(self) -> None:
@@ -39,7 +55,7 @@ class TD3PlusBC(Learner[TD3PlusBCConfig], HasD3rlpyForm):
         return self.masked(self.actor(observations, task).squeeze(0).tanh(), task)
 
     def critic_loss(self, batch: Batch) -> Losses:
-        """The TD error against min_i Qbar_i(s', a'), where a' is a noisy target action."""
+        """Compute the TD loss against Qbar_min(s', a'), where a' is a noisy target action."""
         config = self.config
         noise = config.target_smoothing_sigma * batch.noise(self.layout.action_size)
         noise = noise.clamp(-config.target_smoothing_clip, config.target_smoothing_clip)
@@ -51,7 +67,7 @@ class TD3PlusBC(Learner[TD3PlusBCConfig], HasD3rlpyForm):
         return critic_td_loss(self.critic, batch, next_values.amin(0), config.gamma)
 
     def actor_loss(self, batch: Batch) -> Losses:
-        """mean (pi(s) - a)^2 - lambda Q_1(s, pi(s)), with lambda = alpha / mean |Q_1| per task."""
+        """Compute mean (pi(s) - a)^2 - alpha Q_1(s, pi(s)) / its task's mean |Q_1|."""
         actions = self.act(batch.observations, batch.task)
         values = q_values(self.critic, batch.observations, actions, batch.task, 1).squeeze(0)
         lam = self.config.alpha / batch.mean_abs_per_task(values)

@@ -5,12 +5,13 @@ from torch import Tensor
 
 
 def episode_lengths(episodes: Tensor) -> Tensor:
+    """The number of rows in each episode."""
     lengths: Tensor = episodes.unique_consecutive(return_counts=True)[1]
     return lengths
 
 
 def goes_on(episodes: Tensor) -> Tensor:
-    """For each row, whether the next is of the same episode."""
+    """For each row, whether the next row belongs to the same episode."""
     return torch.cat([episodes[1:] == episodes[:-1], episodes.new_zeros(1, dtype=torch.bool)])
 
 

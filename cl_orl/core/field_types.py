@@ -1,4 +1,4 @@
-"""Types for the fields of a config. `--set` holds a value to its field's range."""
+"""Types for the fields of a config. `--set` refuses a value outside its field's range."""
 
 from typing import Annotated
 

@@ -24,15 +24,15 @@ class HasD3rlpyForm:
 
     @abstractmethod
     def d3rlpy_modules(self, modules: Any) -> list[tuple[Network, list[nn.Module]]]:
-        """Pair each network with its members' modules in that algorithm's `impl.modules`."""
+        """Pair each network with its members' modules, from the d3rlpy algorithm's `modules`."""
 
     def d3rlpy_config(self) -> LearnableConfig:
-        """The config of that algorithm."""
+        """The config of the d3rlpy algorithm: by default, the learner's own."""
         config: LearnableConfig = self.config
         return config
 
     def d3rlpy_tensors(self, modules: Any, task: int) -> list[tuple[nn.Module, list[Tensor]]]:
-        """The values of each module's parameters, in its order. They may still be padded."""
+        """Pair each d3rlpy module with this task's values for its parameters, perhaps padded."""
         observations, actions = self.layout.size_of(task)
         first_action = self.layout.observation_size
         real_inputs = [*range(observations), *range(first_action, first_action + actions)]

@@ -13,7 +13,7 @@ from cl_orl.nets.network import Network
 
 
 def new_critic(config: Any, layout: Layout, members: int | None = None) -> Network:
-    """The Q-functions of a config with d3rlpy's `critic_encoder_factory` and `n_critics`."""
+    """Build the Q-functions for a config with `critic_encoder_factory` and `n_critics`."""
     inputs = layout.observation_size + layout.action_size
     return Network(config.critic_encoder_factory, inputs, 1, layout, members or config.n_critics)
 
@@ -25,6 +25,7 @@ def critic_group(
     phase: str | None = None,
     name: str = "critic",
 ) -> Group:
+    """The group that trains these Q-functions, at the config's rate and with its optimiser."""
     return Group(
         name,
         critic,

@@ -15,12 +15,12 @@ _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 def log_density(standardised: Tensor, log_std: Tensor) -> Tensor:
-    """Of a value that lies this many standard deviations from the mean."""
+    """The log-density of a value that lies this many standard deviations from the mean."""
     return torch.addcmul(-_LOG_ROOT_TWO_PI - log_std, standardised, standardised, value=-0.5)
 
 
 def squashed_sample(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-    """tanh(mean + std noise), and its log-density."""
+    """Compute the action tanh(mean + std * noise), and its log-density."""
     raw = torch.addcmul(mean, log_std.exp(), noise)
     log_slope = 2 * (math.log(2) - raw - softplus(-2 * raw))  # log(1 - tanh^2), without overflow
     return raw.tanh(), log_density(noise, log_std) - log_slope

@@ -16,13 +16,15 @@ Config = TypeVar("Config", bound=Any)
 
 
 class InSample(Learner[Config]):
-    """Q backs up V(s'), and V follows Qbar_min(s, a): by default, an expectile of it.
+    """The base of learners with IQL's critics, which evaluate only the data's actions.
 
-    Its config has the fields that d3rlpy's `IQLConfig` has for these two.
+    Q learns r + gamma V(s'), and V follows Qbar_min(s, a): by default, an expectile of it. The
+    config needs the fields that d3rlpy's `IQLConfig` has for these two networks.
     """
 
     capturable = True
     critic_phase: str | None = None
+    """The phase in which Q and V are trained. None is the whole task."""
 
     def build(self) -> None:
         config, layout = self.config, self.layout
@@ -31,34 +33,36 @@ class InSample(Learner[Config]):
         self.value = Network(config.value_encoder_factory, layout.observation_size, 1, layout)
 
     def state_values(self, observations: Tensor, task: Tasks) -> Tensor:
+        """V(s): [rows]."""
         return self.value(observations, task).view(-1)
 
     def target_values(self, batch: Batch) -> Tensor:
-        """Qbar_min(s, a)"""
+        """Qbar_min(s, a), the lowest of the target critics' values: [rows]."""
         arguments = (self.target_critic, batch.observations, batch.actions, batch.task)
         return self.once("target values", lambda: q_values(*arguments).amin(0))
 
     def advantages(self, batch: Batch) -> Tensor:
-        """Qbar_min(s, a) - V(s)"""
+        """The advantage Qbar_min(s, a) - V(s): [rows]."""
         return self.target_values(batch) - self.state_values(batch.observations, batch.task)
 
     def next_values(self, batch: Batch) -> Tensor:
-        """V(s')"""
+        """V(s'), which the losses of one update share: [rows]."""
         arguments = (batch.next_observations, batch.task)
         return self.once("next values", lambda: self.state_values(*arguments))
 
     def critic_loss(self, batch: Batch) -> Losses:
+        """Compute the TD loss against r + gamma V(s')."""
         return critic_td_loss(self.critic, batch, self.next_values(batch), self.config.gamma)
 
     def value_loss(self, batch: Batch) -> Losses:
-        """|expectile - [u < 0]| u^2, where u is the advantage."""
+        """Compute the expectile loss |expectile - [u < 0]| u^2, where u is the advantage."""
         values = self.state_values(batch.observations, batch.task)
         advantages = self.target_values(batch) - values
         weights: Tensor = (self.config.expectile - (advantages < 0).float()).abs()
         return weights * advantages * advantages, {"mean_value": values}
 
     def critic_groups(self) -> list[Group]:
-        """The Q-functions, then V."""
+        """The groups that train the Q-functions, and then V."""
         critic = critic_group(self.critic, self.critic_loss, self.config, self.critic_phase)
         value = replace(
             critic,
@@ -75,5 +79,5 @@ class InSample(Learner[Config]):
 
 
 def exponential_weights(advantages: Tensor, temperature: Tensor | float, cap: float) -> Tensor:
-    """min(exp(temperature * advantage), cap)"""
+    """Compute the weights min(exp(temperature * advantage), cap)."""
     return (temperature * advantages).exp().clamp_max(cap)

@@ -27,7 +27,7 @@ QUICK: dict[str, Any] = {
     "algo.actor_learning_rate": 1e-3,
     "algo.critic_learning_rate": 1e-3,
 }
-# A rough critic needs a firm hold on the data.
+# A briefly trained critic is inaccurate, and needs a larger conservative penalty.
 QUICK_CONSERVATIVE = {"algo.conservative_weight": 15.0, "algo.n_action_samples": 3}
 PAPER_CONSERVATIVE = {
     "steps": 1_000_000,
@@ -39,6 +39,8 @@ _LEAST_LOG_STD, _MOST_LOG_STD = -20.0, 2.0
 
 
 class Sample(NamedTuple):
+    """Actions drawn from a policy, and their log-densities under it."""
+
     actions: Tensor
     """[rows, count, size]"""
     log_densities: Tensor
@@ -46,13 +48,18 @@ class Sample(NamedTuple):
 
 
 class SoftActorCritic(Learner[Config], HasD3rlpyForm):
-    """A tanh-Gaussian actor, and a temperature for each task. Its config has SAC's fields."""
+    """The base of learners with SAC's tanh-Gaussian actor, and a learned temperature for each task.
+
+    A subclass writes `critic_loss`. The config needs the fields of d3rlpy's `SACConfig`.
+    """
 
     capturable = True
     fixed = ("q_func_factory",)
     rehearsal_weight = 0.5  # Its actor follows the critic alone, which has to stay accurate.
     policy_phase: str | None = None
+    """The phase in which SAC's networks are trained. None is the whole task."""
     decays_actor_rate = False
+    """Whether the actor's learning rate falls to zero along a cosine."""
 
     def build(self) -> None:
         config, layout = self.config, self.layout
@@ -65,7 +72,7 @@ class SoftActorCritic(Learner[Config], HasD3rlpyForm):
 
     @abstractmethod
     def critic_loss(self, batch: Batch) -> Losses:
-        """One loss per row."""
+        """Compute the critics' loss for each row, and its diagnostics."""
 
     def act(
         self, observations: Tensor, task: Tasks | Tensor, stream: torch.Generator | None = None
@@ -73,6 +80,7 @@ class SoftActorCritic(Learner[Config], HasD3rlpyForm):
         return self.masked(self.gaussian(observations, task)[0].tanh(), task)
 
     def gaussian(self, observations: Tensor, task: Tasks | Tensor) -> Gaussian:
+        """The policy's mean and log-std in these states, before the tanh."""
         mean, log_std = self.actor(observations, task).squeeze(0).chunk(2, dim=1)
         return mean, log_std.clamp(_LEAST_LOG_STD, _MOST_LOG_STD)
 
@@ -84,7 +92,7 @@ class SoftActorCritic(Learner[Config], HasD3rlpyForm):
         return Sample(actions, densities.sum(2))
 
     def policy(self, batch: Batch) -> Gaussian:
-        """pi(s). It has a gradient, since the actor's loss shares it with the earlier ones."""
+        """pi(s), computed once in an update. It keeps its gradient for the actor's loss."""
 
         def tracked() -> Gaussian:
             with self.actor.trainable():
@@ -93,10 +101,14 @@ class SoftActorCritic(Learner[Config], HasD3rlpyForm):
         return self.once("policy", tracked)
 
     def next_policy(self, batch: Batch) -> Gaussian:
+        """pi(s'), computed once in an update."""
         return self.once("next policy", lambda: self.gaussian(batch.next_observations, batch.task))
 
     def sampled_backup(self, batch: Batch, *, entropy: bool, best_of: int = 1) -> Tensor:
-        """Qbar_min(s', a') for a sampled a', less temperature * log pi(a' | s') with `entropy`."""
+        """Compute the next state's value Qbar_min(s', a'), for the best of `best_of` sampled a'.
+
+        With `entropy`, temperature * log pi(a' | s') is taken off.
+        """
         actions, densities = self.sample(self.next_policy(batch), batch, best_of)
         values = q_values(self.target_critic, batch.next_observations, actions, batch.task).amin(0)
         if entropy:
@@ -125,13 +137,13 @@ class SoftActorCritic(Learner[Config], HasD3rlpyForm):
         return self.once("own actions", lambda: self.sample(self.policy(batch), batch))
 
     def temperature_loss(self, batch: Batch) -> Tensor:
-        """-temperature (log pi - d), which steers the entropy to -d."""
+        """Compute -temperature (log pi - d), which steers the entropy to -d for d actions."""
         densities = self._own_actions(batch).log_densities.detach().squeeze(1)
         shortfall = densities - self.padding.count(batch.task)
         return -self.temperature(batch.task).exp().squeeze(1) * shortfall
 
     def actor_loss(self, batch: Batch) -> Losses:
-        """temperature * log pi(a | s) - Qmin(s, a), for a sampled a."""
+        """Compute temperature * log pi(b | s) - Qmin(s, b), for a sampled action b."""
         actions, densities = self._own_actions(batch)
         values = q_values(self.critic, batch.observations, actions.squeeze(1), batch.task)
         temperature, least = self.temperature(batch.task).exp(), values.amin(0)
@@ -139,7 +151,7 @@ class SoftActorCritic(Learner[Config], HasD3rlpyForm):
         return (temperature * densities).squeeze(1) - least, logged
 
     def coefficient_groups(self, name: str, loss: Any, rate: float, optimiser: Any) -> list[Group]:
-        """The group of a learned logarithm, or none if a rate of zero fixes it."""
+        """The group that learns the logarithm in the attribute `name`, unless `rate` is zero."""
         constants = getattr(self, name)
 
         def output(rows: Batch) -> Tensor:

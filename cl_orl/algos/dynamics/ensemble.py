@@ -19,6 +19,8 @@ _MOST_HELD_OUT, _ROWS_AT_ONCE = 1000, 16_384
 
 
 class Outcome(NamedTuple):
+    """What the model expects to follow each state and action."""
+
     next_observations: Tensor
     rewards: Tensor
     terminals: Tensor
@@ -35,15 +37,24 @@ class HoldoutErrors(NamedTuple):
 
 
 class Ensemble:
-    """Its methods take arrays or tensors of raw observations and actions, and give tensors.
+    """A model of one task's dynamics: several networks, each a Gaussian over (s' - s, r).
 
-    The members are sorted by hold-out error, so the first `config.elites` are the elites.
+    `cl_orl.fit_dynamics` returns a fitted one. Its methods take arrays or tensors of raw
+    observations and actions, and return tensors. The members are sorted by their hold-out error,
+    and the first `config.elites` of them, the elites, make the rollouts.
+
+    Chua et al., "Deep Reinforcement Learning in a Handful of Trials using Probabilistic Dynamics
+    Models", 2018.
+
+    Args:
+        config: The ensemble's size, and how it is fitted.
+        layout: The sizes and the device of its one task.
+        termination: Says which observations end an episode. Without it, the members predict that.
     """
 
     def __init__(
         self, config: EnsembleConfig, layout: Layout, termination: Termination | None = None
     ) -> None:
-        """Unfitted, for the one task of `layout`."""
         self.config, self.termination = config, termination
         with seeded(torch.device("cpu"), layout.seed, "initial dynamics"):
             self.network = DynamicsNetwork(config, layout)
@@ -51,22 +62,24 @@ class Ensemble:
         self.centre = torch.zeros(inputs, device=layout.device)
         self.scale = torch.ones(inputs, device=layout.device)
         self.unit = torch.ones(self.network.size, device=layout.device)
-        """What one unit of the networks' outputs is in the data's."""
+        """The factor from the networks' outputs to the data's units."""
         self._errors = torch.zeros(2, device=layout.device)
 
     @property
     def tensors(self) -> dict[str, Tensor]:
-        """All of its state."""
+        """All of its state, by name."""
         names = ("centre", "scale", "unit", "_errors")
         own = {name.lstrip("_"): getattr(self, name) for name in names}
         return {"weights": self.network.weights, **own}
 
     def load(self, tensors: Mapping[str, Tensor]) -> None:
+        """Take the values of another ensemble's `tensors`."""
         for name, tensor in self.tensors.items():
             tensor.copy_(tensors[name])
 
     @property
     def holdout_errors(self) -> HoldoutErrors:
+        """The elites' error on the held-out rows, and that of predicting no change."""
         return HoldoutErrors(*self._errors.tolist())
 
     def predict(self, observations: Any, actions: Any) -> tuple[Tensor, Tensor]:
@@ -117,7 +130,7 @@ class Ensemble:
         return self.network.losses(examples, 0)
 
     def log_likelihood(self, rows: Batch) -> Tensor:
-        """Of each raw row's outcome, under the members' average mean and log-std: [rows]."""
+        """The log-density of each raw row's outcome, under the members' average: [rows]."""
         _, outcomes, known, _ = self.network.examples(replace(rows, task=0))
         means, stds = self.predict(rows.observations, rows.actions)
         log_std = stds.log().mean(0)

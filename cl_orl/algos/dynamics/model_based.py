@@ -32,7 +32,11 @@ Config = TypeVar("Config", bound=ModelBasedConfig)
 
 
 class ModelBased(SoftActorCritic[Config]):
-    """Each task has a model of its own, unless `replay_model` makes one a part of the learner."""
+    """The base of learners that train SAC on real rows and on a dynamics model's rollouts.
+
+    Each task has a model of its own, fitted before its updates. With `replay_model`, one model is
+    instead carried through the tasks as the group `dynamics`, on which the strategy acts.
+    """
 
     capturable = True
     unused = ()
@@ -61,7 +65,7 @@ class ModelBased(SoftActorCritic[Config]):
     def imagined_rewards(
         self, rewards: Tensor, model: Ensemble, observations: Tensor, actions: Tensor
     ) -> Tensor:
-        """What is stored for these sampled rewards. The observations are raw."""
+        """The rewards to store, given those that the model sampled. The observations are raw."""
         return rewards
 
     @property
@@ -100,7 +104,7 @@ class ModelBased(SoftActorCritic[Config]):
         return RolloutSampler(self, data, world, self.phases(steps)["policy"], fitted)
 
     def carried_model(self, held_out: Batch, world: World) -> Ensemble:
-        """What the carried model now is for the task of these rows, which choose its elites."""
+        """The carried model as one task's `Ensemble`. That task's `held_out` rows pick elites."""
         task, size = held_out.task, self.layout.observation_size
         assert isinstance(task, int)
         model = Ensemble(self.config.dynamics, single_task(self.layout, task), world.termination)

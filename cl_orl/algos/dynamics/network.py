@@ -28,14 +28,24 @@ _HIDDEN_DECAYS, _HEAD_DECAY = (2.5e-5, 5e-5, 7.5e-5), 1e-4
 
 @dataclass
 class EnsembleConfig(DynamicConfig):
+    """The settings of a dynamics ensemble: `algo.dynamics.*` in a run.
+
+    Args:
+        members: The number of networks.
+        elites: How many of them make the rollouts: those with the lowest hold-out error.
+        hidden_units: The width of each hidden layer.
+        learning_rate: Adam's learning rate.
+        batch_size: The rows in each member's update.
+        patience: Fitting stops after this many epochs in which no member improves on the hold-out.
+        max_epochs: It stops after this many epochs in any case. None is no limit.
+    """
+
     members: Annotated[int, Field(ge=1, le=100)] = 7
     elites: int = 5
-    """How many members make the rollouts: those with the lowest hold-out error."""
     hidden_units: Sequence[int] = (200, 200, 200, 200)
     learning_rate: float = 1e-3
     batch_size: int = 256
     patience: int = 5
-    """Fitting stops after this many epochs in which no member improves on the hold-out."""
     max_epochs: Annotated[int, Field(ge=1)] | None = None
 
     def __post_init__(self) -> None:
@@ -59,6 +69,8 @@ class Examples(NamedTuple):
 
 
 class Prediction(NamedTuple):
+    """Each member's Gaussian over (s' - s, r), and its belief that the episode ends."""
+
     mean: Tensor
     """Of (s' - s, r): [members, rows, observation size + 1]."""
     log_variance: Tensor
@@ -91,7 +103,7 @@ class DynamicsNetwork(Network):
         return self._real[task.indices if isinstance(task, MixedTasks) else task]
 
     def predict(self, inputs: Tensor, task: Tasks, members: int | None = None) -> Prediction:
-        """The log-variance is held softly between two learned bounds."""
+        """Predict the outcomes of (s, a). The log-variance stays between two learned bounds."""
         mean, raw, logits = self(inputs, task, members).split([self.size, self.size, 1], dim=2)
         high, low = self.constants(task).chunk(2, dim=1)
         return Prediction(
@@ -99,6 +111,7 @@ class DynamicsNetwork(Network):
         )
 
     def examples(self, rows: Batch) -> Examples:
+        """Arrange these rows as the networks' inputs and targets."""
         changes = rows.next_observations - rows.observations
         # Some formats store no successor after a terminal, and the state stands in for it.
         recorded = 1 - rows.terminals * (changes == 0).all(1)
@@ -107,7 +120,10 @@ class DynamicsNetwork(Network):
         return Examples(inputs, torch.column_stack([changes, rows.rewards]), known, rows.terminals)
 
     def losses(self, examples: Examples, task: Tasks) -> Tensor:
-        """mean [(mean - y)^2 / variance + log variance], and the terminal's: [members, rows]."""
+        """Compute each member's loss on each row: [members, rows].
+
+        It is mean [(mean - y)^2 / variance + log variance], plus the terminal's cross-entropy.
+        """
         mean, log_variance, logits = self.predict(examples.inputs, task)
         fit = torch.addcmul(
             log_variance, (mean - examples.outcomes).square(), (-log_variance).exp()
@@ -129,7 +145,7 @@ class DynamicsNetwork(Network):
         return losses.sum(0) + self.bound_penalty(rows.task)
 
     def group(self, phase: str | None = None) -> Group:
-        """What the engine needs to train these networks."""
+        """The group that trains these networks, with a weight decay for each layer."""
         decays = self.copy()
         decays.weights.zero_()
         *hidden, (heads, _) = decays.linear_layers()
@@ -140,7 +156,7 @@ class DynamicsNetwork(Network):
         def means(rows: Batch) -> Tensor:
             return self.predict(self.examples(rows).inputs, rows.task).mean.movedim(0, 1).flatten(1)
 
-        # Kept rows show what really happened, which is a better teacher than the former self.
+        # Kept rows have the true outcomes, which are better targets than its old predictions.
         rehearsal = Distillation(
             lambda rows: rows.actions[:, :0], lambda rows, _: self.row_losses(rows)
         )

@@ -19,28 +19,49 @@ PathName = Literal["vp", "cosine", "gvp", "linear", "icfm", "otcfm", "bridge"]
 
 @dataclass
 class GenerativeConfig(LearnableConfig):
+    """The settings of a diffusion or a flow policy. Each learner has its own defaults.
+
+    A path x_t = A(t) a + S(t) z leads from an action a, at t = 0, to Gaussian noise z, at t = 1.
+
+    Args:
+        batch_size: The rows in an update.
+        gamma: The discount factor.
+        denoiser: The denoiser's `hidden_units` and `activation`, and the `time_size` of its
+            embedding of t.
+        actor_learning_rate: The denoiser's learning rate.
+        actor_optim_factory: The denoiser's optimiser.
+        cosine_decay: Whether each network's learning rate falls to zero over its phase.
+        path: `vp` and `cosine` are diffusions. `gvp` and `linear` are flows. `icfm` is `linear`
+            with constant further noise, `otcfm` also pairs noises with actions by optimal
+            transport, and `bridge` has that pairing with a Brownian bridge's noise.
+        prediction: What the denoiser predicts. `auto` is the `noise` on `vp` and `cosine`, and
+            the `velocity` elsewhere.
+        beta_min: The rate at which `vp` adds noise at t = 0.
+        beta_max: That rate at t = 1.
+        path_noise: The size of the further noise of `icfm`, `otcfm` and `bridge`.
+        pairing_state_cost: The cost of the squared distance between two states in the pairing of
+            `otcfm` and `bridge`. It keeps a noise among similar states.
+        n_timesteps: The passes of the denoiser that make one sample.
+        discrete_time: Whether it is trained only at the times that sampling visits.
+        eta: The fresh noise in each step of sampling: 0 is an ODE, and 1 is DDPM.
+        clip_sample: Whether each step clips its estimate of the action to [-1, 1].
+        second_order: Whether sampling takes the second-order steps of DPM-Solver++.
+    """
+
     denoiser: DenoiserConfig = field(default_factory=DenoiserConfig)
     actor_learning_rate: float = 3e-4
     actor_optim_factory: OptimizerFactory = make_optimizer_field()
     cosine_decay: bool = False
-    """Whether each network's learning rate falls to zero over its phase."""
     path: PathName = "vp"
     prediction: Literal["auto", "noise", "velocity"] = "auto"
-    """`auto` is the noise on `vp` and `cosine`, and the velocity elsewhere."""
     beta_min: Positive = 0.1
     beta_max: Positive = 10.0
-    """Of `vp`."""
     path_noise: float = 0.1
-    """Of `icfm`, `otcfm` and `bridge`."""
     pairing_state_cost: float = 10.0
-    """Keeps the transport of `otcfm` and `bridge` among like states."""
     n_timesteps: Count = 5
     discrete_time: bool = True
-    """Whether it trains only on the sampler's times."""
     eta: Share = 1.0
-    """The sampler's fresh noise: 0 is an ODE, and 1 is DDPM."""
     clip_sample: bool = True
-    """Whether each step clips the implied action to [-1, 1]."""
     second_order: bool = False
 
     def __post_init__(self) -> None:
@@ -62,9 +83,11 @@ class GenerativeConfig(LearnableConfig):
 
     @property
     def transports(self) -> bool:
+        """Whether noises are paired with actions by optimal transport."""
         return self.path in ("otcfm", "bridge")
 
     def process(self) -> Process:
+        """The path, and what the denoiser predicts on it."""
         paths: dict[str, Path] = {
             "vp": VariancePreserving(self.beta_min, self.beta_max),
             "cosine": Cosine(self.n_timesteps),
@@ -76,13 +99,22 @@ class GenerativeConfig(LearnableConfig):
         return Process(path, noise, self.n_timesteps if self.discrete_time else None)
 
     def solver(self) -> Solver:
+        """The solver that turns noise into an action."""
         options = {"clip": self.clip_sample, "second_order": self.second_order}
         return Solver(self.process(), self.n_timesteps, self.eta, **options)
 
 
 @dataclass
 class CriticConfig(GenerativeConfig):
-    """For those with Q-functions."""
+    """The settings of a generative learner with Q-functions, beside `GenerativeConfig`'s.
+
+    Args:
+        critic_encoder_factory: The hidden layers of each Q-function.
+        critic_learning_rate: The critics' learning rate.
+        critic_optim_factory: The critics' optimiser.
+        n_critics: The number of Q-functions.
+        tau: How far the target critics move towards the critics in each update.
+    """
 
     critic_encoder_factory: EncoderFactory = make_encoder_field()
     critic_learning_rate: float = 3e-4
@@ -93,8 +125,13 @@ class CriticConfig(GenerativeConfig):
 
 @dataclass
 class InSampleConfig(CriticConfig):
-    """For those that also learn V, and train in phases."""
+    """The settings of a generative learner that also learns V, beside `CriticConfig`'s.
+
+    Args:
+        value_encoder_factory: The hidden layers of V, which has the critics' optimiser and rate.
+        behaviour_share: The share of a task's updates that trains the model of the data's
+            behaviour, if there is one.
+    """
 
     value_encoder_factory: EncoderFactory = make_encoder_field()
     behaviour_share: Share = 0.3
-    """The share of a task's updates that trains the behaviour model, if there is one."""

@@ -29,7 +29,11 @@ _CPU_SAMPLES, _GPU_SAMPLES = 1024, 65_536
 
 
 class Generative(Learner[Config]):
-    """Its `actor` is a denoiser. Several actions for each state are [rows, count, size]."""
+    """The base of learners whose `actor` is a denoiser: a diffusion or a flow over actions.
+
+    A subclass writes `groups`, and `decide` if it acts with more than one plain sample. Where
+    each state has several actions, their shape is [rows, count, size].
+    """
 
     capturable = True
     rehearsal_weight = 0.3
@@ -62,19 +66,22 @@ class Generative(Learner[Config]):
         return self.in_pieces(self.decide, rows, self.n_candidates)
 
     def in_pieces(self, function: Callable[[Batch], Tensor], rows: Batch, count: int) -> Tensor:
-        """`function(rows)`, for any number of rows, if it draws `count` actions for each."""
+        """Compute `function(rows)` in pieces of bounded size. It draws `count` actions a row."""
         at_once = max(1, (_CPU_SAMPLES if rows.rewards.is_cpu else _GPU_SAMPLES) // count)
         if len(rows) <= at_once:
             return function(rows)
         return torch.cat([function(piece) for piece in rows.pieces(at_once)])
 
     def noise(self, rows: Batch, count: int = 1) -> Tensor:
-        """z for `count` actions in each state."""
+        """Draw the Gaussian noise z for `count` actions in each state."""
         size = self.layout.action_size
         return self.masked(rows.noise(count * size).view(-1, count, size), rows.task)
 
     def estimate(self, network: Denoiser, rows: Batch) -> Estimate:
-        """The states' and the times' parts of the network are computed here, for all steps."""
+        """The function that tells the solver which action this network expects behind each x_t.
+
+        The parts of the network that read only the states or the times are computed here, once.
+        """
         given = network.given(rows.observations, rows.task)
         time_terms = given.time_terms(self.solver.times(self.layout.device)).unbind()
 
@@ -99,9 +106,13 @@ class Generative(Learner[Config]):
         actions: Tensor | None = None,
         weights: Tensor | None = None,
     ) -> Losses:
-        """sum_k w_k mean (F(x_t, t, s) - target)^2, over each row's `actions`: [rows].
+        """Compute sum_k w_k mean (F(x_t, t, s) - target)^2 over each row's actions a_k.
 
-        By default a row has its own action, with weight 1. `weights` is [rows, count].
+        Args:
+            network: The denoiser F.
+            rows: The states, and the source of the noise.
+            actions: [rows, count, size]. By default each row has its own action.
+            weights: The w_k, as [rows, count]. By default they are 1.
         """
         actions = rows.actions.unsqueeze(1) if actions is None else actions
         count, config = actions.shape[1], self.config
@@ -117,7 +128,7 @@ class Generative(Learner[Config]):
         return (errors if weights is None else errors * weights).sum(1), {name: errors}
 
     def noisy_actions(self, rows: Batch, uniform: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
-        """The rows' actions with the noise `z`, at the times that `uniform` picks, and those."""
+        """Mix the rows' actions with the noise `z`, at times from `uniform`. Return x_t and t."""
         times = self.process.times(uniform)
         return self.process.noised(rows.actions.unsqueeze(1), times.unsqueeze(2), z).x, times
 
@@ -128,7 +139,14 @@ class Generative(Learner[Config]):
         probes: Probes | None = None,
         **settings: Any,
     ) -> Group:
-        """The group of this attribute. By default it imitates the data, and sees noisy actions."""
+        """The group that trains the denoiser in the attribute `name`.
+
+        Args:
+            name: The attribute, and the group's name.
+            loss: By default, the denoising loss of the data's actions.
+            probes: Makes the inputs on which strategies distil it. By default, noisy actions.
+            settings: Further arguments of `Group`.
+        """
         network, config, probes = getattr(self, name), self.config, probes or self.noisy_actions
         usual: dict[str, Any] = {
             "learning_rate": config.actor_learning_rate,
@@ -168,7 +186,7 @@ class Generative(Learner[Config]):
 
 
 def share_out(steps: int, shares: Mapping[str, float], last: str) -> dict[str, range]:
-    """Phases with these shares of the updates, in order. The `last` one gets the rest."""
+    """Divide a task's updates into phases with these shares. The `last` phase gets the rest."""
     if sum(shares.values()) >= 1:
         keys = " and ".join(f"algo.{name}_share" for name in shares)
         raise UsageError(f"No updates are left for the {last}. Lower {keys}.")

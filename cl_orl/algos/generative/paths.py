@@ -11,25 +11,27 @@ Pair = tuple[Tensor, Tensor]
 
 
 class Path(ABC):
+    """A schedule that mixes an action with more and more noise, as t goes from 0 to 1."""
+
     keeps_signal = False
     """Whether A(1) > 0, without which a prediction of the noise says nothing of the action."""
 
     @abstractmethod
     def scales(self, t: Tensor) -> Pair:
-        """A and S."""
+        """The scales of the action and of the noise: A(t) and S(t)."""
 
     @abstractmethod
     def rates(self, t: Tensor) -> Pair:
-        """Their derivatives in t."""
+        """The derivatives of A and S in t."""
 
     def blur(self, t: Tensor) -> Pair | None:
-        """k and its derivative, if training adds further noise k(t) e to x_t."""
+        """The scale k(t) and its derivative, if training adds further noise k(t) e to x_t."""
         return None
 
 
 @dataclass(frozen=True)
 class VariancePreserving(Path):
-    """Song et al., 2021, with a rate that rises linearly from `beta_min` to `beta_max`."""
+    """The diffusion of Song et al., 2021, whose rate rises from `beta_min` to `beta_max`."""
 
     beta_min: float
     beta_max: float
@@ -47,7 +49,10 @@ class VariancePreserving(Path):
 
 @dataclass(frozen=True)
 class Cosine(Path):
-    """Nichol and Dhariwal, 2021. The last of `steps` keeps a thousandth of the signal's power."""
+    """The cosine schedule of Nichol and Dhariwal, 2021.
+
+    The last of its `steps` keeps a thousandth of the signal's power, so that A(1) is not zero.
+    """
 
     steps: int
     keeps_signal = True
@@ -81,7 +86,12 @@ class Trigonometric(Path):
 
 @dataclass(frozen=True)
 class Linear(Path):
-    """Straight lines. With `sigma`, Tong et al.'s conditional flow matching, or their bridge."""
+    """The straight path A = 1 - t, S = t of flow matching.
+
+    Args:
+        sigma: The size of the further noise in Tong et al.'s conditional flow matching.
+        bridge: Whether that noise is a Brownian bridge's, which vanishes at both ends.
+    """
 
     sigma: float = 0.0
     bridge: bool = False

@@ -1,6 +1,6 @@
-"""What the `quick` presets of the generative learners share: small networks, trained hard.
+"""What the `quick` presets of the generative learners share: small networks and high rates.
 
-Their critics stay rough, so each learner also follows its critic less greedily than its paper.
+So few updates leave the critics inaccurate, so each learner is also less greedy than its paper.
 """
 
 from typing import Any

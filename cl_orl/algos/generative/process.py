@@ -1,4 +1,4 @@
-"""A path with what the network predicts on it: the training targets, and their meaning."""
+"""How a denoiser is trained on a path, and what its output then means."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,6 +13,8 @@ EARLIEST = 0.001
 
 
 class Noised(NamedTuple):
+    """A noisy action x_t, and what the denoiser should predict for it."""
+
     x: Tensor
     target: Tensor
     """The noise z, or the velocity."""
@@ -20,11 +22,17 @@ class Noised(NamedTuple):
 
 @dataclass(frozen=True)
 class Process:
+    """A path, together with what the denoiser predicts on it.
+
+    Args:
+        path: The schedule that mixes actions with noise.
+        predicts_noise: Whether it predicts the noise z, or else the velocity A' a + S' z.
+        training_steps: If this is N, training uses only the times 1/N, 2/N ... 1.
+    """
+
     path: Path
     predicts_noise: bool
-    """Otherwise it predicts the velocity, A' a + S' z."""
     training_steps: int | None = None
-    """If given, it trains on the times 1/N ... 1 alone."""
 
     def times(self, uniform: Tensor) -> Tensor:
         """Training times, from numbers that are uniform on [0, 1)."""
@@ -34,7 +42,7 @@ class Process:
         return EARLIEST + (latest - EARLIEST) * uniform
 
     def noised(self, actions: Tensor, t: Tensor, z: Tensor, e: Tensor | None = None) -> Noised:
-        """`e` is the further noise of a path that blurs."""
+        """Mix actions with the noise `z` at times `t`. `e` is the noise for the path's `blur`."""
         signal, noise = self.path.scales(t)
         x = torch.addcmul(signal * actions, noise, z)
         if self.predicts_noise:
@@ -57,7 +65,7 @@ class Process:
         return torch.addcmul(noise * x, signal, output)
 
     def action_coefficients(self, t: Tensor) -> Pair:
-        """p and q, such that the implied action is p x + q output."""
+        """The p and q for which the denoiser's estimate of the action is p x + q output."""
         signal, noise = self.path.scales(t)
         if self.predicts_noise:
             return signal, -noise

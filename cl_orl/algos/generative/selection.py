@@ -10,7 +10,10 @@ Selection = Literal["argmax", "softmax"]
 
 
 def best_of(candidates: Tensor, scores: Tensor, how: Selection, rows: Batch) -> Tensor:
-    """[rows, size] from `candidates` [rows, count, size]. A softmax draws the rows' noise."""
+    """Choose one of each row's `candidates`, [rows, count, size], by their `scores`.
+
+    `argmax` takes the best, and `softmax` draws one with the rows' noise.
+    """
     if how == "softmax":  # Adding Gumbel noise makes the argmax a draw from the softmax.
         scores = scores - (-rows.uniform(scores.shape[1]).log()).log()
     chosen = scores.argmax(1).view(-1, 1, 1).expand(-1, 1, candidates.shape[2])

@@ -14,7 +14,7 @@ from cl_orl.algos.generative.process import EARLIEST, Process
 
 
 class Level(NamedTuple):
-    """One time of the grid. These are plain numbers, worked out once in double precision."""
+    """One time on the solver's grid, with the path's scales there as plain numbers."""
 
     number: int
     signal: float
@@ -33,10 +33,19 @@ Estimate = Callable[[Tensor, Level], Tensor]
 
 
 class Solver:
+    """Turns noise into an action, by stepping from t = 1 to t = 0.
+
+    Args:
+        process: The path, and what the network predicts on it.
+        steps: How many times it evaluates the network.
+        eta: The fresh noise in each step: 0 is an ODE, and 1 is DDPM.
+        clip: Whether each estimate of the action is clipped to [-1, 1].
+        second_order: Whether two evaluations make one step of DPM-Solver++.
+    """
+
     def __init__(
         self, process: Process, steps: int, eta: float, *, clip: bool, second_order: bool = False
     ) -> None:
-        """It evaluates the network `steps` times. With `second_order`, two make one step."""
         self.steps, self.eta, self.clip, self.second_order = steps, eta, clip, second_order
         self._end = EARLIEST if second_order else 0.0
         times = torch.linspace(1.0, self._end, steps + 1, dtype=torch.float64)
@@ -44,7 +53,7 @@ class Solver:
         self.levels = tuple(map(Level, range(steps + 1), *(column.tolist() for column in columns)))
 
     def times(self, device: torch.device) -> Tensor:
-        """That of each level."""
+        """The time of each of the `levels`."""
         return torch.linspace(1.0, self._end, self.steps + 1, device=device)
 
     def __call__(self, estimate: Estimate, x: Tensor, noise: Callable[[], Tensor]) -> Tensor:

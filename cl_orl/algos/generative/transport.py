@@ -13,12 +13,12 @@ from cl_orl.envs.base import Array
 def transported(
     rows: Batch, actions: Tensor, noise: Tensor, weights: Tensor | None, state_cost: float
 ) -> tuple[Tensor, Tensor | None]:
-    """Each action's noise, and the weight of its loss. No action moves.
+    """Reassign the noises among the actions. Return each action's noise, and its loss's weight.
 
-    `actions` and `noise` are [rows, count, size], and `weights` [rows, count]. Several actions
+    `actions` and `noise` are [rows, count, size], and `weights` is [rows, count]. Several actions
     of a state are paired among themselves. Single ones are paired across their task's rows,
-    where a noise pays `state_cost` for each squared unit between the states. Without that, a
-    state would train only on the noises near its actions, and sample from all of them.
+    where a noise pays `state_cost` times the squared distance between the states. Without that, a
+    state would train only on the noises near its actions, and yet sample from all of them.
     """
     count, size = actions.shape[1:]
     targets, sources = (x.detach().reshape(-1, size).cpu().numpy() for x in (actions, noise))

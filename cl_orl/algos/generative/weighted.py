@@ -18,19 +18,28 @@ from cl_orl.nets.denoiser import Denoiser
 
 @dataclass
 class WeightedConfig(InSampleConfig):
+    """The settings that QVPO and GMPO share, beside those of `InSampleConfig` and its bases.
+
+    Args:
+        expectile: The expectile of Q that V learns. 0.5 is the mean, and 1 would be the maximum.
+        critic_share: The share of a task's updates that trains the critics.
+        n_action_samples: The candidate actions that the behaviour model offers in each state.
+    """
+
     actor_learning_rate: float = 1e-4
     expectile: float = 0.7
     critic_share: Share = 0.3
-    """The share of a task's updates that trains the critics."""
     n_action_samples: Count = 16
-    """The candidates that the behaviour model offers for each state."""
 
 
 Config = TypeVar("Config", bound=WeightedConfig)
 
 
 class Weighted(Generative[Config], InSample[Config]):
-    """Its phases are the behaviour model, if it needs one, then the critics, then the policy."""
+    """The base of generative learners that clone actions with weights from IQL's critics.
+
+    A task has phases: a model of the data's behaviour if one is needed, the critics, the policy.
+    """
 
     capturable = True
     critic_phase = "critic"
@@ -42,7 +51,7 @@ class Weighted(Generative[Config], InSample[Config]):
 
     @abstractmethod
     def actor_loss(self, batch: Batch) -> Losses:
-        """One loss per row."""
+        """Compute the policy's loss for each row, and its diagnostics."""
 
     def build(self) -> None:
         Generative.build(self)

@@ -22,10 +22,17 @@ _USUAL_SIZES = (0.01, 30.0)
 
 
 class Fit:
-    """Each member learns its own resample, and keeps the weights that did best on the hold-out."""
+    """The fitting of one ensemble, which can be saved and continued after any epoch.
+
+    Each member trains on its own bootstrap resample, and keeps the weights that did best on the
+    held-out rows.
+
+    Args:
+        model: The ensemble to fit, in place.
+        data: The task's rows, with raw observations.
+    """
 
     def __init__(self, model: Ensemble, data: Batch) -> None:
-        """`data` has raw observations."""
         self.model, network, config = model, model.network, model.config
         self._seed, device = network.layout.seed, network.layout.device
         training, held_out = holdout_split(len(data), self._seed)
@@ -49,7 +56,7 @@ class Fit:
 
     @property
     def state(self) -> dict[str, Tensor]:
-        """What it takes to go on after an epoch. It changes in place."""
+        """The tensors to save after an epoch. Copying into them restores the fit."""
         names = ("best", "best_errors", "best_losses", "counts")
         own = {name: getattr(self, f"_{name}") for name in names}
         return {"weights": self.model.network.weights, **own, **self._optimiser.state}
@@ -64,7 +71,7 @@ class Fit:
         return int(self._counts[1]) >= config.patience or self.epochs == config.max_epochs
 
     def train_epoch(self, pause: Callable[[], None]) -> None:
-        """`pause` is called now and then. If it raises, the epoch is lost."""
+        """Train for one epoch. `pause` is called now and then, and may raise to abandon it."""
         stream = named_stream(torch.device("cpu"), self._seed, "epoch", self.epochs)
         count, size = self._resamples.shape[1], self._rows.shape[1]
         order = self._resamples[:, torch.randperm(count, generator=stream)].to(self._rows.device)
@@ -77,6 +84,7 @@ class Fit:
         self._keep_the_best()
 
     def finish(self) -> None:
+        """Give the model each member's best weights, and choose its elites."""
         self._repeater.check()
         self.model.network.weights.copy_(self._best)
         self.model.choose_elites(self._held_out)
