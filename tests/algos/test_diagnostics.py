@@ -11,7 +11,7 @@ from cl_orl.strategies.none import FineTune
 from cl_orl.training.task_trainer import TaskTrainer
 from tests.helpers import LEARNERS, ROOT, learn, make_learner, make_rows, make_task, make_world
 
-CRITIC, SAC = "mean_q td_error ", "mean_q td_error policy_q entropy temperature "
+CRITIC, SAC = "mean_q td_error ", "mean_q td_error entropy temperature "
 WEIGHTED = CRITIC + "mean_value advantage_weight denoising_error"
 NAMES = {
     "bc": "cloning_error",
@@ -125,7 +125,6 @@ def test_the_entropy_temperature_and_conservative_gap(algo):
         entropy=-policy.log_prob(actions).sum(1),
         conservative_gap=soft_maxima - each_q(nets.q_funcs, S, A),
     )
-    assert_logs(learner, 0.01, policy_q=each_q(nets.q_funcs, S, actions).amin(0))
 
 
 def test_cql_s_multiplier():
@@ -133,7 +132,7 @@ def test_cql_s_multiplier():
 
 
 def test_mopo_s_penalty_is_what_imagined_rewards_lose_and_survives_a_checkpoint():
-    task, settings = make_task(0, 4), {"rollout_batch_size": 128, "rollout_interval": 2}
+    task, settings = make_task(0, 4), {"rollout_batch_size": 64, "rollout_interval": 2}
     plain, charged = (make_learner("mopo", lam=x, **settings) for x in (0.0, 2.0))
     trainers = [TaskTrainer(x, FineTune(), task, make_world(task.data)) for x in (plain, charged)]
     for trainer in trainers:

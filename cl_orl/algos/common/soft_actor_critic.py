@@ -146,9 +146,9 @@ class SoftActorCritic(Learner[Config], HasD3rlpyForm):
         """Compute temperature * log pi(b | s) - Qmin(s, b), for a sampled action b."""
         actions, densities = self._own_actions(batch)
         values = q_values(self.critic, batch.observations, actions.squeeze(1), batch.task)
-        temperature, least = self.temperature(batch.task).exp(), values.amin(0)
-        logged = {"policy_q": least, "entropy": -densities.detach(), "temperature": temperature}
-        return (temperature * densities).squeeze(1) - least, logged
+        temperature = self.temperature(batch.task).exp()
+        logged = {"entropy": -densities.detach(), "temperature": temperature}
+        return (temperature * densities).squeeze(1) - values.amin(0), logged
 
     def coefficient_groups(self, name: str, loss: Any, rate: float, optimiser: Any) -> list[Group]:
         """The group that learns the logarithm in the attribute `name`, unless `rate` is zero."""

@@ -124,7 +124,7 @@ class Algorithm:
         holder = _Call(self.impl.modules.get_torch_modules())
         names: dict[Tensor, str] = {tensor: key for key, tensor in holder.named_parameters()}
         # A module may check that it holds a Parameter. `as_subclass` keeps the view's gradient.
-        values = {
+        values: dict[str, Tensor] = {
             names[own]: view.as_subclass(nn.Parameter)
             for own, view in zip(self.tensors[name], views, strict=True)
         }

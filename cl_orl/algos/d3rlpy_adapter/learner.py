@@ -91,7 +91,9 @@ class D3rlpyLearner(Learner[LearnableConfig]):
         if self.layout.heads == "per_task":
             raise UsageError("A d3rlpy algorithm has one head. Use heads=one_hot or heads=single.")
         tensors = self._new_algorithm().tensors
-        self.parts = {name: AlgorithmWeights(own, self.layout) for name, own in tensors.items()}
+        self.parts: dict[str, Parameters] = {
+            name: AlgorithmWeights(own, self.layout) for name, own in tensors.items()
+        }
 
     @property
     def algorithm(self) -> Algorithm:

@@ -40,7 +40,7 @@ def fixed_candidates(impl: Any, part: str, inputs: Tensor) -> Tensor:
         actions: Tensor = modules.vae_decoder(states, latents.repeat(len(inputs), 1))
         if part != "vae":
             actions = modules.policy(states, actions).squashed_mu
-        return actions.unflatten(0, (len(inputs), len(latents)))
+        return actions.view(len(inputs), len(latents), -1)
     policy = modules.policy(inputs)
     std = policy.logstd.exp()
     offsets = torch.stack([-std, torch.zeros_like(std), std], dim=1)

@@ -20,7 +20,7 @@ IMAGINED = "imagined"
 MEAN_PENALTY = "mean penalty"
 """The extra column that holds, in every row, the mean penalty on the buffer's rewards."""
 
-_PENALTY_ROWS = 256
+_PENALTY_ROWS = 128
 
 
 class RollsOut(Protocol):
