@@ -83,8 +83,10 @@ class D3rlpyLearner(Learner[LearnableConfig]):
     }
     capturable = False
     unused = ("replay_model", "precision")
-    _algorithm: Algorithm | None = None
-    _scratch: "D3rlpyLearner | None" = None
+    # These are made on first use. Slots keep them out of `vars`, which is the learner's state.
+    __slots__ = ("_algorithm", "_scratch")
+    _algorithm: Algorithm
+    _scratch: "D3rlpyLearner"
     """A copy on which `gradients` runs updates, which also move targets and running statistics."""
 
     def build(self) -> None:
@@ -98,7 +100,7 @@ class D3rlpyLearner(Learner[LearnableConfig]):
     @property
     def algorithm(self) -> Algorithm:
         """The d3rlpy objects, made on first use. Their tensors are views of `parts`."""
-        if self._algorithm is None:
+        if not hasattr(self, "_algorithm"):
             self._algorithm = self._new_algorithm()
             for name, part in self.parts.items():
                 self._algorithm.bind(name, part.blocks(part.weights.detach()))
@@ -106,7 +108,7 @@ class D3rlpyLearner(Learner[LearnableConfig]):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy makes its own d3rlpy objects, since these are bound to this learner's weights."""
-        return {k: x for k, x in vars(self).items() if k not in ("_algorithm", "_scratch")}
+        return vars(self)
 
     @property
     def networks(self) -> dict[str, Parameters]:
@@ -155,7 +157,7 @@ class D3rlpyLearner(Learner[LearnableConfig]):
         """The gradients that update number `step` would take on these rows. Nothing is changed."""
         if isinstance(rows.weights, Tensor):
             self._refuse("a weight for each row")
-        if self._scratch is None:
+        if not hasattr(self, "_scratch"):
             self._scratch = self.copy()
         twin, batch, gradients = self._scratch, self.minibatch(rows), dict[str, Tensor]()
         twin.load({name: part.weights for name, part in self.parts.items()})

@@ -47,9 +47,9 @@ def test_a_distilling_and_a_fisher_strategy_hold_every_algorithm_s_actor(name, c
     assert not torch.equal(held, free)
 
 
-@pytest.mark.parametrize("algo", ["d3rlpy:IQL", "d3rlpy:CRR"])
-def test_oer_runs_with_a_learned_standard_deviation_and_with_sampled_actions(run, algo):
-    done = run(algo=algo, replay="oer", select="random_transition", steps=4)
+@pytest.mark.parametrize(("name", "replay"), [("IQL", "oer"), ("CRR", "oer"), ("BCQ", "distill")])
+def test_a_strategy_that_copies_the_policy_runs_through_a_sequence(run, name, replay):
+    done = run(algo=f"d3rlpy:{name}", replay=replay, select="random_transition", steps=4)
     assert done.returns[2] != done.returns[1]
 
 
