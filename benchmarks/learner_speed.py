@@ -46,7 +46,9 @@ def races(sequence: list[SequenceTask], device: torch.device, rounds: int) -> di
 def evaluation(sequence: list[SequenceTask], device: torch.device, threads: int) -> dict[str, Any]:
     """Both score a policy on both tasks, as a run does at each evaluation."""
     agent, steps = start("td3_plus_bc", "none", sequence, device), 2 * EPISODES * HORIZON
-    evaluator = Evaluator([task.env for task in sequence], agent.tasks.scaler, 0, threads)
+    evaluator = Evaluator(
+        [task.env for task in sequence], agent.learner.layout, agent.tasks.scaler, 0, threads
+    )
     algo, env = agent.learner.to_d3rlpy(1, agent.tasks.scaler), cheetah(1.0)
 
     def ours() -> int:
@@ -76,8 +78,10 @@ def phase_rates(agent: Agent) -> dict[str, float]:
 
 def one_state_at_a_time(agent: Agent) -> Work:
     """One episode, through the same simulator and policy."""
-    evaluator = Evaluator([agent.tasks.sequence[0].env], agent.tasks.scaler, 0, threads=1)
-    return lambda: len(evaluator.mean_returns([agent.learner], 1)) * HORIZON
+    evaluator = Evaluator(
+        [agent.tasks.sequence[0].env], agent.learner.layout, agent.tasks.scaler, 0, threads=1
+    )
+    return lambda: len(evaluator.mean_returns(agent.policies()[:1], 1)) * HORIZON
 
 
 def generative(sequence: list[SequenceTask], device: torch.device, threads: int) -> dict[str, Any]:
@@ -86,7 +90,9 @@ def generative(sequence: list[SequenceTask], device: torch.device, threads: int)
     for algo in GENERATIVE:
         agent = start(algo, "none", sequence, device)
         rates, steps = phase_rates(agent), len(sequence) * EPISODES * HORIZON
-        evaluator = Evaluator([task.env for task in sequence], agent.tasks.scaler, 0, threads)
+        evaluator = Evaluator(
+            [task.env for task in sequence], agent.learner.layout, agent.tasks.scaler, 0, threads
+        )
 
         def batched(evaluator: Evaluator = evaluator, agent: Agent = agent) -> int:
             return len(evaluator.mean_returns(agent.policies(), EPISODES)) * EPISODES * HORIZON

@@ -23,8 +23,10 @@ def main(device: str = "cpu", threads: int = default_threads(), rounds: int = 5)
     with torch_threads(threads), ThreadPoolExecutor(1) as background:
         agent = start("td3_plus_bc", "none", sequence, choose_device(device))
         train = our_updates(agent, updates=agent.tasks.budget.steps // usual.eval_points)
-        evaluator = Evaluator([task.env for task in sequence], agent.tasks.scaler, 0, threads)
-        frozen = [agent.learner.copy()] * len(sequence)
+        evaluator = Evaluator(
+            [task.env for task in sequence], agent.learner.layout, agent.tasks.scaler, 0, threads
+        )
+        frozen = agent.policies(agent.learner.copy())
 
         def evaluate() -> int:
             evaluator.mean_returns(frozen, usual.curve_episodes)

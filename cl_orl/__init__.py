@@ -14,14 +14,19 @@ _MODULES = {
     "Ensemble": "algos.dynamics.ensemble",
     "Group": "core.groups",
     "KeepsRows": "strategies.base.keeps_rows",
+    "LayerPass": "nets.adapters",
     "Learner": "core.learner",
+    "Network": "nets.network",
     "Penalty": "strategies.base.penalty",
+    "Policy": "core.policy",
     "Ranked": "strategies.selectors.ranked",
     "Replay": "strategies.orl",
     "Run": "runs.load",
+    "Sampler": "core.sampler",
     "Selector": "strategies.selectors.base",
     "Strategy": "strategies.base.hooks",
     "SweepError": "errors",
+    "TargetLink": "core.groups",
     "Task": "strategies.base.task",
     "UnsupportedError": "errors",
     "Update": "strategies.base.hooks",
@@ -40,11 +45,16 @@ if TYPE_CHECKING:
     from cl_orl.algos.dynamics.ensemble import Ensemble as Ensemble
     from cl_orl.core.batch import Batch as Batch
     from cl_orl.core.groups import Group as Group
+    from cl_orl.core.groups import TargetLink as TargetLink
     from cl_orl.core.learner import Learner as Learner
+    from cl_orl.core.policy import Policy as Policy
+    from cl_orl.core.sampler import Sampler as Sampler
     from cl_orl.errors import DivergedError as DivergedError
     from cl_orl.errors import SweepError as SweepError
     from cl_orl.errors import UnsupportedError as UnsupportedError
     from cl_orl.errors import UsageError as UsageError
+    from cl_orl.nets.adapters import LayerPass as LayerPass
+    from cl_orl.nets.network import Network as Network
     from cl_orl.reporting.api import report as report
     from cl_orl.runs.api import run as run
     from cl_orl.runs.dynamics import fit_dynamics as fit_dynamics

@@ -155,7 +155,7 @@ def train(env: Environment, recipe: Recipe, seed: int) -> Iterator[tuple[Gaussia
         experience = []
         for _ in range(SEGMENT):
             observations = env.observe(states)
-            actions = policy(Moment(observations, states, np.arange(EPISODES)))
+            actions = policy(Moment(observations, states, np.arange(EPISODES), np.zeros(EPISODES)))
             states, rewards, terminals = env.step(states, actions.clip(-1.0, 1.0))
             clocks += 1
             running += rewards

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from cl_orl.cli.options import After, Algo, Folder, Force, option, stage
+from cl_orl.cli.options import After, Algo, Folder, Force, Replay, option, stage
 from cl_orl.errors import UsageError
 
 
@@ -30,6 +30,7 @@ def evaluate(
     ] = None,
     data_dir: Annotated[Path | None, option("DIR", "Where the run's data files are now.")] = None,
     algo: Algo = None,
+    replay: Replay = None,
     device: Annotated[str, option("NAME", "auto, cpu, cuda or cuda:N.")] = "auto",
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
@@ -47,7 +48,7 @@ def evaluate(
     from cl_orl.runs.load import load_run
     from cl_orl.runs.progress import Display
 
-    run = load_run(folder, algo, dataset=dataset, data_dir=data_dir)
+    run = load_run(folder, algo, replay=replay, dataset=dataset, data_dir=data_dir)
     if video and task is None and len(run.tasks) > 1:
         raise UsageError(f"A video shows one task. Add --task, from 0 to {len(run.tasks) - 1}.")
     shared: dict[str, Any] = {"after": stage(after), "seed": seed, "device": device.lower()}

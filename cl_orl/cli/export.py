@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-from cl_orl.cli.options import After, Algo, Folder, Force, option, stage
+from cl_orl.cli.options import After, Algo, Folder, Force, Replay, option, stage
 
 
 def export(
@@ -13,6 +13,7 @@ def export(
     to: Annotated[Path, option("FILE", "A stock d3rlpy .d3, or a PyTorch program, .pt2.")],
     after: After = None,
     algo: Algo = None,
+    replay: Replay = None,
     force: Force = False,
 ) -> None:
     """Write a task's policy to a file that opens without cl-orl.
@@ -23,6 +24,6 @@ def export(
     from cl_orl.runs.progress import Display
 
     with Display(visible=True).notices():
-        run = load_run(folder, algo)
+        run = load_run(folder, algo, replay=replay)
         run.export(to, task, stage(after), force=force)
     print(f"The policy of {run.tasks[task]}: {to}", file=sys.stderr)

@@ -40,6 +40,9 @@ After = Annotated[
     option("I|none", "The stage: after task I, or before training. [default: the last task]"),
 ]
 Algo = Annotated[str | None, option("FILE.py:CLASS", "The run's learner, if it is your own.")]
+Replay = Annotated[
+    str | None, option("FILE.py:CLASS", "The run's strategy, if its policies have your classes.")
+]
 Force = Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")]
 
 

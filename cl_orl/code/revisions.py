@@ -32,10 +32,18 @@ def _clipping_while_a_head_warms_up(config: Config) -> bool:
     return bool(clips and config.get("n_begin_steps"))
 
 
+def _holding_a_noisy_d3rlpy_critic(config: Config) -> bool:
+    """A critic's output no longer has dropout, batch statistics or random quantiles."""
+    layers = ("use_batch_norm", "dropout_rate")
+    noisy = any(config.get(f"algo.critic_encoder_factory.{key}") for key in layers)
+    return (noisy or config.get("algo.q_func_factory.type") == "iqn") and config["replay"] != "none"
+
+
 CHANGES: list[Callable[[Config], bool]] = [
     _oer_with_a_sampling_or_scheduled_actor,
     _selecting_by_the_values_of_diffusion_dice,
     _clipping_while_a_head_warms_up,
+    _holding_a_noisy_d3rlpy_critic,
 ]
 """Each says whether it affects a run with this config. Revision n is the n-th."""
 

@@ -27,7 +27,7 @@ class Optimiser:
 
         A learning rate that decays does so over this many `steps`.
         """
-        self._group, self._network, self._steps = group, group.network, steps
+        self.group, self._network, self._steps = group, group.network, steps
         self._weights = group.network.weights.detach()
         self._heads = self._network.head_blocks(self._weights)
         factory = group.optimiser
@@ -79,7 +79,7 @@ class Optimiser:
             self.state[name].masked_fill_(self.state[name].abs() < least, 0.0)
 
     def _adam(self, gradient: Tensor) -> None:
-        group, state = self._group, self.state
+        group, state = self.group, self.state
         if clip := group.optimiser.clip_grad_norm:
             gradient = gradient * (clip / (gradient.norm() + 1e-6)).clamp_max(1.0)
         if group.weight_decay is not None:

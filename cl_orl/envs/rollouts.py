@@ -18,9 +18,13 @@ class Moment(NamedTuple):
     observations: Array
     states: Array
     episodes: Array
+    rewards: Array
+    """What each one's last action earned, or zero at its start."""
 
 
 Controller = Callable[[Moment], Array]
+Measures = dict[str, Array]
+"""What is measured of episodes, by name, with one value for each episode."""
 
 
 class Step(NamedTuple):
@@ -45,9 +49,9 @@ def play(
     """Run one episode per start stream, in lockstep, to its end or the time limit."""
     states = env.reset(starts)
     observations = env.observe(states)
-    episodes = np.arange(len(starts))
+    episodes, rewards = np.arange(len(starts)), np.zeros(len(starts))
     for _ in range(env.horizon):
-        actions = policy(Moment(observations, states, episodes)).clip(-1.0, 1.0)
+        actions = policy(Moment(observations, states, episodes, rewards)).clip(-1.0, 1.0)
         states, rewards, ended = env.step(states, actions)
         successors = env.observe(states)
         terminals = ended & ~env.truncated(states)
@@ -58,16 +62,25 @@ def play(
             if not alive.any():
                 return
             states, observations, episodes = states[alive], successors[alive], episodes[alive]
+            rewards = rewards[alive]
+
+
+def episode_measures(
+    env: Environment, policy: Controller, starts: Sequence[np.random.Generator]
+) -> Measures:
+    """Each episode's undiscounted `return`, and its `length` in steps."""
+    returns, lengths = np.zeros(len(starts)), np.zeros(len(starts))
+    for step in play(env, policy, starts):
+        returns[step.episodes] += step.rewards
+        lengths[step.episodes] += 1
+    return {"return": returns, "length": lengths}
 
 
 def episode_returns(
     env: Environment, policy: Controller, starts: Sequence[np.random.Generator]
 ) -> Array:
     """The undiscounted return of each episode."""
-    returns = np.zeros(len(starts))
-    for step in play(env, policy, starts):
-        returns[step.episodes] += step.rewards
-    return returns
+    return episode_measures(env, policy, starts)["return"]
 
 
 def batches(episodes: int, largest: int) -> list[range]:

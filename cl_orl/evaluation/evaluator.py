@@ -11,24 +11,25 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cl_orl.core.learner import Learner
-from cl_orl.core.speed import speed_hints
+from cl_orl.core.policy import LearnerPolicy, Policy
+from cl_orl.core.policy_hashes import policy_hashes
 from cl_orl.envs.base import Array, Environment
 from cl_orl.envs.rollouts import (
     Controller,
+    Measures,
     Moment,
     batches,
-    episode_returns,
+    episode_measures,
     in_threads,
     play,
     start_streams,
 )
 from cl_orl.errors import DivergedError
+from cl_orl.nets.layout import Layout
 from cl_orl.randomness import derive_seed, named_stream, seeded
 from cl_orl.strategies.base.capabilities import is_capturable
 from cl_orl.training.capture import thread_sharing
 from cl_orl.training.capture.repeater import Repeater, capture_is_enabled
-from cl_orl.training.checkpoint.policy_files import fingerprint
 from cl_orl.training.devices import torch_threads
 from cl_orl.training.inputs import Scaler, to_inputs
 
@@ -38,65 +39,79 @@ Turn = AbstractContextManager[Any]
 
 @dataclass(frozen=True)
 class Evaluator:
-    """Meets every policy with the same start states, which only the seed decides."""
+    """Plays policies in their simulators, from start states that only the seed decides.
+
+    Args:
+        envs: Each task's simulator, or None.
+        layout: The sizes and the device of the policies' inputs.
+        scaler: What normalises the observations.
+        threads: How many batches of episodes may be played side by side.
+    """
 
     envs: Sequence[Environment | None]
+    layout: Layout
     scaler: Scaler
     seed: int
     threads: int
 
-    def mean_returns(
-        self, policies: Sequence[Learner[Any] | None], episodes: int
-    ) -> list[float | None]:
+    def mean_returns(self, policies: Sequence[Policy | None], episodes: int) -> list[float | None]:
         """The mean return of `policies[j]` on task j, or None without a policy or a simulator."""
         given = {task: policy for task, policy in enumerate(policies) if policy is not None}
-        returns = self.returns(given, episodes) if given else {}
-        return [float(returns[j].mean()) if j in returns else None for j in range(len(policies))]
+        found = self.measures(given, episodes) if given else {}
+        means = {task: float(own["return"].mean()) for task, own in found.items()}
+        return [means.get(task) for task in range(len(policies))]
 
-    def returns(self, policies: Mapping[int, Learner[Any]], episodes: int) -> dict[int, Array]:
-        """Each episode's return, for those of these tasks that have a simulator."""
+    def measures(self, policies: Mapping[int, Policy], episodes: int) -> dict[int, Measures]:
+        """Each episode's measures, for those of these tasks that have a simulator."""
         envs = {task: env for task in policies if (env := self.envs[task]) is not None}
-        some = next(iter(policies.values()))
         # Threads overlap one's physics with another's policy. Policies take turns, since
         # they would only fight over the GIL, unless their passes are long enough to release it.
-        turn: Turn = nullcontext() if speed_hints(some).acts_slowly else threading.Lock()
-        spans, captures = batches(episodes, _EPISODES_AT_ONCE), _captures(some)
+        slow = all(
+            isinstance(x, LearnerPolicy) and x.speed_hints.acts_slowly for x in policies.values()
+        )
+        turn: Turn = nullcontext() if slow else threading.Lock()
+        spans, captures = (
+            batches(episodes, _EPISODES_AT_ONCE),
+            all(map(_captures, policies.values())),
+        )
 
-        def job(task: int, span: range) -> Array:
-            with self._policy(envs[task], policies[task], task, span, turn, captures) as policy:
-                return episode_returns(envs[task], policy, self._starts(span))
+        def job(task: int, span: range) -> Measures:
+            with self._acting(envs[task], policies[task], task, span, turn, captures) as acting:
+                return episode_measures(envs[task], acting, self._starts(span))
 
         jobs = [partial(job, task, span) for task in envs for span in spans]
         self_contained = all(env.thread_safe for env in envs.values())
-        threads = self.threads if self_contained and not captures else 1
-        thread_sharing.wait_for(
-            some.layout.device
-        )  # Other threads launch their kernels on another stream.
-        with self._apart(some), thread_sharing.aside() if self_contained else nullcontext():
+        # A user's own policy may draw on the global generators, whose order threads would mix.
+        side_by_side = all(isinstance(policy, LearnerPolicy) for policy in policies.values())
+        threads = self.threads if self_contained and side_by_side and not captures else 1
+        # Other threads launch their kernels on another stream.
+        thread_sharing.wait_for(self.layout.device)
+        with (
+            self._apart(),
+            thread_sharing.aside() if self_contained and side_by_side else nullcontext(),
+        ):
             parts = iter(in_threads(jobs, threads))
-        returns = {task: np.concatenate([next(parts) for _ in spans]) for task in envs}
-        if not all(np.isfinite(own).all() for own in returns.values()):
+        found = {task: _joined([next(parts) for _ in spans]) for task in envs}
+        if not all(np.isfinite(own["return"]).all() for own in found.values()):
             raise DivergedError("A simulator gave a reward that is not finite")
-        return returns
+        return found
 
-    def watch(
-        self, learner: Learner[Any], task: int, episodes: int, see: Callable[[Any], None]
-    ) -> float:
+    def watch(self, policy: Policy, task: int, episodes: int, see: Callable[[Any], None]) -> float:
         """Show `see` each state of the first of so many episodes, and give that one's return.
 
         The others of its batch run too: rounding and a sampler's noise depend on them.
         """
         env, span = self.envs[task], batches(episodes, _EPISODES_AT_ONCE)[0]
         assert env is not None
-        acting = self._policy(env, learner, task, span, nullcontext(), _captures(learner))
+        acting = self._acting(env, policy, task, span, nullcontext(), _captures(policy))
         total = 0.0
 
         def watched(now: Moment) -> Array:
             if now.episodes[0] == 0:
                 see(now.states[0])
-            return policy(now)
+            return control(now)
 
-        with self._apart(learner), acting as policy:
+        with self._apart(), acting as control:
             for step in play(env, watched, self._starts(span)):
                 if step.episodes[0] != 0:
                     break
@@ -104,44 +119,54 @@ class Evaluator:
         return total
 
     @contextmanager
-    def _apart(self, learner: Learner[Any]) -> Iterator[None]:
+    def _apart(self) -> Iterator[None]:
         """An environment that draws on the global generators must not disturb training."""
-        with torch_threads(1), seeded(learner.layout.device, self.seed, "environments"):
+        with torch_threads(1), seeded(self.layout.device, self.seed, "environments"):
             yield
 
     def _starts(self, numbers: range) -> list[np.random.Generator]:
         return start_streams([derive_seed(self.seed, "evaluation starts")], numbers)
 
     @contextmanager
-    def _policy(
+    def _acting(
         self,
         env: Environment,
-        learner: Learner[Any],
+        policy: Policy,
         task: int,
         numbers: range,
         turn: Turn,
         captures: bool,
     ) -> Iterator[Controller]:
-        device = learner.layout.device
+        """What steers one batch of episodes with the policy, and carries the policy's state."""
+        device = self.layout.device
         noise = named_stream(device, self.seed, "evaluation noise", numbers.start)
-        repeater = Repeater("Actions", device, records=captures, reads=[learner])
-        kept = torch.empty(len(numbers), learner.layout.observation_size, device=device)
+        reads = [policy.learner] if isinstance(policy, LearnerPolicy) else []
+        repeater = Repeater("Actions", device, records=captures, reads=reads)
+        kept = torch.empty(len(numbers), self.layout.observation_size, device=device)
+        with torch.no_grad():
+            state, running = policy.start(len(numbers)), np.arange(len(numbers))
 
-        def act(inputs: Tensor) -> Tensor:
+        def act(inputs: Tensor, now: Moment) -> Tensor:
+            nonlocal state, running
+            if len(now.episodes) < len(running):
+                alive = torch.as_tensor(np.isin(running, now.episodes))
+                state, running = {name: x[alive] for name, x in state.items()}, now.episodes
+            rewards = torch.as_tensor(now.rewards, dtype=torch.float32, device=device)
             if not repeater.records or len(inputs) < len(kept):  # Some episodes have ended.
-                return learner.act(inputs, task, noise)
-            kept.copy_(inputs)
-            return repeater.run("act", lambda: learner.act(kept, task, noise))
+                actions, state = policy.act(inputs, rewards, state, noise)
+                return actions
+            kept.copy_(inputs)  # What is captured reads neither the rewards nor a state.
+            return repeater.run("act", lambda: policy.act(kept, rewards, {}, noise)[0])
 
-        def policy(now: Moment) -> Array:
+        def control(now: Moment) -> Array:
             with turn, torch.no_grad():
-                inputs = to_inputs(now.observations, self.scaler, learner.layout)
-                actions = act(inputs).cpu().numpy()[:, : env.action_size]
+                inputs = to_inputs(now.observations, self.scaler, self.layout)
+                actions = act(inputs, now).cpu().numpy()[:, : env.action_size]
             if not np.isfinite(actions).all():
                 raise DivergedError(f"The policy of task {task} gave an action that is not finite")
             return actions
 
-        yield policy
+        yield control
         with torch.no_grad():
             repeater.check()
 
@@ -155,14 +180,11 @@ class Scorer:
     def __init__(self, evaluator: Evaluator) -> None:
         self._evaluator, self._known = evaluator, dict[tuple[int, int], tuple[str, float | None]]()
 
-    def mean_returns(self, policies: Sequence[Learner[Any]], episodes: int) -> list[float | None]:
+    def mean_returns(self, policies: Sequence[Policy], episodes: int) -> list[float | None]:
         if not all(env is None or env.thread_safe for env in self._evaluator.envs):
             # It may draw on the global generators, and so depend on which others are played.
             self._known.clear()
-        names = {
-            policy: fingerprint(network.weights for network in policy.networks.values())
-            for policy in dict.fromkeys(policies)
-        }
+        names = dict(zip(policies, policy_hashes(policies), strict=True))
         changed = [
             None if self._known.get((task, episodes), ("",))[0] == names[policy] else policy
             for task, policy in enumerate(policies)
@@ -173,12 +195,17 @@ class Scorer:
         return [self._known[task, episodes][1] for task in range(len(policies))]
 
 
-def _captures(learner: Learner[Any]) -> bool:
+def _joined(parts: Sequence[Measures]) -> Measures:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _captures(policy: Policy) -> bool:
     """Whether to capture `act`. A process makes one graph at a time, so then threads are out."""
-    on_gpu = learner.layout.device.type == "cuda"
     return (
-        on_gpu
+        type(policy) is LearnerPolicy
+        and policy.learner.layout.device.type == "cuda"
         and capture_is_enabled()
-        and speed_hints(learner).acts_in_steps
-        and is_capturable(type(learner))
+        and policy.speed_hints.acts_in_steps
+        and is_capturable(type(policy.learner))
+        and all(network.adapter is None for network in policy.learner.networks.values())
     )

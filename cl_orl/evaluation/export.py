@@ -1,12 +1,15 @@
 """A task's policy in forms that need no cl-orl: a stock d3rlpy algorithm, or a PyTorch program."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from d3rlpy.algos import QLearningAlgoBase
+from d3rlpy.preprocessing import MinMaxActionScaler
 from torch import Tensor, nn
 from torch.distributions import Distribution
 from torch.export import Dim, ExportedProgram
@@ -14,95 +17,126 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.functional import pad
 from torch.overrides import TorchFunctionMode
 
+from cl_orl.algos.d3rlpy_adapter.acting import ActingAlgorithm
 from cl_orl.algos.d3rlpy_adapter.learner import D3rlpyLearner
-from cl_orl.algos.d3rlpy_adapter.wrapped import wrapped
+from cl_orl.algos.d3rlpy_adapter.wrapped import WrappedPolicy, wrapped
 from cl_orl.algos.generative.learner import Generative
 from cl_orl.core.batch import Batch
-from cl_orl.core.learner import Learner
+from cl_orl.core.policy import LearnerPolicy, Policy, State
 from cl_orl.errors import UsageError
 from cl_orl.nets.heads import with_one_hot
+from cl_orl.nets.layout import Layout
 from cl_orl.randomness import named_stream, seeded
-from cl_orl.training.checkpoint.policy_files import action_scaler
 from cl_orl.training.inputs import Scaler, statistics
+
+
+def action_scaler(bounds: Sequence[Any]) -> MinMaxActionScaler | None:
+    """What turns a policy's actions in [-1, 1] into those of a task with these bounds."""
+    low, high = map(np.array, bounds)
+    if (low == -1).all() and (high == 1).all():
+        return None
+    # d3rlpy divides by the range, which an action with equal bounds lacks.
+    margin = np.where(high > low, 0, 2**-20 * np.maximum(np.abs(low), 1))
+    return MinMaxActionScaler(low - margin, high + margin)
 
 
 @dataclass(frozen=True)
 class RawPolicy:
-    """From one task's raw observations to actions within its bounds. It is on the CPU."""
+    """A policy from one task's raw observations to actions within that task's `bounds`."""
 
-    learner: Learner[Any]
+    policy: Policy
+    layout: Layout
     task: int
     scaler: Scaler
     bounds: Sequence[Any]
 
     def __call__(self, observations: Tensor) -> Tensor:
-        layout = self.learner.layout
-        inputs, outputs = layout.size_of(self.task)
-        mean, std = statistics(self.scaler, layout)
-        padded = pad(observations, (0, layout.observation_size - inputs))
-        actions = self._act((padded - mean) / std)[:, :outputs]
-        low, high = (torch.tensor(bound, dtype=torch.float32) for bound in self.bounds)
-        return ((high + low) / 2 + (high - low) / 2 * actions).clamp(low, high)
+        """The actions of a policy that has no `history`."""
+        return self.step(observations, torch.zeros_like(observations[:, 0]), {})[0]
 
-    def _act(self, inputs: Tensor) -> Tensor:
-        """`learner.act` without its split into pieces, which would fix the number of rows."""
-        learner, task = self.learner, self.task
-        if isinstance(learner, Generative):
-            return learner.decide(Batch.of_states(inputs, task, None))
-        if isinstance(learner, D3rlpyLearner):
-            told = with_one_hot(inputs, task, learner.layout)
-            actions: Tensor = learner.algorithm.impl.predict_best_action(told)
-            return actions
-        return learner.act(inputs, task)
+    def step(self, observations: Tensor, rewards: Tensor, state: State) -> tuple[Tensor, State]:
+        """As `Policy.act`."""
+        inputs, outputs = self.layout.size_of(self.task)
+        mean, std = statistics(self.scaler, self.layout)
+        padded = pad(observations, (0, self.layout.observation_size - inputs))
+        actions, state = self._act((padded - mean) / std, rewards, state)
+        low, high = (mean.new_tensor(bound, dtype=torch.float32) for bound in self.bounds)
+        return ((high + low) / 2 + (high - low) / 2 * actions[:, :outputs]).clamp(low, high), state
+
+    def _act(self, inputs: Tensor, rewards: Tensor, state: State) -> tuple[Tensor, State]:
+        """`policy.act` without a learner's split into pieces, which would fix the row count."""
+        if type(policy := self.policy) is LearnerPolicy:
+            learner, task = policy.learner, policy.task
+            if isinstance(learner, Generative) and type(learner).act is Generative.act:
+                return learner.decide(Batch.of_states(inputs, task, None)), state
+            if isinstance(learner, D3rlpyLearner) and type(learner).act is D3rlpyLearner.act:
+                told = with_one_hot(inputs, task, learner.layout)
+                return learner.algorithm.impl.predict_best_action(told), state
+        return policy.act(inputs, rewards, state, None)
+
+    @torch.no_grad()
+    def has_history(self) -> bool:
+        """Whether it has a state, or acts otherwise after other rewards."""
+        if type(self.policy) is LearnerPolicy:
+            return False
+        if self.policy.start(1):
+            return True
+        probes, actions = self.probes(16), []
+        for rewards in (torch.zeros(16), torch.logspace(-2, 3, 16) * (-1) ** torch.arange(16)):
+            with seeded(probes.device, "discarded"):
+                actions.append(self.step(probes, rewards.to(probes.device), {})[0])
+        return not torch.equal(*actions)
 
     def probes(self, rows: int) -> Tensor:
         """Observations of about the data's size."""
-        layout = self.learner.layout
-        mean, std = statistics(self.scaler, layout)
-        noise = torch.randn(rows, len(mean), generator=named_stream(layout.device, "probes"))
-        return (mean + std * noise)[:, : layout.size_of(self.task)[0]].contiguous()
-
-
-def to_d3rlpy(learner: Any, task: int, *scalers: Any) -> QLearningAlgoBase[Any, Any]:
-    convert = getattr(learner, "to_d3rlpy", None)
-    return convert(task, *scalers) if convert else wrapped(learner, task, *scalers)
+        mean, std = statistics(self.scaler, self.layout)
+        stream = named_stream(self.layout.device, "probes")
+        noise = torch.randn(rows, len(mean), generator=stream, device=mean.device)
+        return (mean + std * noise)[:, : self.layout.size_of(self.task)[0]].contiguous()
 
 
 @torch.no_grad()
-def d3rlpy_algorithm(policy: RawPolicy) -> QLearningAlgoBase[Any, Any] | None:
-    """The one of d3rlpy's own algorithms that acts as this policy does, if there is one."""
-    algo = to_d3rlpy(policy.learner, policy.task, policy.scaler, action_scaler(policy.bounds))
-    if not type(algo).__module__.startswith("d3rlpy."):
-        return None
-    if isinstance(
-        policy.learner, D3rlpyLearner
-    ):  # It has checked this itself, under the same noise.
-        return algo
+def as_d3rlpy(policy: RawPolicy, learner: Any) -> QLearningAlgoBase[Any, Any]:
+    """The policy as a d3rlpy algorithm. `learner` is given if the policy is nothing more."""
+    if learner is None:
+        return ActingAlgorithm(policy, policy.layout, policy.task)
+    scalers = policy.scaler, action_scaler(policy.bounds)
+    if not hasattr(learner, "to_d3rlpy"):
+        return wrapped(learner, policy.task, *scalers)
+    algo: QLearningAlgoBase[Any, Any] = learner.to_d3rlpy(policy.task, *scalers)
+    if isinstance(learner, D3rlpyLearner) or isinstance(algo, WrappedPolicy):
+        return algo  # The one has checked this itself under the same noise, and the other is it.
     # A user's learner may inherit the conversion, and yet act in its own way.
     probes = policy.probes(16)
-    alike = torch.allclose(
-        torch.as_tensor(algo.predict(probes.numpy())), policy(probes), 1e-3, 1e-4
-    )
-    return algo if alike else None
+    converted = torch.as_tensor(algo.predict(probes.cpu().numpy()))
+    alike = torch.allclose(converted, policy(probes).cpu(), 1e-3, 1e-4)
+    return algo if alike else wrapped(learner, policy.task, *scalers)
 
 
 @torch.no_grad()
 def program(policy: RawPolicy) -> ExportedProgram:
-    """The policy for any number of rows. One that samples draws on the global generator."""
+    """The policy for any number of rows. One that samples draws on the global generator.
+
+    With a history it is `RawPolicy.step`, and its example inputs hold the state at the start.
+    """
     # The tracer would take as many rows as columns for one and the same number.
-    example = policy.probes(policy.learner.layout.observation_size + 1)
-    with seeded(example.device, "discarded"), _unchecked_distributions(), _PlainDraws():
-        policy(example)  # What a learner builds on first use must be built of real tensors.
+    observations, rows = policy.probes(policy.layout.observation_size + 1), {0: Dim("rows")}
+    example: tuple[Any, ...] = (observations,)
+    shapes: list[Any] = [rows]
+    act: Any = lambda observations: policy(observations)  # noqa: E731  (the tracer needs names)
+    if policy.has_history():
+        state = policy.policy.start(len(observations))
+        example += (torch.zeros(len(observations)), state)
+        shapes += [rows, dict.fromkeys(state, rows)]
+        act = lambda observations, rewards, state: policy.step(observations, rewards, state)  # noqa: E731
+    with seeded(observations.device, "discarded"), _unchecked_distributions(), _PlainDraws():
+        act(*copy.deepcopy(example))  # What is built on first use must be built of real tensors.
         try:
             # Tracing first gathers the weights, wherever they are kept. It also forgets that
             # networks pass many rows in chunks, which `export` would make a limit on rows.
-            trace = make_fx(
-                lambda observations: policy(observations),
-                tracing_mode="symbolic",
-                _allow_non_fake_inputs=True,
-            )
-            graph = _with_own_tensors(trace(example))
-            return torch.export.export(graph, (example,), dynamic_shapes=[{0: Dim("rows")}])
+            trace = make_fx(act, tracing_mode="symbolic", _allow_non_fake_inputs=True)
+            graph = _with_own_tensors(trace(*example))
+            return torch.export.export(graph, example, dynamic_shapes=shapes)
         except Exception as error:  # PyTorch's tracers have no common error.
             reason = str(error).strip().partition("\n")[0].rstrip(".")
             raise UsageError(

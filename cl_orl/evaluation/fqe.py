@@ -17,11 +17,12 @@ from d3rlpy.ope import FQE, FQEConfig
 from d3rlpy.optimizers import AdamFactory, CosineAnnealingLRFactory
 from torch import Tensor
 
-from cl_orl.algos.d3rlpy_adapter.wrapped import wrapped
+from cl_orl.algos.d3rlpy_adapter.acting import ActingAlgorithm
 from cl_orl.core.batch import Batch
-from cl_orl.core.learner import Learner
+from cl_orl.core.policy import Policy
 from cl_orl.data.transitions import Transitions
 from cl_orl.errors import DivergedError, UsageError
+from cl_orl.nets.layout import Layout
 from cl_orl.randomness import seeded
 from cl_orl.training.inputs import Scaler, fit_scaler, to_batch, to_inputs
 
@@ -57,9 +58,17 @@ class Estimator:
         """Each copy to Q' looks one step further. Too few would shrink the estimate unseen."""
         return math.ceil(math.log(_NEGLECTED) / math.log(self.gamma))
 
-    def value(self, learner: Learner[Any], task: int, scaler: Scaler, data: Transitions) -> float:
-        """In the data's own rewards. `scaler` is the policy's: Q has one for this data."""
-        layout = learner.layout
+    def value(
+        self, policy: Policy, layout: Layout, task: int, scaler: Scaler, data: Transitions
+    ) -> float:
+        """Estimate the value of a policy without history, in the data's own rewards.
+
+        `scaler` is the policy's: Q has its own for this data.
+        """
+
+        def act(inputs: Tensor) -> Tensor:
+            return policy.act(inputs, inputs.new_zeros(len(inputs)), {}, None)[0]
+
         rows = to_batch(data, task, fit_scaler(data.observations), layout)
         starts = np.flatnonzero(np.roll(data.ends, 1))
         # Q is fitted in units that make it about 1, whatever the size of the rewards.
@@ -67,11 +76,11 @@ class Estimator:
         with seeded(layout.device, self.seed, "fqe", task):
             with torch.no_grad():  # Once, and not at each update: a generative policy is slow.
                 first, following = (
-                    learner.act(to_inputs(states, scaler, layout), task)
+                    act(to_inputs(states, scaler, layout))
                     for states in (data.observations[starts], data.next_observations)
                 )
-            policy: Any = wrapped(learner, task, None, None)
-            fqe = FQE(policy, self._config(), str(layout.device))
+            algorithm: Any = ActingAlgorithm(act, layout, task)
+            fqe = FQE(algorithm, self._config(), str(layout.device))
             fqe.create_impl((layout.observation_size,), layout.action_size)
             self._fit(fqe.impl, rows, following, unit)
         assert fqe.impl is not None

@@ -11,6 +11,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
+from cl_orl.nets.adapters import AdaptedPass
 from cl_orl.nets.heads import head_layer, heads_in_use, new_heads, own_outputs, with_one_hot
 from cl_orl.nets.layout import Layout, MixedTasks, Tasks, repeated
 from cl_orl.nets.parameters import Parameters
@@ -50,6 +51,12 @@ class Denoiser(Parameters):
         blocks = [tensor[None] for layer in layers for tensor in (layer.weight.T, layer.bias)]
         super().__init__([*blocks, new_heads(widths[-1], self.outputs, layout, 1)], layout)
 
+    @property
+    def layer_sizes(self) -> list[tuple[int, int]]:
+        """To an adapter, the first layer's inputs are x and s. The time is left out."""
+        x, _, state = self.input_sizes
+        return list(pairwise((x + state, *self.config.hidden_units, self.outputs)))
+
     def given(self, observations: Tensor, task: Tasks) -> "Conditioned":
         return Conditioned(self, observations, task)
 
@@ -71,7 +78,7 @@ class Conditioned:
         self._embedding, (first, bias), self._hidden = layers[:2], layers[2], layers[3:]
         by_input: tuple[Tensor, ...] = first.split(list(network.input_sizes))
         self._from_x, self._from_time, from_state = by_input
-        states = with_one_hot(observations, task, network.layout)
+        self._states = states = with_one_hot(observations, task, network.layout)
         self._state_terms = torch.addmm(bias, states, from_state).unsqueeze(1)
         self._head = head_layer(heads, *heads_in_use(task, network.heads))
 
@@ -87,14 +94,20 @@ class Conditioned:
 
     def __call__(self, x: Tensor, time_term: Tensor) -> Tensor:
         """[rows, copies, outputs], for `x` [rows, copies, size]."""
-        features = self._activate(self._before_activations(x, time_term)[-1])
+        adapt = self._adapter(x.shape[1])
+        features = self._activate(self._before_activations(x, time_term, adapt)[-1])
         every = torch.addmm(self._head.bias[0], features, self._head.weight[0]).unsqueeze(0)
         outputs, copies = self._network.outputs, x.shape[1]
-        return own_outputs(every, repeated(self._task, copies), outputs).view(-1, copies, outputs)
+        own = own_outputs(every, repeated(self._task, copies), outputs)
+        return (adapt(features[None], own) if adapt else own).reshape(-1, copies, outputs)
 
     def slope(self, x: Tensor, time_term: Tensor) -> Tensor:
         """The gradient of a single output in `x`. Unlike autograd's, it can be exported."""
-        *earlier, last = self._before_activations(x, time_term)
+        if self._network.adapter is not None:
+            with torch.enable_grad():
+                x = x.detach().requires_grad_()
+                return torch.autograd.grad(self(x, time_term).sum(), x)[0]
+        *earlier, last = self._before_activations(x, time_term, None)
         delta, task = self._head.weight[0].T, repeated(self._task, x.shape[1])
         if isinstance(task, MixedTasks) and len(delta) > 1:
             delta = delta[task.indices]
@@ -103,10 +116,24 @@ class Conditioned:
             delta = self._backward(delta @ matrix.T, seen)
         return (delta @ self._from_x.T).view_as(x)
 
-    def _before_activations(self, x: Tensor, time_term: Tensor) -> list[Tensor]:
+    def _adapter(self, copies: int) -> AdaptedPass | None:
+        network = self._network
+        if network.adapter is None:
+            return None
+        task = repeated(self._task, copies)
+        return AdaptedPass(network.adapter, task, is_trained=network.weights.requires_grad)
+
+    def _before_activations(
+        self, x: Tensor, time_term: Tensor, adapt: AdaptedPass | None
+    ) -> list[Tensor]:
         # `@` makes a strided x into a `bmm`, which a GPU must not get with an inner size of 1.
         x = x if x.is_cpu else x.contiguous()
         values = [(x @ self._from_x + (self._state_terms + time_term)).flatten(0, 1)]
+        if adapt:
+            inputs = torch.cat([x, self._states.unsqueeze(1).expand(-1, x.shape[1], -1)], dim=2)
+            values[0] = adapt(inputs.flatten(0, 1)[None], values[0][None])[0]
         for matrix, bias in self._hidden:
-            values.append(inner_layer(self._activate(values[-1]), matrix, bias))
+            inputs = self._activate(values[-1])
+            outputs = inner_layer(inputs, matrix, bias)
+            values.append(adapt(inputs[None], outputs[None])[0] if adapt else outputs)
         return values

@@ -1,5 +1,8 @@
 """A d3rlpy encoder as the shared trunk, under one linear head per task."""
 
+from collections.abc import Callable
+from functools import cached_property
+
 import torch
 from d3rlpy.models import EncoderFactory
 from d3rlpy.models.torch import VectorEncoder
@@ -8,8 +11,9 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn.functional import layer_norm, silu
 
+from cl_orl.nets.adapters import AdaptedPass
 from cl_orl.nets.heads import head_layer, heads_in_use, new_heads, own_outputs, with_one_hot
-from cl_orl.nets.layout import Layout, Tasks
+from cl_orl.nets.layout import Layout, MixedTasks, Tasks
 from cl_orl.nets.parameters import Parameters, constant_block, own_constants
 from cl_orl.nets.precision import inner_layer
 from cl_orl.nets.products import affine
@@ -26,6 +30,14 @@ class Network(Parameters):
     The vector holds each of the encoder's tensors in turn as [members, ...], with matrices
     as [inputs, outputs], which multiplies faster. Then come any `constants`, and last the
     heads, as [members, heads, outputs, features + 1].
+
+    Args:
+        encoder: d3rlpy's factory for the trunk, which all tasks share.
+        inputs: The size of an input. With `heads=one_hot`, the task's one-hot is added to it.
+        outputs: The size of each head's output.
+        layout: The learner's.
+        members: The size of the ensemble.
+        constants: The initial value of a vector that each head learns beside its outputs.
     """
 
     def __init__(
@@ -37,7 +49,6 @@ class Network(Parameters):
         members: int = 1,
         constants: Tensor | None = None,
     ) -> None:
-        """`constants` starts a vector that each head learns beside its outputs."""
         self.outputs, self.members = outputs, members
         inputs += layout.one_hot_size
         trunks = [encoder.create((inputs,)) for _ in range(members)]
@@ -50,9 +61,23 @@ class Network(Parameters):
                 blocks.append(constant_block(constants, layout))
             super().__init__([*blocks, new_heads(features, outputs, layout, members)], layout)
         self.encoder = trunks[0].to("meta")  # Only its structure: the values are in `weights`.
+
+    @cached_property
+    def _plain_relu(self) -> bool:
         kinds = [type(module) for module in _layers_of(self.encoder)]
-        self._plain_relu = bool(kinds) and kinds == [nn.Linear, nn.ReLU] * (len(kinds) // 2)
-        self._stacks: dict[tuple[int, int, int], LayerStack] = {}
+        return bool(kinds) and kinds == [nn.Linear, nn.ReLU] * (len(kinds) // 2)
+
+    @cached_property
+    def _stacks(self) -> dict[tuple[int, int, int], LayerStack]:
+        return {}
+
+    @property
+    def layer_sizes(self) -> list[tuple[int, int]]:
+        layers = [layer for layer in _layers_of(self.encoder) if isinstance(layer, nn.Linear)]
+        if not layers:
+            return super().layer_sizes
+        sizes = [(layer.in_features, layer.out_features) for layer in layers]
+        return [*sizes, (self.shapes[-1][-1] - 1, self.outputs)]
 
     def __call__(self, inputs: Tensor, task: Tasks | Tensor, members: int | None = None) -> Tensor:
         """The outputs of the first `members` (all by default): [members, rows, outputs].
@@ -61,6 +86,8 @@ class Network(Parameters):
         """
         task = self.layout.tasks_of(task, inputs.shape[-2])
         inputs = with_one_hot(inputs, task, self.layout)
+        if self.adapter is not None:
+            return self._through_adapter(inputs, task)[:members]
         every = self._through_heads(
             inputs, *heads_in_use(task, self.heads), members or self.members
         )
@@ -71,11 +98,6 @@ class Network(Parameters):
         stop = len(self.weights) - self.sizes[-1]
         block = self.weights[stop - self.sizes[-2] : stop].view(self.shapes[-2])
         return own_constants(block, task)
-
-    def copy(self) -> "Network":
-        twin = super().copy()
-        twin._stacks = {}
-        return twin
 
     def linear_layers(self) -> list[tuple[Tensor, Tensor]]:
         trunk, heads = self._split(self.weights.detach())
@@ -122,7 +144,26 @@ class Network(Parameters):
         outputs: Tensor = ReluStack.apply(inputs, self.weights, self._stacks[key])
         return outputs
 
-    def _features(self, values: Tensor, trunk: list[Tensor]) -> Tensor:
+    def _through_adapter(self, inputs: Tensor, task: Tasks) -> Tensor:
+        """The pass of all members, since an adapter's parameters are made for all of them."""
+        rows, chunk = inputs.shape[-2], _CPU_CHUNK if inputs.is_cpu else _GPU_CHUNK
+        if rows > 2 * chunk and not isinstance(task, MixedTasks):
+            chunks = inputs.chunk(-(-rows // chunk), dim=-2)
+            return torch.cat([self._through_adapter(x, task) for x in chunks], dim=1)
+        assert self.adapter is not None
+        adapt = AdaptedPass(self.adapter, task, is_trained=self.weights.requires_grad)
+        trunk, heads = self._split(self.weights)
+        head = head_layer(heads, *heads_in_use(task, self.heads))
+        features = self._features(inputs.expand(self.members, -1, -1), trunk, adapt)
+        every = affine(head.bias, features, head.weight)
+        return adapt(features, own_outputs(every, task, self.outputs))
+
+    def _features(
+        self,
+        values: Tensor,
+        trunk: list[Tensor],
+        adapt: Callable[[Tensor, Tensor], Tensor] = lambda inputs, outputs: outputs,
+    ) -> Tensor:
         """The trunk's pass through autograd. A vector encoder's members all go at once."""
         if not (layers := _layers_of(self.encoder)):
             names = [name for name, _ in self.encoder.named_parameters()]
@@ -137,9 +178,9 @@ class Network(Parameters):
         for layer in layers:
             if layer is layers[0]:
                 matrix, bias = next(blocks), next(blocks)
-                values = affine(bias.unsqueeze(1), values, matrix)
+                values = adapt(values, affine(bias.unsqueeze(1), values, matrix))
             elif isinstance(layer, nn.Linear):
-                values = inner_layer(values, next(blocks), next(blocks).unsqueeze(1))
+                values = adapt(values, inner_layer(values, next(blocks), next(blocks).unsqueeze(1)))
             elif isinstance(layer, nn.LayerNorm):
                 gain, bias = next(blocks), next(blocks)
                 values = layer_norm(values, layer.normalized_shape, eps=layer.eps)

@@ -7,16 +7,28 @@ from itertools import islice
 from typing import TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from cl_orl.errors import UnsupportedError
 from cl_orl.nets.layout import Layout, MixedTasks, Tasks
 
 Some = TypeVar("Some", bound="Parameters")
 
 
 class Parameters:
-    """What the engine trains and saves. Change `weights` in place only: views depend on it."""
+    """A network's weights, as the one flat vector `weights` that is trained and saved.
 
+    Change that vector in place only, since the layers are views of it.
+
+    Args:
+        blocks: The initial tensors, in the order in which the vector holds them.
+        layout: The tasks, heads and device that the network is built for.
+    """
+
+    members = 1
+    """The size of the ensemble."""
+    adapter: nn.Module | None = None
+    """A strategy's module that changes the layers' outputs: see `Strategy.adapters`."""
     per_task = 1
     """How many of the last blocks are [members, heads, rows, columns]."""
 
@@ -54,10 +66,36 @@ class Parameters:
         blocks = self.head_blocks(flat) if self.heads > 1 else []
         return [member[task] for block in blocks for member in block]
 
+    @property
+    def shared(self) -> Tensor:
+        """For each of `weights`, whether it serves every task and not one task's head alone."""
+        if "_shared" not in vars(self):
+            self._shared = torch.zeros_like(self.weights, dtype=torch.bool)
+            for tensor in self.shared_tensors(self._shared):
+                tensor.fill_(True)
+        return self._shared
+
+    @property
+    def layer_sizes(self) -> list[tuple[int, int]]:
+        """The numbers of inputs and outputs of each linear layer that an adapter can change."""
+        raise UnsupportedError(
+            "The strategy needs adapters, which only cl-orl's own networks with `vector` encoders "
+            "can have. Choose another learner or encoder."
+        )
+
+    def with_adapter(self: Some, adapter: nn.Module) -> Some:
+        """This very network, whose layers' outputs then go through the adapter."""
+        twin = copy.copy(self)
+        twin.adapter = adapter
+        return twin
+
     def copy(self: Some) -> Some:
         """A frozen copy."""
         twin = copy.copy(self)
+        vars(twin).pop("_stacks", None)  # They are views of the old weights.
         twin.weights = self.weights.detach().clone()
+        if self.adapter is not None:
+            twin.adapter = copy.deepcopy(self.adapter)
         return twin
 
     @contextmanager

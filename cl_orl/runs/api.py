@@ -57,4 +57,5 @@ def run(
         folder = PreparedRun(identify(options, plan), place, options.threads).finish(
             display, started
         )
-    return load_run(folder, None if isinstance(algo, str) and not plugin_file(algo) else algo)
+    own_algo = None if isinstance(algo, str) and not plugin_file(algo) else algo
+    return load_run(folder, own_algo, replay=replay)

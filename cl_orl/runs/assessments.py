@@ -23,6 +23,8 @@ class Measured(TaskRow):
     standard_error: float | None
     """Of the mean return, over episodes."""
     returns: list[float]
+    measures: dict[str, list[float]]
+    """All that was measured of each episode, by name: its `return` and its `length`."""
 
 
 class Estimated(TaskRow):

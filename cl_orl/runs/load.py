@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field, TypeAdapter
 
-from cl_orl.config.plugins import plugin_file
+from cl_orl.config.plugins import plugin_file, stacked
 from cl_orl.config.registry import D3RLPY_PREFIX, LEARNERS
 from cl_orl.errors import UsageError
 from cl_orl.evaluation.outputs import File, output_path
@@ -46,6 +46,8 @@ class Run(Result):
     folder: Path = Field(exclude=True)
     algo: Any = Field(None, exclude=True)
     """The user's own algorithm or config, which a result cannot name."""
+    replay: Any = Field(None, exclude=True)
+    """The user's own strategy, whose file may define the classes of its policies."""
     dataset: Any = Field(None, exclude=True)
     data_dir: Path | None = Field(None, exclude=True)
 
@@ -147,7 +149,8 @@ class Run(Result):
         return episodes, _checked("seed", seed, self.config["seed"])
 
     def _recorded(self) -> "list[RecordedTask]":
-        from cl_orl.tasks.recorded import Facts, RecordedTask
+        from cl_orl.tasks.facts import Facts
+        from cl_orl.tasks.recorded import RecordedTask
 
         where = f"In {RunFolder(self.folder).result}, provenance.datasets{{}}".format
         facts = checked(
@@ -181,7 +184,7 @@ class Run(Result):
         import cl_orl.algos  # noqa: F401  (before d3rlpy, to keep it quiet)
         from cl_orl.runs.saved_policies import SavedPolicies
 
-        return SavedPolicies(self, self._recorded(), files, self.algo or name, device)
+        return SavedPolicies(self, self._recorded(), files, self.algo or name, self.replay, device)
 
 
 def _checked(option: str, value: Any, default: Any) -> Any:
@@ -189,16 +192,24 @@ def _checked(option: str, value: Any, default: Any) -> Any:
     return checked(validate, default if value is None else value, lambda key: f"--{option}")
 
 
+def _anchored(replay: Any) -> list[Any] | None:
+    """The parts of a strategy, whose files are then found from any working directory."""
+    parts = stacked(replay) if replay else []
+    return [str(Path(x).expanduser().absolute()) if plugin_file(x) else x for x in parts] or None
+
+
 def load_run(
     folder: str | os.PathLike[str],
     algo: Any = None,
     *,
+    replay: Any = None,
     dataset: "Dataset | None" = None,
     data_dir: str | os.PathLike[str] | None = None,
 ) -> Run:
     """Open the finished run in this folder. The rest is what a folder cannot always say.
 
-    `algo` is a learner of yours, `dataset` the run's sequence, and `data_dir` where its files are.
+    `algo` is a learner of yours, and `replay` a strategy whose policies have classes of yours.
+    `dataset` is the run's sequence, and `data_dir` is where its files are.
     """
     own = RunFolder(Path(folder).expanduser().absolute())
     if own.checkpoint.exists() and not own.result.exists():
@@ -209,6 +220,7 @@ def load_run(
         folder=own.path,
         # Each is given even as None, or a key of that name in the file would stand in for it.
         algo=None if is_name else algo,
+        replay=_anchored(replay),
         dataset=dataset,
         data_dir=data_dir and Path(data_dir).expanduser().absolute(),
     )

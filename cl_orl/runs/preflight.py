@@ -43,7 +43,7 @@ def preflight(settings: RunConfig, sequence: list[SequenceTask], device: torch.d
                 agent.checkpointer.save(checkpoint, {}, {})
                 trainer.end()
                 agent.audit_memory(index)
-                agent.policies()
+                agent.policy_files.described(agent.policies())
             settings.start(first_only, device).checkpointer.load(checkpoint)
     except DivergedError:
         pass  # The settings may be the cause, and the run itself reports where it happens.

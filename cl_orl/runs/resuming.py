@@ -56,7 +56,7 @@ def resume(
     """
     started, place = time.monotonic(), RunFolder(Path(folder).expanduser().absolute())
     if place.result.exists():
-        return load_run(place.path, algo)
+        return load_run(place.path, algo, replay=replay)
     if not place.owner.is_file():
         raise UsageError(f"{place.path} has no run.json. Name the folder of one stopped run.")
     stored = place.identity() or {}
@@ -86,7 +86,7 @@ def resume(
         chosen = choose_device(options.device)
         run = _as_stored(identify(options, plan, lenient=True), stored)
         PreparedRun(run, chosen, options.threads).finish(display, started)
-    return load_run(place.path, algo)
+    return load_run(place.path, algo, replay=replay)
 
 
 def _names(stored: Identity, given: dict[str, Any]) -> dict[str, Any]:

@@ -11,12 +11,14 @@ import numpy as np
 import torch
 
 from cl_orl.config.learners import choose_learner
-from cl_orl.core.learner import Learner
-from cl_orl.envs.base import Array, Environment
+from cl_orl.config.plugins import load_plugin, stacked
+from cl_orl.config.registry import STRATEGIES
+from cl_orl.envs.base import Environment
 from cl_orl.envs.cameras import camera
+from cl_orl.envs.rollouts import Measures
 from cl_orl.errors import UsageError
 from cl_orl.evaluation.evaluator import Evaluator
-from cl_orl.evaluation.export import RawPolicy, d3rlpy_algorithm, program, to_d3rlpy
+from cl_orl.evaluation.export import RawPolicy, as_d3rlpy, program
 from cl_orl.evaluation.fqe import Estimator
 from cl_orl.evaluation.outputs import output
 from cl_orl.evaluation.video import video_writer
@@ -26,9 +28,8 @@ from cl_orl.runs.assessments import Estimated, Measured
 from cl_orl.runs.run_code import text_hash
 from cl_orl.tasks.recorded import RecordedTask
 from cl_orl.tasks.sequence import score
-from cl_orl.training.checkpoint.policy_files import action_scaler, load_policy
+from cl_orl.training.checkpoint.policy_files import PolicyFiles
 from cl_orl.training.devices import choose_device, default_threads, full_precision
-from cl_orl.training.inputs import Scaler
 
 log = logging.getLogger(__name__)
 
@@ -36,39 +37,50 @@ _PICTURES_PER_SECOND = 25
 
 
 class SavedPolicies:
+    """The policies that a run scored at one stage, read from their files when they are needed.
+
+    Args:
+        files: `files[j]` holds the policy of task j.
+        algo: The run's learner, as `--algo` names it.
+        replay: The run's strategy, if the policies need classes from its file.
+    """
+
     def __init__(
-        self, result: Result, tasks: list[RecordedTask], files: list[Path], algo: Any, device: str
+        self,
+        result: Result,
+        tasks: list[RecordedTask],
+        files: list[Path],
+        algo: Any,
+        replay: Any,
+        device: str,
     ) -> None:
-        """`files[j]` holds the policy of task j."""
-        self._tasks, self._files, self._device = tasks, files, choose_device(device)
-        self._chosen = choose_learner(algo)
+        self._tasks, self._paths, self._device = tasks, files, choose_device(device)
+        self._chosen, self._replay = choose_learner(algo), replay
         plugin, recorded = self._chosen.plugin, result.provenance["plugins"].get("algo")
         if recorded and recorded not in (plugin.fingerprint.sha256, text_hash(plugin)):
             log.warning("The code of %s is not what the run used.", self._chosen.plugin.name)
         self._config, _ = self._chosen.configure(result.config)
-        self._loaded: dict[Path, tuple[Learner[Any], Scaler]] = {}
+        self._files: PolicyFiles | None = None
 
     def as_d3rlpy(self, task: int) -> Any:
-        learner, scaler = self._load(task)
-        return to_d3rlpy(
-            learner, task, scaler, action_scaler(self._tasks[task].facts.action_bounds)
-        )
+        policy = self._without_history(task, "A d3rlpy algorithm")
+        return as_d3rlpy(policy, self._opened(task).bare_learner(policy.policy))
 
     def measure(self, envs: dict[int, Environment], episodes: int, seed: int) -> list[Measured]:
-        policies = {task: self._load(task)[0] for task in envs}
+        policies = {task: self._load(task).policy for task in envs}
         with within_free_memory(), full_precision():
-            returns = self._evaluator(envs, seed).returns(policies, episodes)
-        return [self._measured(task, own) for task, own in returns.items()]
+            measures = self._evaluator(envs, seed).measures(policies, episodes)
+        return [self._measured(task, own) for task, own in measures.items()]
 
     def estimate(self, tasks: list[int], gamma: float, steps: int, seed: int) -> list[Estimated]:
         estimator, rows = Estimator(gamma, steps, seed), []
         for task in tasks:  # Data that is missing shows now, and not after the first fits.
             self._tasks[task].load()
         for task in tasks:
-            (learner, scaler), data = self._load(task), self._tasks[task].load()
+            raw, data = self._without_history(task, "FQE"), self._tasks[task].load()
             log.info("Estimating the value of %s.", self._tasks[task].name)
             with within_free_memory(), full_precision():
-                value = estimator.value(learner, task, scaler, data)
+                value = estimator.value(raw.policy, raw.layout, task, raw.scaler, data)
             if not min(data.rewards.min(), 0) <= value * (1 - gamma) <= max(data.rewards.max(), 0):
                 log.warning(
                     "%s: the data's rewards cannot add up to this estimate. Do not trust it.",
@@ -79,7 +91,7 @@ class SavedPolicies:
 
     def film(self, task: int, env: Environment, path: Path, episodes: int, seed: int) -> float:
         """Write the first of so many episodes as a video in real time, and give its return."""
-        learner, _ = self._load(task)
+        policy = self._load(task).policy
         with camera(env) as view:
             stride = max(1, round(view.steps_per_second / _PICTURES_PER_SECOND))
             with video_writer(path, view.steps_per_second / stride) as add, full_precision():
@@ -89,17 +101,17 @@ class SavedPolicies:
                     if next(steps) % stride == 0:
                         add(view.picture(state))
 
-                return self._evaluator({task: view.env}, seed).watch(learner, task, episodes, see)
+                return self._evaluator({task: view.env}, seed).watch(policy, task, episodes, see)
 
     def export(self, task: int, path: Path) -> None:
-        learner, scaler = self._load(task)
-        policy = RawPolicy(learner, task, scaler, self._tasks[task].facts.action_bounds)
+        policy = self._load(task)
+        learner = self._opened(task).bare_learner(policy.policy)
         with output(path) as scratch:
             if path.suffix == ".pt2":
                 # In memory first, because PyTorch aborts the process if a write fails.
                 torch.export.save(program(policy), content := io.BytesIO())
                 scratch.write_bytes(content.getbuffer())
-            elif algo := d3rlpy_algorithm(policy):
+            elif type(algo := as_d3rlpy(policy, learner)).__module__.startswith("d3rlpy."):
                 algo.save(str(scratch))
             else:
                 raise UsageError(
@@ -107,26 +119,42 @@ class SavedPolicies:
                     f"does. Export it as a PyTorch program, to {path.with_suffix('.pt2')}."
                 )
 
-    def _load(self, task: int) -> tuple[Learner[Any], Scaler]:
-        path = self._files[task]
-        if path not in self._loaded:
-            if not path.is_file():
-                raise UsageError(
-                    f"There is no {path}. Copy the run's whole folder, with policies/."
-                )
-            self._loaded[path] = load_policy(path, self._chosen.cls, self._config, self._device)
-        return self._loaded[path]
+    def _opened(self, task: int) -> PolicyFiles:
+        """What reads the run's policies, once this task's file is known to exist."""
+        if not (path := self._paths[task]).is_file():
+            raise UsageError(f"There is no {path}. Copy the run's whole folder, with policies/.")
+        if self._files is None:
+            parts = stacked(self._replay) if self._replay else []
+            strategies = [load_plugin(STRATEGIES, part).cls for part in parts]
+            self._files = PolicyFiles.of_file(
+                path, self._chosen.cls, self._config, strategies, self._device
+            )
+        return self._files
+
+    def _load(self, task: int) -> RawPolicy:
+        files, bounds = self._opened(task), self._tasks[task].facts.action_bounds
+        policy = files.load(self._paths[task], task)
+        return RawPolicy(policy, files.layout, task, files.scaler, bounds)
+
+    def _without_history(self, task: int, user: str) -> RawPolicy:
+        if (policy := self._load(task)).has_history():
+            raise UsageError(
+                f"{user} sees one observation at a time, but this policy needs its episode's "
+                "past. Play it with `evaluate`, or export it to a .pt2 file."
+            )
+        return policy
 
     def _evaluator(self, envs: dict[int, Environment], seed: int) -> Evaluator:
-        _, scaler = self._load(next(iter(envs)))  # A run has one.
+        files = self._opened(next(iter(envs)))
         every = [envs.get(task) for task in range(len(self._tasks))]
-        return Evaluator(every, scaler, seed, default_threads())
+        return Evaluator(every, files.layout, files.scaler, seed, default_threads())
 
     def _row(self, task: int) -> dict[str, Any]:
         recorded = self._tasks[task]
         return {"task": task, "name": recorded.name, "origin": recorded.facts.origin}
 
-    def _measured(self, task: int, returns: Array) -> Measured:
+    def _measured(self, task: int, measures: Measures) -> Measured:
+        returns = measures["return"]
         mean, count = float(returns.mean()), len(returns)
         references = self._tasks[task].facts.references
         return Measured(
@@ -136,4 +164,5 @@ class SavedPolicies:
             mean_return=mean,
             standard_error=np.std(returns, ddof=1) / math.sqrt(count) if count > 1 else None,
             returns=returns.tolist(),
+            measures={name: own.tolist() for name, own in measures.items()},
         )

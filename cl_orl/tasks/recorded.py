@@ -17,7 +17,7 @@ from cl_orl.envs.base import Environment
 from cl_orl.envs.families import FamilyTask
 from cl_orl.envs.from_gymnasium import GymnasiumTask
 from cl_orl.errors import UsageError
-from cl_orl.tasks.facts import Facts as Facts
+from cl_orl.tasks.facts import Facts
 from cl_orl.tasks.plan import Dataset, Plan, make_plan
 from cl_orl.tasks.sequence import with_unit_actions
 from cl_orl.tasks.sequence_file import TaskEntry, has_text

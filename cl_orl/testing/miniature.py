@@ -11,6 +11,7 @@ from torch import Tensor
 
 import cl_orl.algos  # noqa: F401  (before d3rlpy, to keep it quiet)
 from cl_orl.config.run_config import RunConfig
+from cl_orl.core.policy import LearnerPolicy, Policy
 from cl_orl.data.transitions import Transitions
 from cl_orl.tasks.sequence import SequenceTask
 from cl_orl.training.agent import Agent
@@ -65,9 +66,18 @@ def learn(
         memory_bytes = max(memory_bytes, agent.audit_memory(index))
         if checkpoint:
             agent, _ = resumed(agent, {})
-    snapshots = enumerate(policy.snapshot() for policy in agent.policies())
-    weights = {f"{j}.{k}": w for j, own in snapshots for k, w in own.items()}
+    own = enumerate(map(_weights, agent.policies()))
+    weights = {f"{j}.{name}": tensor for j, tensors in own for name, tensor in tensors.items()}
     return Learned(weights, memory_bytes, obstacle)
+
+
+def _weights(policy: Policy) -> dict[str, Tensor]:
+    """A learner's weights under their networks' names, and whatever else the policy has."""
+    if not isinstance(policy, LearnerPolicy):
+        return policy.tensors()
+    networks = {network.weights for network in policy.learner.networks.values()}
+    others = {path: x for path, x in policy.tensors().items() if x not in networks}
+    return policy.learner.snapshot() | others
 
 
 def _made_up_task(index: int, rows: int) -> SequenceTask:

@@ -4,15 +4,17 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from cl_orl.core.learner import Learner
+from cl_orl.core.policy import LearnerPolicy, Policy
 from cl_orl.errors import UsageError
 from cl_orl.randomness import seeded
 from cl_orl.strategies.base.hooks import Strategy
 from cl_orl.strategies.base.stack import parts_of
 from cl_orl.strategies.independent import Independent
 from cl_orl.training.checkpoint.checkpointer import Checkpointer
+from cl_orl.training.checkpoint.policy_files import PolicyFiles
+from cl_orl.training.hooks import with_adapters
 from cl_orl.training.rules.memory_limit import check_memory
 from cl_orl.training.rules.single_head import check_same_policy
 from cl_orl.training.task_loader import TaskLoader
@@ -41,6 +43,7 @@ class Agent:
             precision,
         )
         self.checkpointer = Checkpointer(learner, strategy, tasks.world)
+        self.policy_files = PolicyFiles(learner, map(type, parts_of(strategy)), tasks.scaler)
         # `independent` stands for a separate run on each task, so it has a policy for each.
         single = learner.layout.heads == "single" and type(strategy) is not Independent
         self._hides_task = single and len(tasks.sequence) > 1
@@ -59,26 +62,30 @@ class Agent:
             precision=self.precision,
         )
 
-    def policies(self, learner: Learner[Any] | None = None) -> list[Learner[Any]]:
-        """The learner that acts on each task, by default as it is now."""
+    def policies(self, learner: Learner[Any] | None = None) -> list[Policy]:
+        """The policy of each task, by default with the learner as it is now."""
         learner = learner or self.learner
-        with seeded(learner.layout.device, self.learner.layout.seed, "policies"):
-            policies = [self.strategy.policy(j, learner) for j in range(len(self.tasks.sequence))]
-            if any(type(policy) is not type(self.learner) for policy in policies):
-                raise UsageError(
-                    f"{self._name}.policy must return the learner, or `learner.copy(...)`."
-                )
+        with seeded(learner.layout.device, learner.layout.seed, "policies"):
+            policies = [self._policy(index, learner) for index in range(len(self.tasks.sequence))]
             if self._hides_task:
-                check_same_policy(policies, self._name)
+                check_same_policy(policies, learner.layout, self._name)
                 return policies[:1] * len(policies)
         return policies
 
+    def _policy(self, index: int, learner: Learner[Any]) -> Policy:
+        acting = self.strategy.policy(index, with_adapters(self.strategy, index, learner))
+        if isinstance(acting, Policy):
+            return acting
+        if type(acting) is not type(learner):
+            raise UsageError(
+                f"{self._name}.policy must return the learner, `learner.copy(...)` or a "
+                "`cl_orl.Policy`."
+            )
+        return LearnerPolicy(acting, index)
+
     def held_bytes(self, trainer: TaskTrainer | None = None) -> int:
         """The bytes that the strategy holds now, with its own groups' optimisers in `trainer`."""
-        own: list[Tensor] = []
-        if trainer is not None:
-            for group in trainer.updater.hooks.own_groups:
-                own += [group.network.weights, *trainer.updater.optimisers[group].state.values()]
+        own = trainer.updater.added_tensors() if trainer else []
         earlier = self.tasks.earlier.rows if self.tasks.earlier is not None else None
         return self.checkpointer.measure(own).nbytes + (earlier.nbytes if earlier else 0)
 

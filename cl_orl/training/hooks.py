@@ -1,12 +1,14 @@
 """Calling a strategy's hooks in an update, and holding them to their contract."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from cl_orl.core.adapted import SomeLearner, adapted
 from cl_orl.core.batch import Batch
 from cl_orl.core.groups import Group
 from cl_orl.core.learner import Learner
@@ -16,6 +18,19 @@ from cl_orl.strategies.base.hooks import Strategy, Update
 from cl_orl.strategies.base.stack import parts_of
 from cl_orl.strategies.base.task import Task
 from cl_orl.training.rules.rehearsal import Rehearsal
+
+
+def with_adapters(strategy: Strategy, index: int, learner: SomeLearner) -> SomeLearner:
+    """The learner, with the adapters that the strategy's parts have for this task."""
+    adapters: dict[str, nn.Module] = {}
+    for part in parts_of(strategy):
+        own = part.adapters(index, learner)
+        if not isinstance(own, Mapping | nn.ModuleDict):
+            raise _broken(part, "adapters must return a dictionary of modules, by group.")
+        for name in adapters.keys() & own.keys():
+            raise _broken(part, f"adapters has one for {name}, which has one already.")
+        adapters |= own.items()
+    return adapted(learner, adapters)
 
 
 class Hooks:

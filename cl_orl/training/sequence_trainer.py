@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from torch import Tensor
 
-from cl_orl.core.learner import Learner
+from cl_orl.core.policy import LearnerPolicy, Policy
 from cl_orl.errors import DamagedFileError
 from cl_orl.settings import EvalSchedule
 from cl_orl.strategies.base.capabilities import overrides
 from cl_orl.strategies.base.stack import keeper_of, parts_of
 from cl_orl.training.agent import Agent
-from cl_orl.training.checkpoint.policy_files import is_policy, load_policy, policy_name, save_policy
+from cl_orl.training.checkpoint.migration import has_weights
+from cl_orl.training.checkpoint.policy_files import write_policy_files
 from cl_orl.training.checkpoint.tensor_files import Saved, is_intact, readable
 from cl_orl.training.dynamics.scores import ModelScores
 from cl_orl.training.history import History
@@ -104,7 +105,7 @@ class SequenceTrainer:
 
     def adopt(self, shared: Files, *, with_strategy: bool) -> None:
         """Start from the checkpoint of `run_for_others`, as if this run had got there itself."""
-        agent, learner = self._agent, self._agent.learner
+        agent = self._agent
         untrained, initial = self._saved_policies(agent.policies()), self.history.initial_bytes
         if not with_strategy:
             agent.trainer(0)  # For its `begin_task`.
@@ -113,11 +114,17 @@ class SequenceTrainer:
         history.policies = [untrained]
         history.peak_bytes += initial - history.initial_bytes
         history.initial_bytes = initial
-        if not with_strategy and any(overrides(p, "policy") for p in parts_of(agent.strategy)):
-            points, history.curves, device = history.curves, [], learner.layout.device
+        changes_policies = any(
+            overrides(part, hook)
+            for part in parts_of(agent.strategy)
+            for hook in ("policy", "adapters")
+        )
+        if not with_strategy and changes_policies:
+            points, history.curves = history.curves, []
             for point, name in zip(points, history.snapshots, strict=True):
-                then, _ = load_policy(shared.policies / name, type(learner), learner.config, device)
-                policies = agent.policies(then)
+                then = agent.policy_files.load(shared.policies / name, 0)
+                assert isinstance(then, LearnerPolicy)
+                policies = agent.policies(then.learner)
                 self._evaluate(policies, point["task"], point["updates"], point["episodes"])
             history.returns = [history.curves[0]["returns"]]
         history.snapshots = []
@@ -125,14 +132,16 @@ class SequenceTrainer:
     def _resume(self) -> None:
         """Go on from the checkpoint, and write those of its policies again that it still has."""
         files, agent = self._files, self._agent
-        untrained = [policy.copy() for policy in dict.fromkeys(agent.policies())]
-        has_owner = self._load(files, agent.checkpointer.load)
-        history = self.history
-        if not has_owner and not is_policy(files.policies / history.policies[0][0], untrained[0]):
+        (first, *_), at_hand = agent.policy_files.described(agent.policies())
+        untrained = agent.learner.snapshot()
+        has_owner, history = self._load(files, agent.checkpointer.load), self.history
+        stored = files.policies / history.policies[0][0]
+        if not (has_owner or stored.name == first or has_weights(stored, untrained)):
             raise _of_another_run(files.checkpoint)
+        if history.step == 0:
+            at_hand |= agent.policy_files.described(agent.policies())[1]
         named = {name for row in history.policies for name in row}
-        at_hand = untrained + (agent.policies() if history.step == 0 else [])
-        self._saved_policies([policy for policy in set(at_hand) if policy_name(policy) in named])
+        write_policy_files(files.policies, {name: at_hand[name] for name in named & at_hand.keys()})
         if lost := sorted(name for name in named if not is_intact(files.policies / name)):
             log.warning(
                 "These files in %s are missing or damaged: %s. Their scores are safe, but those "
@@ -205,7 +214,7 @@ class SequenceTrainer:
         self._note_peak(trainer)  # A run that adopts its first task has not measured it yet.
         trainer.end()
         history.train_seconds += self._tick()
-        history.parameters = sum(group.network.weights.numel() for group in trainer.updater.groups)
+        history.parameters = sum(group.network.weights.numel() for group in trainer.updater.trained)
         history.memory_bytes = max(history.memory_bytes, agent.audit_memory(task.index))
         history.peak_bytes = max(history.peak_bytes, history.memory_bytes)
         keeper = keeper_of(agent.strategy)
@@ -224,7 +233,7 @@ class SequenceTrainer:
         self.history.peak_bytes = max(self.history.peak_bytes, self._agent.held_bytes(trainer))
 
     def _evaluate(
-        self, policies: list[Learner[Any]], trained: int | None, updates: int, episodes: int
+        self, policies: list[Policy], trained: int | None, updates: int, episodes: int
     ) -> list[float | None]:
         returns = self._scorer.mean_returns(policies, episodes)
         scores = [
@@ -234,7 +243,7 @@ class SequenceTrainer:
         point |= {"returns": returns, "scores": scores}
         self.history.curves.append(point)
         if self._for_others:
-            self.history.snapshots += self._saved_policies([self._agent.learner])
+            self.history.snapshots += self._saved_policies([LearnerPolicy(self._agent.learner, 0)])
         self._observer.evaluated(point)
         self._log(point)
         self._tick()
@@ -246,10 +255,8 @@ class SequenceTrainer:
         self.history.returns.append(row)
         self.history.policies.append(self._saved_policies(policies))
 
-    def _saved_policies(self, policies: list[Learner[Any]]) -> list[str]:
-        folder, scaler = self._files.policies, self._agent.tasks.scaler
-        names = {policy: save_policy(folder, policy, scaler) for policy in dict.fromkeys(policies)}
-        return [names[policy] for policy in policies]
+    def _saved_policies(self, policies: list[Policy]) -> list[str]:
+        return self._agent.policy_files.save(self._files.policies, policies)
 
     def _save(self, within_task: dict[str, Tensor] | None = None) -> None:
         self._tick()

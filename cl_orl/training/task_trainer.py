@@ -23,6 +23,7 @@ from cl_orl.strategies.base.task import Task
 from cl_orl.training.capture import thread_sharing
 from cl_orl.training.capture.repeater import Repeater, capture_is_enabled
 from cl_orl.training.d3rlpy_updater import D3rlpyUpdater
+from cl_orl.training.hooks import with_adapters
 from cl_orl.training.measurements import BlockMeasurements, Measured
 from cl_orl.training.updater import Updater
 
@@ -55,7 +56,7 @@ class TaskTrainer:
         precision: torch.dtype = torch.float32,
     ) -> None:
         self._precision = precision
-        self.learner, self.strategy, self.task = learner, strategy, task
+        self.strategy, self.task = strategy, task
         self._device, self._seed = learner.layout.device, learner.layout.seed
         updater: type[Updater] = D3rlpyUpdater if isinstance(learner, D3rlpyLearner) else Updater
         if not begun:
@@ -64,6 +65,7 @@ class TaskTrainer:
                     updater.restart_critics(learner)
             with self.stream("begin"):
                 strategy.begin_task(task, learner)
+        self.learner = with_adapters(strategy, task.index, learner)
         self.updater = updater(self.learner, strategy, task)
         self.sampler = self.learner.sampler(task.data, task.steps, world)
         self._rows = named_stream(self._device)
@@ -75,12 +77,12 @@ class TaskTrainer:
     def state(self) -> dict[str, Tensor]:
         """What a run that stops within the task has to save, beside the weights."""
         self._check_replays()
-        return self.updater.state() | {f"feed.{k}": v for k, v in self.sampler.state.items()}
+        return self.updater.state() | {f"sampler.{k}": v for k, v in self.sampler.state.items()}
 
     def restore(self, saved: Mapping[str, Tensor]) -> None:
         self.updater.restore(saved)
         for name, tensor in self.sampler.state.items():
-            tensor.copy_(saved[f"feed.{name}"])
+            tensor.copy_(saved[f"sampler.{name}"])
 
     def stream(self, *name: int | str) -> Any:
         """A context in which the global generators are the strategy's."""
@@ -104,7 +106,7 @@ class TaskTrainer:
                 if stop in pauses:
                     pauses[stop]()
         self.check_finite()
-        for optimiser in self.updater.optimisers.values():
+        for optimiser in self.updater.every_optimiser():
             optimiser.drop_vanishing_moments()
         return steps.stop
 
@@ -150,7 +152,7 @@ class TaskTrainer:
         if bad := self._measured.first_bad_loss():
             (step, name, _), loss = bad
             raise DivergedError(f"The {name} loss was {loss} at step {step + 1} {where}")
-        for group in self.updater.groups:
+        for group in self.updater.trained:
             if not group.network.weights.isfinite().all():
                 raise DivergedError(
                     f"The {group.name} weights are not finite at step {self._stop} {where}"

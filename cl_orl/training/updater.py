@@ -8,15 +8,17 @@ import math
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from cl_orl.core.batch import Batch
 from cl_orl.core.groups import Group, TargetLink
 from cl_orl.core.learner import Learner, sharing_results
 from cl_orl.core.optimiser import Optimiser
+from cl_orl.errors import UsageError
+from cl_orl.nets.modules import ModuleWeights, as_network
 from cl_orl.nets.parameters import flat_gradients
 from cl_orl.strategies.base.hooks import Strategy, Update
 from cl_orl.strategies.base.task import Task
@@ -64,6 +66,20 @@ class Updater:
             if self._optimises(group)
         }
         self._links = learner.target_links()
+        self._adapter_optimisers = {
+            group: Optimiser(own, one_task_only=True, steps=len(self._turns(group)))
+            for group in self._learners_own
+            if (own := _adapter_group(group))
+        }
+        self._adapter_links = {
+            link: TargetLink(as_network(target), as_network(source), link.rate)
+            for link in self._links
+            if _is_trainable(target := link.target.adapter)
+            and _is_trainable(source := link.source.adapter)
+        }
+        self.trained = self.groups + [x.group for x in self._adapter_optimisers.values()]
+        """`groups`, and a group for each adapter."""
+        _check_networks(learner, self.trained)
         self.other_losses: dict[str, float] = {}
         """The latest losses of whatever trains itself, rather than through `optimisers`."""
 
@@ -104,11 +120,22 @@ class Updater:
 
     def state(self) -> dict[str, Tensor]:
         """What a run that stops within the task has to save."""
-        return {
-            f"adam.{group.name}.{name}": tensor
-            for group, optimiser in self.optimisers.items()
+        state = {
+            f"adam.{optimiser.group.name}.{name}": tensor
+            for optimiser in self.every_optimiser()
             for name, tensor in optimiser.state.items()
         }
+        targets = (link.target.weights for link in self._adapter_links.values())
+        return state | {f"target adapter.{i}": weights for i, weights in enumerate(targets)}
+
+    def every_optimiser(self) -> list[Optimiser]:
+        return [*self.optimisers.values(), *self._adapter_optimisers.values()]
+
+    def added_tensors(self) -> list[Tensor]:
+        """What is held only to train the strategy's own groups and adapters."""
+        own = [x for x in self.every_optimiser() if x.group not in self._learners_own]
+        tensors = [t for x in own for t in (x.group.network.weights, *x.state.values())]
+        return tensors + [link.target.weights for link in self._adapter_links.values()]
 
     def restore(self, saved: Mapping[str, Tensor]) -> None:
         for name, tensor in Updater.state(self).items():
@@ -127,12 +154,14 @@ class Updater:
             update = replace(update, step=step, batch=update.batch.extended(rehearsed))
         due, shared = self.due(step), dict[str, Any]()
         losses = [self._train(update, group, group in due.warming, shared) for group in due.groups]
-        for link in due.links:
+        for link in (*due.links, *filter(None, map(self._adapter_links.get, due.links))):
             link.target.weights.lerp_(link.source.weights, link.rate)
         return losses
 
     def _train(self, update: Update, group: Group, warming: bool, shared: dict[str, Any]) -> Tensor:
-        with torch.enable_grad(), group.network.trainable():
+        of_adapter = self._adapter_optimisers.get(group)
+        networks = [group.network, *([of_adapter.group.network] if of_adapter else [])]
+        with torch.enable_grad(), group.network.trainable(), networks[-1].trainable():
             # A strategy's loss may ask the learner about other rows, which must not be shared.
             is_learners = group in self._learners_own
             with sharing_results(self.learner, shared) if is_learners else nullcontext():
@@ -140,7 +169,7 @@ class Updater:
             loss = update.batch.average(losses)
             if (added := self.hooks.added_loss(update, group)) is not None:
                 loss = loss + added
-            (gradient,) = flat_gradients(loss, [group.network])
+            gradient, *adapters = flat_gradients(loss, networks)
         for name, value in diagnostics.items():
             update.log(name, value)
         before = self.hooks.before_step(update, group, gradient)
@@ -148,5 +177,39 @@ class Updater:
             self.optimisers[group].step_head(gradient, self.task.index)
         else:
             self.optimisers[group].step(gradient)
+        if of_adapter:
+            of_adapter.step(*adapters)
         self.hooks.after_step(update, group, before)
         return loss.detach()
+
+
+def _is_trainable(adapter: nn.Module | None) -> TypeGuard[nn.Module]:
+    return adapter is not None and any(x.requires_grad for x in adapter.parameters())
+
+
+def _adapter_group(group: Group) -> Group | None:
+    """The group of its network's adapter, which has the same optimiser and schedule."""
+    if not _is_trainable(adapter := group.network.adapter):
+        return None
+    name = f"{group.name} adapter"
+    return replace(group, name=name, network=as_network(adapter), weight_decay=None)
+
+
+def _check_networks(learner: Learner[Any], groups: list[Group]) -> None:
+    """Refuse a network that would be trained and then lost."""
+    saved = list(learner.networks.values())
+    for group in learner.groups():
+        if group.network not in saved:
+            raise UsageError(
+                f"{type(learner).__name__} trains {group.name}, but keeps that network where it "
+                "would not be saved. Make it an attribute, or put it in a list or a dictionary."
+            )
+    for group in groups:
+        network = group.network
+        if network.weights.device != saved[0].weights.device:
+            raise UsageError(f"Move the module of {group.name} `.to(learner.layout.device)`.")
+        if isinstance(network, ModuleWeights) and not network.is_bound():
+            raise UsageError(
+                f"The module of {group.name} shares parameters with another group's. Give each "
+                "parameter to one group."
+            )

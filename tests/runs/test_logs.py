@@ -23,7 +23,7 @@ def test_csv_has_each_evaluation_and_each_block_s_mean_loss(run, monkeypatch):
     critic_losses, update = [], Updater.update
 
     def watch(self, *arguments):
-        critic_losses.append(float((losses := update(self, *arguments))[0]))
+        critic_losses.append(float((losses := update(self, *arguments))[0][1]))
         return losses
 
     monkeypatch.setattr("cl_orl.training.task_trainer.is_capturable", lambda cls: False)

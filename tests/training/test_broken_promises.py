@@ -11,6 +11,7 @@ import pytest
 import torch
 
 from cl_orl import Replay, Strategy, UsageError
+from cl_orl.core.policy import LearnerPolicy
 from cl_orl.core.sampler import Sampler
 from cl_orl.envs.families import FamilyTask
 from cl_orl.evaluation import evaluator as evaluation
@@ -233,7 +234,8 @@ def returns_of(cls, monkeypatch, captures):
     env, small = FamilyTask.parse("cheetah_dir:0").env, make_learner("bc")
     learner = cls(small.config, Layout(env.observation_size, env.action_size, 1))
     monkeypatch.setattr(evaluation, "_captures", lambda learner: captures)
-    return evaluation.Evaluator([env], None, 0, threads=1).returns({0: learner}, 1)[0].tolist()
+    evaluator = evaluation.Evaluator([env], learner.layout, None, 0, threads=1)
+    return evaluator.mean_returns([LearnerPolicy(learner, 0)], 1)
 
 
 def test_actions_that_count_are_not_captured(monkeypatch, caplog):

@@ -126,9 +126,7 @@ def test_what_cannot_be_saved_is_named_and_not_dropped(tmp_path):
         round_trip(tmp_path / "c", lambda _: {"things": {"f": [lambda: 0]}})
 
 
-@pytest.mark.parametrize(
-    "name", [["subprocess", "Popen"], ["builtins", "eval"], ["cl_orl.core.learner", "ABC"]]
-)
+@pytest.mark.parametrize("name", ["subprocess:Popen", "builtins:eval", "cl_orl:ABC"])
 def test_a_checkpoint_can_name_only_allowed_classes(tmp_path, name):
     path = tmp_path / "c"
     round_trip(path, lambda _: {"anchor": Anchor(torch.ones(1))})

@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 
 import cl_orl
+from cl_orl.core.policy import LearnerPolicy
 from cl_orl.files import remove_leftovers
-from cl_orl.training.checkpoint.policy_files import load_policy, save_policy
+from cl_orl.training.checkpoint.policy_files import PolicyFiles
 from cl_orl.training.checkpoint.tensor_files import read_tensors, readable, write_tensors
 from tests.helpers import ROOT, make_learner, make_rows, make_world, posix_only
 
@@ -62,13 +63,14 @@ def test_a_policy_that_is_not_the_one_scored_is_refused(run, released, fault):
 
 def test_saving_a_policy_again_mends_its_file_and_leaves_an_intact_one_alone(tmp_path):
     learner = make_learner("bc")
-    path = tmp_path / save_policy(tmp_path, learner, None)
+    files, policies = PolicyFiles(learner, [], None), [LearnerPolicy(learner, 0)]
+    path = tmp_path / files.save(tmp_path, policies)[0]
     os.utime(path, (0, 0))
-    save_policy(tmp_path, learner, None)
+    files.save(tmp_path, policies)
     assert path.stat().st_mtime == 0
     zero_some_weights(path, "weights.actor")
-    save_policy(tmp_path, learner, None)
-    loaded, _ = load_policy(path, type(learner), learner.config, torch.device("cpu"))
+    files.save(tmp_path, policies)
+    loaded = files.load(path, 0).learner
     torch.testing.assert_close(loaded.snapshot(), learner.snapshot(), atol=0, rtol=0)
 
 

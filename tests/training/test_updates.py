@@ -3,7 +3,6 @@
 import gc
 import logging
 import weakref
-from functools import partial
 
 import pytest
 import torch
@@ -13,6 +12,7 @@ from d3rlpy.optimizers import AdamFactory, AdamWFactory
 from cl_orl import Replay, Strategy
 from cl_orl.config.plugins import find_plugin
 from cl_orl.config.registry import STRATEGIES as STRATEGY_NAMES
+from cl_orl.core.policy import LearnerPolicy
 from cl_orl.envs.families import FamilyTask
 from cl_orl.evaluation.evaluator import Evaluator
 from cl_orl.nets.layout import Layout
@@ -86,7 +86,11 @@ def test_recorded_actions_give_the_returns_of_eager_ones(algo, monkeypatch, capl
     env = FamilyTask.parse("hopper:0").env
     small = make_learner(algo)
     learner = type(small)(small.config, Layout(env.observation_size, env.action_size, 1))
-    evaluate = partial(Evaluator([env], None, 0, threads=1).returns, {0: learner}, 4)
+    evaluator = Evaluator([env], learner.layout, None, 0, threads=1)
+
+    def evaluate():
+        return [evaluator.measures({0: LearnerPolicy(learner, 0)}, 4)[0]["return"]]
+
     eager, replays = evaluate()[0], []
     monkeypatch.setattr("cl_orl.evaluation.evaluator._captures", lambda learner: True)
     call = Kernels.__call__

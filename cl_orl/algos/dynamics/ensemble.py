@@ -63,13 +63,13 @@ class Ensemble:
         self.scale = torch.ones(inputs, device=layout.device)
         self.unit = torch.ones(self.network.size, device=layout.device)
         """The factor from the networks' outputs to the data's units."""
-        self._errors = torch.zeros(2, device=layout.device)
+        self.errors = torch.zeros(2, device=layout.device)
 
     @property
     def tensors(self) -> dict[str, Tensor]:
         """All of its state, by name."""
-        names = ("centre", "scale", "unit", "_errors")
-        own = {name.lstrip("_"): getattr(self, name) for name in names}
+        names = ("centre", "scale", "unit", "errors")
+        own = {name: getattr(self, name) for name in names}
         return {"weights": self.network.weights, **own}
 
     def load(self, tensors: Mapping[str, Tensor]) -> None:
@@ -80,7 +80,7 @@ class Ensemble:
     @property
     def holdout_errors(self) -> HoldoutErrors:
         """The elites' error on the held-out rows, and that of predicting no change."""
-        return HoldoutErrors(*self._errors.tolist())
+        return HoldoutErrors(*self.errors.tolist())
 
     def predict(self, observations: Any, actions: Any) -> tuple[Tensor, Tensor]:
         """Each member's mean and standard deviation of (s' - s, r): [members, rows, size + 1]."""
@@ -146,7 +146,7 @@ class Ensemble:
         _, outcomes, known, _ = self.network.examples(replace(held_out, task=0))
         outcomes[:, -1] -= held_out.rewards.mean()
         no_change = (outcomes.square() * known).sum() / known.sum()
-        self._errors.copy_(torch.stack([errors[: self.config.elites].mean(), no_change]))
+        self.errors.copy_(torch.stack([errors[: self.config.elites].mean(), no_change]))
 
     def _predictions(self, observations: Any, actions: Any) -> Iterator[tuple[Tensor, Tensor]]:
         """`predict` in pieces, so that a whole dataset's need never be held."""

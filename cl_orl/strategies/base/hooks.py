@@ -6,11 +6,12 @@ from numbers import Real
 from typing import Any, ClassVar, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from cl_orl.core.batch import Batch
 from cl_orl.core.groups import Group
 from cl_orl.core.learner import Learner
+from cl_orl.core.policy import Policy
 from cl_orl.strategies.base.task import Task
 
 T = TypeVar("T")
@@ -103,8 +104,19 @@ class Strategy(Configurable):
         """Called before the task's first update."""
 
     def groups(self, learner: Learner[Any]) -> list[Group]:
-        """Networks of the strategy's own, which the engine trains after the learner's."""
+        """The strategy's own networks or modules, which are trained after the learner's.
+
+        It is asked anew for each task, so networks can appear as tasks arrive.
+        """
         return []
+
+    def adapters(self, index: int, learner: Learner[Any]) -> Mapping[str, nn.Module]:
+        """The modules that change the learner's layers on this task, by their groups' names.
+
+        Each is called with a `LayerPass` for every linear layer, and returns that layer's new
+        outputs. The current task's are trained with their groups. This must change nothing.
+        """
+        return {}
 
     def before_update(self, task: Task, learner: Learner[Any], step: int) -> None:
         """For occasional work at certain steps. It is never recorded.
@@ -129,6 +141,9 @@ class Strategy(Configurable):
     def end_task(self, task: Task, learner: Learner[Any]) -> None:
         """Called after the task's last update, before it is evaluated."""
 
-    def policy(self, index: int, learner: Learner[Any]) -> Learner[Any]:
-        """The learner, or a `copy` of it, that acts on this task. This must change nothing."""
+    def policy(self, index: int, learner: Learner[Any]) -> Learner[Any] | Policy:
+        """What acts on this task: the learner, a `copy` of it, or a `Policy` of your own.
+
+        The learner has that task's adapters already. This must change nothing.
+        """
         return learner

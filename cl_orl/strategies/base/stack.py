@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from cl_orl.core.learner import Learner
+from cl_orl.core.policy import Policy
+from cl_orl.errors import UsageError
 from cl_orl.strategies.base.hooks import Strategy
 from cl_orl.strategies.base.keeps_rows import KeepsRows
 from cl_orl.strategies.base.task import Task
@@ -34,10 +36,17 @@ class Stack(Strategy):
         for part in self.parts:
             part.end_task(task, learner)
 
-    def policy(self, index: int, learner: Learner[Any]) -> Learner[Any]:
+    def policy(self, index: int, learner: Learner[Any]) -> Learner[Any] | Policy:
+        acting: Learner[Any] | Policy = learner
         for part in self.parts:
-            learner = part.policy(index, learner)
-        return learner
+            if isinstance(acting, Learner):
+                acting = part.policy(index, acting)
+            elif type(part).policy is not Strategy.policy:
+                raise UsageError(
+                    f"{type(part).__name__} changes the learner that acts, so put it before the "
+                    "strategy that returns a Policy."
+                )
+        return acting
 
 
 def parts_of(strategy: Strategy) -> list[Strategy]:

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from cl_orl.code.ownership import is_users, package_of
-from cl_orl.nets.network import Network
+from cl_orl.nets.parameters import Parameters
 
 _PLAIN = (str, bytes, int, float, complex, type(None), np.generic)
 _COLLECTIONS = (list, tuple, set, deque, bytearray)
@@ -84,8 +84,8 @@ class PythonState:
             if is_users(value.__module__, self._packages):
                 self.has_users_code = True
                 yield from self._code_readers(value)
-        elif isinstance(value, Network):  # Any pass may add to its cache of views.
-            yield name + ".{}", lambda: vars(value) | {"_stacks": None}
+        elif isinstance(value, Parameters):  # Any pass may fill its private caches.
+            yield name + ".{}", lambda: {k: x for k, x in vars(value).items() if k[0] != "_"}
         elif isinstance(value, np.ndarray):
             yield name, lambda: {0: value.tobytes()}
         elif isinstance(value, np.random.Generator):

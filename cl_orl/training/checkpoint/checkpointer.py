@@ -1,5 +1,6 @@
 """What a run resumes from: its learner and its strategy."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,10 @@ from cl_orl.algos.dynamics.world import World
 from cl_orl.core.learner import Learner
 from cl_orl.strategies.base.hooks import Strategy
 from cl_orl.strategies.base.stack import Stack, keeper_of
-from cl_orl.training.checkpoint.encoding import Decoder, Encoder, is_stateless
+from cl_orl.training.checkpoint.classes import StoredClasses
+from cl_orl.training.checkpoint.decoding import Decoder
+from cl_orl.training.checkpoint.encoding import Encoder, is_stateless
+from cl_orl.training.checkpoint.learner_copies import held_networks
 from cl_orl.training.checkpoint.migration import migrated
 from cl_orl.training.checkpoint.tensor_files import Saved, read_tensors, readable, write_tensors
 
@@ -21,7 +25,7 @@ class Checkpointer:
     def __init__(
         self, learner: Learner[Any], strategy: Strategy, world: World | None = None
     ) -> None:
-        self._device = learner.layout.device
+        self._built = copy.copy(learner)
         self._weights = {f"weights.{k}": net.weights for k, net in learner.networks.items()}
         self._holders: dict[str, object] = {"strategy": strategy}
         if isinstance(strategy, Stack):
@@ -35,14 +39,11 @@ class Checkpointer:
             **self._holders,
             **self._weights,
         }
-        self._known |= {f"network.{name}": net for name, net in learner.networks.items()}
-        modules = []
+        self._known |= {f"network.{name}": net for name, net in held_networks(learner).items()}
         for role, holder in self._holders.items():
             made = {f"{role}.{name}": value for name, value in vars(holder).items()}
             self._known |= {name: value for name, value in made.items() if is_stateless(value)}
-            modules += [cls.__module__ for cls in type(holder).__mro__]
-        libraries = ("cl_orl", "abc", "builtins", "typing", "torch")
-        self._own_modules = [name for name in modules if name.split(".")[0] not in libraries]
+        self._classes = StoredClasses(map(type, [*self._holders.values(), learner]))
 
     def measure(self, more: Sequence[Tensor] = ()) -> Encoder:
         """What the strategy keeps, with `more`: see the result's `nbytes`, `rows` and `data`."""
@@ -66,16 +67,16 @@ class Checkpointer:
         return self._load(path, roles if with_strategy else {}, kept=("alpha", "selector"))
 
     def _load(self, path: Path, holders: Mapping[str, object], kept: Sequence[str]) -> Saved:
-        tensors, content = read_tensors(path)
+        saved = read_tensors(path)
         with readable(path):
-            content = migrated(content)
+            tensors, content = migrated(saved, self._holders, self._built, self._classes)
             if ("selector" in content["state"]) != ("selector" in self._holders):
                 # `random_transition` is an object only where `--select` names it.
                 holders = {role: it for role, it in holders.items() if role != "selector"}
                 kept = (*kept, "selector")
             for name, weights in self._weights.items():
                 weights.copy_(tensors.pop(name))
-            decoder = Decoder(self._known, self._own_modules, self._device, tensors)
+            decoder = Decoder(self._known, self._classes, self._built, tensors)
             for role, holder in holders.items():
                 for name in vars(holder).keys() - kept:
                     del vars(holder)[name]
@@ -85,6 +86,6 @@ class Checkpointer:
         return {k: v for k, v in tensors.items() if not k.startswith("storage.")}, content
 
     def _encode(self) -> tuple[Encoder, dict[str, Any]]:
-        encoder = Encoder(self._known, self._own_modules, self._device)
+        encoder = Encoder(self._known, self._classes, self._built)
         holders = self._holders.items()
         return encoder, {role: encoder.attributes(it, type(it).__name__) for role, it in holders}

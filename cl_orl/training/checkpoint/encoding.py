@@ -1,18 +1,13 @@
-"""Turning whatever a strategy keeps into JSON and plain tensors, and back.
-
-Nothing is pickled. Decoding imports nothing and calls no constructor: it fills bare
-instances of classes that are already loaded, from a short list of modules.
-"""
+"""Turning whatever a strategy or a policy keeps into JSON and plain tensors. Nothing is pickled."""
 
 import logging
 import random
-import sys
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from io import IOBase
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -22,20 +17,13 @@ from cl_orl.core.batch import Batch
 from cl_orl.core.learner import Learner
 from cl_orl.errors import UsageError
 from cl_orl.nets.parameters import Parameters
+from cl_orl.training.checkpoint.classes import BUILT_IN, StoredClasses
+from cl_orl.training.checkpoint.learner_copies import additions, held_networks
 
-_LIBRARY_MODULES = (
-    "cl_orl.algos.",
-    "cl_orl.core.",
-    "cl_orl.nets.",
-    "cl_orl.strategies.",
-    "d3rlpy.algos.",
-    "d3rlpy.models.",
-    "d3rlpy.optimizers.",
-    "torch.nn.modules.",
-    "torch.optim.",
-)
-_BUILT_IN = {t.__name__: t for t in (int, float, list, tuple, set, frozenset, dict, OrderedDict)}
-_DTYPES = {str(value): value for value in vars(torch).values() if isinstance(value, torch.dtype)}
+MODULE_PARTS = ("parameters", "buffers", "modules")
+"""What a PyTorch module holds in the attributes `_parameters`, `_buffers` and `_modules`."""
+MODULE_MACHINERY = vars(nn.Module()).keys() - {"training"}
+"""The attributes that every module has. They differ between versions of PyTorch."""
 
 
 def is_stateless(value: object) -> bool:
@@ -46,15 +34,24 @@ def is_stateless(value: object) -> bool:
 
 
 class Encoder:
-    """Keeps objects that are shared, and tensors that are views of one another, that way."""
+    """Describes values as JSON, and gathers their tensors' memory in `storages`.
+
+    Objects that are shared, and tensors that are views of one another, stay that way.
+
+    Args:
+        known: Objects that whoever decodes will have too. Only their names are stored.
+        classes: The classes whose instances may be stored.
+        built: The learner as `build` made it. A copy is stored as its differences from that.
+    """
 
     def __init__(
-        self, known: Mapping[str, object], own_modules: Sequence[str], device: torch.device
+        self, known: Mapping[str, object], classes: StoredClasses, built: Learner[Any]
     ) -> None:
-        """`known` objects are saved by name, and the classes of `own_modules` are allowed."""
         self.storages: dict[str, Tensor] = {}
         self.batches: list[Batch] = []
-        self._own_modules, self._device = list(own_modules), device
+        self.own_classes: set[str] = set()
+        """The names of the user's classes that were met."""
+        self._classes, self._built, self._device = classes, built, built.layout.device
         self._names = {id(value): name for name, value in known.items()}
         self._storage_names = {
             _address(value): name for name, value in known.items() if isinstance(value, Tensor)
@@ -102,7 +99,7 @@ class Encoder:
             return {"kind": "array", "tensor": tensor, "scalar": isinstance(value, np.generic)}
         if kind in (dict, OrderedDict, defaultdict):
             factory = getattr(value, "default_factory", None)
-            if factory is None or factory in _BUILT_IN.values():
+            if factory is None or factory in BUILT_IN.values():
                 self._count(kind, [*value, *value.values()])
                 pairs = [
                     [self.encode(k, path), self.encode(v, f"{path}[{k!r:.20}]")]
@@ -132,22 +129,41 @@ class Encoder:
             return {"kind": "numpy_stream", "state": value.bit_generator.state}
         if kind is random.Random:
             return {"kind": "python_stream", "state": self.encode(value.getstate(), path)}
-        name = self._class(kind, path) if hasattr(value, "__dict__") else _refuse(kind, path)
-        return {"kind": "object", "class": name, "attributes": self._object(value, path)}
-
-    def _object(self, value: object, path: str) -> dict[str, Any]:
-        if type(value).__module__ in self._own_modules:
-            self._count(type(value), vars(value).values())
         outside = self._among_shapes
         self._among_shapes = outside or isinstance(value, Batch | Learner | Parameters)
-        attributes = self.attributes(value, path)
+        described = self._object(value, path)
         self._among_shapes = outside
+        return described
+
+    def _object(self, value: object, path: str) -> dict[str, Any]:
+        if isinstance(value, Learner) and type(value) is type(self._built):
+            networks, added = held_networks(value), additions(value, self._built)
+            parts = {"networks": networks, "attributes": added}
+            return {"kind": "learner", **{k: self._each(x, path) for k, x in parts.items()}}
+        if not hasattr(value, "__dict__"):
+            _refuse(type(value), path)
+        described: dict[str, Any] = {"kind": "object", "class": self._class(type(value), path)}
+        attributes = dict(vars(value))
+        if isinstance(value, nn.Module):
+            described["kind"] = "module"
+            for part in MODULE_PARTS:
+                described[part] = self._each(attributes[f"_{part}"], path)
+            if any(attributes[name] for name in MODULE_MACHINERY if name.endswith("_hooks")):
+                raise UsageError(f"{path} has PyTorch hooks, which cannot be saved. Remove them.")
+            attributes = {k: x for k, x in attributes.items() if k not in MODULE_MACHINERY}
+        elif isinstance(value, torch.optim.Optimizer):
+            described["kind"], attributes = "optimiser", value.__getstate__()
+        elif isinstance(value, Parameters):  # Its private attributes are caches.
+            attributes = {k: x for k, x in attributes.items() if not k.startswith("_")}
+        if self._classes.is_own(type(value)):
+            self._count(type(value), attributes.values())
+        described["attributes"] = self._each(attributes, path)
         if isinstance(value, Batch):
             self.batches.append(value)
             self._extras |= {
                 self._storage_names.get(_address(x), "") for x in value.extras.values()
             }
-        return attributes
+        return described
 
     def _count(self, container: type, items: Iterable[object]) -> None:
         """Note the Python numbers among these. In a network or a batch, tuples hold shapes."""
@@ -157,14 +173,18 @@ class Encoder:
             ]
 
     def attributes(self, holder: object, path: str) -> dict[str, Any]:
-        return {key: self.encode(value, f"{path}.{key}") for key, value in vars(holder).items()}
+        """Each of its attributes, encoded. `path` names the holder in errors."""
+        return self._each(vars(holder), path)
+
+    def _each(self, values: Mapping[str, Any], path: str) -> dict[str, Any]:
+        return {key: self.encode(value, f"{path}.{key}") for key, value in values.items()}
 
     def _tensor(self, tensor: Tensor) -> dict[str, Any]:
         name = None
         if not tensor.is_meta and tensor.numel() > 0:
             if _address(tensor) not in self._storage_names:
                 name = self._storage_names[_address(tensor)] = f"storage.{len(self.storages)}"
-                self.storages[name] = _bytes(tensor)
+                self.storages[name] = storage_bytes(tensor)
             name = self._storage_names[_address(tensor)]
             if name in self.storages:
                 self._tensors.append((name, tensor))
@@ -181,116 +201,15 @@ class Encoder:
     def _place(self, device: torch.device) -> str:
         return "run" if device.type == self._device.type else device.type
 
-    def _class(self, cls: type, path: str) -> list[Any]:
-        module = cls.__module__
-        own = module in self._own_modules  # by position, since a file's module has no fixed name
-        name = [self._own_modules.index(module) if own else module, cls.__name__]
-        return name if _find_class(name, self._own_modules) is cls else _refuse(cls, path)
+    def _class(self, cls: type, path: str) -> str:
+        if self._classes.is_own(cls):
+            self.own_classes.add(cls.__name__)
+        return self._classes.name_of(cls) or _refuse(cls, path)
 
 
-class Decoder:
-    """The inverse of an `Encoder` that had the same `known` names and `own_modules`."""
-
-    def __init__(
-        self,
-        known: Mapping[str, object],
-        own_modules: Sequence[str],
-        device: torch.device,
-        storages: Mapping[str, Tensor],
-    ) -> None:
-        self._own_modules, self._device, self._stored = own_modules, device, storages
-        self._objects = dict(known)
-        self._storages = {k: _bytes(v) for k, v in known.items() if isinstance(v, Tensor)}
-
-    def decode(self, node: Any) -> Any:
-        if not isinstance(node, dict):
-            return node
-        if node["kind"] != "same":
-            self._objects[node["name"]] = self._build(node)
-        return self._objects[node["name"]]
-
-    def fill(self, holder: object, attributes: Mapping[str, Any]) -> None:
-        vars(holder).update({key: self.decode(node) for key, node in attributes.items()})
-
-    def _build(self, node: dict[str, Any]) -> Any:
-        value: Any
-        match node["kind"]:
-            case "tensor":
-                return self._tensor(node)
-            case "array":
-                array = self.decode(node["tensor"]).cpu().numpy()
-                return array[()] if node["scalar"] else array
-            case "dict":
-                value = OrderedDict() if node["ordered"] else {}
-                value = defaultdict(_BUILT_IN[node["default"]]) if node["default"] else value
-                self._objects[node["name"]] = value  # Its items may refer back to it.
-                value.update((self.decode(k), self.decode(v)) for k, v in node["items"])
-            case "items" if self._class(node) is list:
-                value = self._objects[node["name"]] = []
-                value.extend(map(self.decode, node["items"]))
-            case "items":
-                cls, items = self._class(node), map(self.decode, node["items"])
-                return cls(items) if cls in (set, frozenset) else tuple.__new__(cls, items)
-            case "deque":
-                return deque(map(self.decode, node["items"]), node["maxlen"])
-            case "device":
-                return self._place(node)
-            case "dtype":
-                return _DTYPES[node["text"]]
-            case "path":
-                return Path(node["text"])
-            case "torch_stream":
-                value = torch.Generator(node["device"])
-                value.set_state(self.decode(node["state"]).cpu())
-            case "numpy_stream":
-                value = np.random.default_rng()
-                value.bit_generator.state = node["state"]
-            case "python_stream":
-                value = random.Random()
-                value.setstate(self.decode(node["state"]))
-            case _:
-                value = self._objects[node["name"]] = object.__new__(self._class(node))
-                self.fill(value, node["attributes"])
-        return value
-
-    def _tensor(self, node: dict[str, Any]) -> Tensor:
-        name, dtype, device = node["storage"], _DTYPES[node["dtype"]], self._place(node)
-        if name is None:
-            tensor = torch.empty(node["view"][0], dtype=dtype, device=device)
-        else:
-            if name not in self._storages:
-                self._storages[name] = self._stored[name].to(device, copy=True)
-            tensor = self._storages[name].view(dtype).as_strided(*node["view"]).detach()
-        if node["parameter"]:
-            return nn.Parameter(tensor, node["requires_grad"])
-        return tensor.requires_grad_(node["requires_grad"])
-
-    def _place(self, node: dict[str, Any]) -> torch.device:
-        return self._device if node["device"] == "run" else torch.device(node["device"])
-
-    def _class(self, node: dict[str, Any]) -> Any:
-        cls = _find_class(node["class"], self._own_modules)
-        if cls is None:
-            raise ValueError(f"it names the class {node['class']}, which is not allowed")
-        return cls
-
-
-def _find_class(name: Sequence[Any], own_modules: Sequence[str]) -> type | None:
-    module, bare = name
-    if module == "builtins":
-        return _BUILT_IN.get(bare)
-    if isinstance(module, int):
-        module = own_modules[module]
-    elif not module.startswith(_LIBRARY_MODULES):
-        return None
-    cls = vars(sys.modules[module]).get(bare) if module in sys.modules else None
-    defined_there = isinstance(cls, type) and cls.__module__ == module
-    return cls if defined_there and not hasattr(cls, "__del__") else None
-
-
-def _refuse(cls: type, path: str) -> Any:
+def _refuse(cls: type, path: str) -> NoReturn:
     raise UsageError(
-        f"{path} is a {cls.__name__}, which cannot be checkpointed. Keep tensors, arrays, numbers, "
+        f"{path} is a {cls.__name__}, which cannot be saved. Keep tensors, arrays, numbers, "
         "containers of them, PyTorch modules, or classes defined at the top of your own file."
     )
 
@@ -302,7 +221,7 @@ def _as_tensor(value: np.ndarray[Any, Any] | np.generic) -> Tensor:
         root = root.base
     view = torch.from_numpy(np.empty(0, array.dtype))
     if isinstance(root.base, Tensor):
-        whole = _bytes(root.base)
+        whole = storage_bytes(root.base)
     elif root.flags.writeable and root.flags.forc:
         whole = torch.from_numpy(root.reshape(-1, order="A").view(np.uint8))
     else:
@@ -320,5 +239,6 @@ def _address(tensor: Tensor) -> tuple[int, int]:
     return storage.data_ptr(), storage.nbytes()
 
 
-def _bytes(tensor: Tensor) -> Tensor:
+def storage_bytes(tensor: Tensor) -> Tensor:
+    """All the memory that this tensor is a view of."""
     return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())

@@ -1,92 +1,157 @@
-"""The policies that were scored, stored so that they open without the strategy's code."""
+"""The files of the policies that were scored, each named by a hash of its policy.
 
-import hashlib
+A policy that is only a learner's weights is stored as those, in one file for all tasks, and opens
+without the strategy's code. Any other is stored whole, as a checkpoint stores a strategy's state.
+"""
+
+import copy
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from d3rlpy.base import LearnableConfig
-from d3rlpy.preprocessing import MinMaxActionScaler, StandardObservationScaler
-from torch import Tensor
+from d3rlpy.preprocessing import StandardObservationScaler
 
 from cl_orl.core.learner import Learner
+from cl_orl.core.policy import LearnerPolicy, Policy
+from cl_orl.core.policy_hashes import policy_hashes, tensors_hash
 from cl_orl.errors import UsageError
 from cl_orl.nets.layout import Layout
-from cl_orl.training.checkpoint.tensor_files import checksum, read_tensors, readable, write_tensors
+from cl_orl.training.checkpoint.classes import StoredClasses
+from cl_orl.training.checkpoint.decoding import Decoder
+from cl_orl.training.checkpoint.encoding import Encoder
+from cl_orl.training.checkpoint.learner_copies import additions
+from cl_orl.training.checkpoint.tensor_files import (
+    Saved,
+    checksum,
+    read_tensors,
+    readable,
+    write_tensors,
+)
 from cl_orl.training.inputs import Scaler
 
 
-def fingerprint(weights: Iterable[Tensor]) -> str:
-    digest = hashlib.sha256()
-    for tensor in weights:
-        digest.update(tensor.cpu().numpy().data)
-    return digest.hexdigest()[:16]
+class PolicyFiles:
+    """Writes and reads the policies of one run.
+
+    Args:
+        learner: The run's learner, before any hook has changed it.
+        strategies: The classes of the strategy's parts, whose files may define a policy's classes.
+        scaler: What normalises the run's observations.
+    """
+
+    def __init__(self, learner: Learner[Any], strategies: Iterable[type], scaler: Scaler) -> None:
+        self._built, self._classes = copy.copy(learner), StoredClasses([*strategies, type(learner)])
+        self.layout, self.scaler = learner.layout, scaler
+
+    @classmethod
+    def of_file(
+        cls,
+        path: Path,
+        learner: type[Learner[Any]],
+        config: LearnableConfig,
+        strategies: Iterable[type],
+        device: torch.device,
+    ) -> "PolicyFiles":
+        """Those of the finished run that wrote this policy file."""
+        tensors, content = read_tensors(path)
+        with readable(path):
+            built, scaler = learner(config, Layout(**content["layout"], device=device)), None
+            if "mean" in tensors:
+                mean, std = tensors["mean"].numpy(), tensors["std"].numpy()
+                scaler = StandardObservationScaler(mean, std, eps=0.0)
+        return cls(built, strategies, scaler)
+
+    def bare_learner(self, policy: Policy) -> Learner[Any] | None:
+        """The policy's learner, if that acts by its own networks with nothing added."""
+        if type(policy) is not LearnerPolicy or additions(policy.learner, self._built):
+            return None
+        has_adapters = any(net.adapter is not None for net in policy.learner.networks.values())
+        return None if has_adapters else policy.learner
+
+    def described(self, policies: Sequence[Policy]) -> tuple[list[str], dict[str, Saved]]:
+        """Each policy's file name, and a copy of the content of each of those files."""
+        names: dict[object, str] = {}
+        files: dict[str, Saved] = {}
+        sources = [self._learner_to_store(policy) or policy for policy in policies]
+        for source in dict.fromkeys(sources):
+            stem, (tensors, content) = self._content(source)
+            if self.scaler is not None:
+                statistics = {"mean": self.scaler.mean, "std": self.scaler.std}
+                tensors |= {name: torch.as_tensor(x) for name, x in statistics.items()}
+            names[source] = f"{stem}.safetensors"
+            content |= {"layout": self.layout.portable(), "fingerprint": stem}
+            files[names[source]] = tensors, content
+        return [names[source] for source in sources], files
+
+    def save(self, folder: Path, policies: Sequence[Policy]) -> list[str]:
+        """Write each of these policies that has no intact file yet, and return their names."""
+        names, files = self.described(policies)
+        write_policy_files(folder, files)
+        return names
+
+    def load(self, path: Path, task: int) -> Policy:
+        """This task's policy from a file, which must be the one whose hash is the file's name."""
+        tensors, content = read_tensors(path)
+        with readable(path):
+            if "policy" not in content:
+                weights = {name: tensors[f"weights.{name}"] for name in self._built.snapshot()}
+            # Format 1 does not record the hash, and has no checksum to vouch for the weights.
+            if (content.get("fingerprint") or tensors_hash(weights.values())) != path.stem:
+                raise ValueError("its weights do not match the hash in its name")
+            if "policy" not in content:
+                return LearnerPolicy(self._built.copy(weights), task)
+        self._check_classes(content["own_classes"])
+        with readable(path):
+            decoder = Decoder(self._known, self._classes, self._built, tensors)
+            policy: Policy = decoder.decode(content["policy"])
+        return policy
+
+    @property
+    def _known(self) -> dict[str, object]:
+        return {"config": self._built.config}
+
+    def _learner_to_store(self, policy: Policy) -> Learner[Any] | None:
+        """A snapshot leaves out the target networks, with which a user's learner may act."""
+        learner = self.bare_learner(policy)
+        is_users = not type(learner).__module__.startswith("cl_orl.")
+        return None if learner is None or (is_users and learner.target_links()) else learner
+
+    def _content(self, source: Learner[Any] | Policy) -> tuple[str, Saved]:
+        if isinstance(source, Learner):
+            weights = {f"weights.{name}": x.cpu() for name, x in source.snapshot().items()}
+            return tensors_hash(weights.values()), (weights, {})
+        encoder = Encoder(self._known, self._classes, self._built)
+        content = {"policy": encoder.encode(source, "The policy")}
+        content["own_classes"] = sorted(encoder.own_classes)
+        tensors = {name: x.to("cpu", copy=True) for name, x in encoder.storages.items()}
+        return policy_hashes([source])[0], (tensors, content)
+
+    def _check_classes(self, names: list[str]) -> None:
+        for name in names:
+            try:
+                self._classes.find(f"own:{name}")
+            except ValueError:
+                raise UsageError(
+                    f"This policy needs your class {name}, whose code is not in the run's folder. "
+                    "Give the strategy again, with --replay or `load_run(folder, replay=...)`."
+                ) from None
 
 
-def policy_name(learner: Learner[Any]) -> str:
-    """The name of its file, which is a hash of its weights."""
-    return f"{fingerprint(learner.snapshot().values())}.safetensors"
+def write_policy_files(folder: Path, files: dict[str, Saved]) -> None:
+    """Write those of these files that the folder does not hold intact."""
+    for name, (tensors, content) in files.items():
+        if not _holds(folder / name, tensors, content["layout"]):
+            folder.mkdir(exist_ok=True)
+            write_tensors(folder / name, tensors, content)
 
 
-def is_policy(path: Path, learner: Learner[Any]) -> bool:
-    """Whether this file is, or was, the learner's. Another processor may have rounded it."""
-    if path.name == policy_name(learner) or not path.exists():
-        return path.name == policy_name(learner)
-    stored, _ = read_tensors(path)
-    with readable(path):
-        own = learner.snapshot().items()
-        return all(torch.allclose(stored[f"weights.{k}"], x.cpu(), atol=1e-6) for k, x in own)
-
-
-def save_policy(folder: Path, learner: Learner[Any], scaler: Scaler) -> str:
-    """Write these weights unless an intact file has them already, and return the file's name."""
-    weights = {name: tensor.cpu() for name, tensor in learner.snapshot().items()}
-    path = folder / f"{fingerprint(weights.values())}.safetensors"
-    tensors = {f"weights.{name}": tensor for name, tensor in weights.items()}
-    if scaler is not None:
-        tensors |= {"mean": torch.as_tensor(scaler.mean), "std": torch.as_tensor(scaler.std)}
-    layout = learner.layout.portable()
-    if not _holds(path, tensors, layout):
-        folder.mkdir(exist_ok=True)
-        write_tensors(path, tensors, {"layout": layout, "fingerprint": path.stem})
-    return path.name
-
-
-def _holds(path: Path, tensors: dict[str, Tensor], layout: dict[str, Any]) -> bool:
+def _holds(path: Path, tensors: dict[str, torch.Tensor], layout: dict[str, Any]) -> bool:
     try:
         stored, content = read_tensors(path)
     except UsageError:
         return False
     same_layout = json.dumps(content.get("layout")) == json.dumps(layout)
     return same_layout and checksum(stored) == checksum(tensors)
-
-
-def load_policy(
-    path: Path, cls: type[Learner[Any]], config: LearnableConfig, device: torch.device
-) -> tuple[Learner[Any], Scaler]:
-    """The policy in a file, which must be the one whose hash is the file's name."""
-    tensors, content = read_tensors(path)
-    with readable(path):
-        learner = cls(config, Layout(**content["layout"], device=device))
-        weights = {name: tensors[f"weights.{name}"] for name in learner.snapshot()}
-        # Format 1 does not record the hash, and has no checksum to vouch for the weights.
-        if (content.get("fingerprint") or fingerprint(weights.values())) != path.stem:
-            raise ValueError("its weights do not match the hash in its name")
-        learner.load(weights)
-        if "mean" not in tensors:
-            return learner, None
-        mean, std = tensors["mean"].numpy(), tensors["std"].numpy()
-    return learner, StandardObservationScaler(mean, std, eps=0.0)
-
-
-def action_scaler(bounds: Sequence[Any]) -> MinMaxActionScaler | None:
-    """What turns a policy's actions in [-1, 1] into those of a task with these bounds."""
-    low, high = map(np.array, bounds)
-    if (low == -1).all() and (high == 1).all():
-        return None
-    # d3rlpy divides by the range, which an action with equal bounds lacks.
-    margin = np.where(high > low, 0, 2**-20 * np.maximum(np.abs(low), 1))
-    return MinMaxActionScaler(low - margin, high + margin)

@@ -19,7 +19,7 @@ from cl_orl.files import atomic
 from cl_orl.resources import exhausted_memory
 
 FORMAT = 2
-"""Format 1 had no checksum."""
+"""Format 1 had no checksum, and its checkpoints go through `migration.py`."""
 Saved = tuple[dict[str, Tensor], dict[str, Any]]
 """A file's tensors, and its JSON."""
 

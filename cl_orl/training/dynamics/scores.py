@@ -1,8 +1,10 @@
 """How well a run's dynamics model predicts each task that it has seen."""
 
-from cl_orl.algos.dynamics.ensemble import Ensemble, holdout_split
+from cl_orl.algos.dynamics.ensemble import holdout_split
 from cl_orl.algos.dynamics.model_based import ModelBased
 from cl_orl.core.batch import Batch
+from cl_orl.core.policy import LearnerPolicy
+from cl_orl.core.sampler import DynamicsModel
 from cl_orl.training.agent import Agent
 
 
@@ -13,7 +15,9 @@ class ModelScores:
         self._agent = agent
         self._held_out: list[Batch] = []
 
-    def after(self, task: int, model: Ensemble, earlier: list[list[float]]) -> list[list[float]]:
+    def after(
+        self, task: int, model: DynamicsModel, earlier: list[list[float]]
+    ) -> list[list[float]]:
         """The `HoldoutErrors` on tasks 0 to `task`, given this task's model and the last row."""
         agent = self._agent
         if not agent.learner.layout.replay_model:
@@ -22,7 +26,8 @@ class ModelScores:
             rows, _ = agent.tasks.rows(index)
             self._held_out.append(rows[holdout_split(len(rows), agent.learner.layout.seed)[1]])
         row = []
-        for index, learner in enumerate(agent.policies()[: task + 1]):
+        for index, policy in enumerate(agent.policies()[: task + 1]):
+            learner = policy.learner if isinstance(policy, LearnerPolicy) else agent.learner
             assert isinstance(learner, ModelBased)
             carried = learner.carried_model(self._held_out[index], agent.tasks.world_of(index))
             row.append(list(carried.holdout_errors))

@@ -1,13 +1,13 @@
 """With `heads=single`, nothing that acts may depend on which task is being scored."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from cl_orl.core.learner import Learner
+from cl_orl.core.policy import LearnerPolicy, Policy
 from cl_orl.errors import UnsupportedError
+from cl_orl.nets.layout import Layout
 from cl_orl.randomness import named_stream
 
 _PROBES = 8
@@ -20,30 +20,33 @@ def told_its_task(culprit: str) -> UnsupportedError:
     )
 
 
-def check_same_policy(policies: Sequence[Learner[Any]], strategy: str) -> None:
-    """Refuse unless each task's policy has the same weights, and acts alike in the same states."""
+def check_same_policy(policies: Sequence[Policy], layout: Layout, strategy: str) -> None:
+    """Refuse unless each task's policy has the same tensors, and acts alike in the same states."""
     first, *others = policies
+    tensors = list(first.tensors().values())
     for policy in others:
-        pairs = zip(first.networks.values(), policy.networks.values(), strict=True)
-        if policy is not first and not all(_same(a.weights, b.weights) for a, b in pairs):
+        own = list(policy.tensors().values())
+        if len(own) != len(tensors) or not all(map(_same, own, tensors)):
             raise told_its_task(f"{strategy} has a policy for each task")
-    layout, usual = first.layout, _probe(first, 0)
     sizes = {layout.size_of(task)[1] for task in range(layout.tasks)}
-    for task, policy in enumerate(others, 1):
-        if not _same(usual[:, : min(sizes)], _probe(policy, task)[:, : min(sizes)]):
+    usual = _probe(first, layout)[:, : min(sizes)]
+    for policy in others:
+        if not _same(usual, _probe(policy, layout)[:, : min(sizes)]):
             # A sampler that zeroes padded actions at each step can tell tasks by their number.
             clue = "the task's number of actions" if len(sizes) > 1 else "the task"
-            raise told_its_task(f"The actions of {type(first).__name__} depend on {clue}")
+            acting = policy.learner if isinstance(policy, LearnerPolicy) else policy
+            raise told_its_task(f"The actions of {type(acting).__name__} depend on {clue}")
 
 
 @torch.no_grad()
-def _probe(policy: Learner[Any], task: int) -> Tensor:
-    """Its actions in a few fixed states, under fixed noise."""
-    layout = policy.layout
+def _probe(policy: Policy, layout: Layout) -> Tensor:
+    """Its first actions in a few fixed states, under fixed noise."""
     stream = named_stream(layout.device, layout.seed, "probe")
     states = torch.randn(_PROBES, layout.observation_size, generator=stream, device=layout.device)
-    return policy.act(states, task, stream)
+    return policy.act(states, states.new_zeros(_PROBES), policy.start(_PROBES), stream)[0]
 
 
 def _same(one: Tensor, other: Tensor) -> bool:
+    if one is other or one.shape != other.shape or one.dtype != other.dtype:
+        return one is other
     return torch.allclose(one, other, rtol=0.0, atol=1e-6, equal_nan=True)

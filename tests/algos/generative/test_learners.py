@@ -11,11 +11,11 @@ from scipy import stats
 
 from cl_orl import Batch, Replay, UsageError
 from cl_orl.algos.generative.learner import share_out
+from cl_orl.evaluation.export import action_scaler
 from cl_orl.nets.denoiser import Conditioned, DenoiserConfig
 from cl_orl.runs.progress import Display
 from cl_orl.strategies.bc import CloneOutputs
 from cl_orl.strategies.none import FineTune
-from cl_orl.training.checkpoint.policy_files import action_scaler
 from tests.helpers import GENERATIVE, learn, make_learner, make_rows, make_task, make_world, numbers
 
 WIDE = {"denoiser": DenoiserConfig((64, 64), "relu", 8), "actor_learning_rate": 5e-3}

@@ -1,0 +1,59 @@
+"""A policy: all that scoring, saving and export know of what was learned."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cl_orl.core.contents import contents
+from cl_orl.core.learner import Learner
+from cl_orl.core.speed import SpeedHints, speed_hints
+
+State = dict[str, Tensor]
+"""What a policy remembers within its episodes. Each tensor has one row for each episode."""
+
+
+class Policy(ABC):
+    """Acts on one task, in a batch of episodes at once. It may remember what it has seen.
+
+    A strategy's `policy` hook can return one in place of a learner, for a router or an ensemble,
+    say. It is saved with all its attributes, which may be anything that a strategy can keep.
+    """
+
+    def start(self, episodes: int) -> State:
+        """The state at the start of this many episodes. It is empty without a memory."""
+        return {}
+
+    @abstractmethod
+    def act(
+        self, observations: Tensor, rewards: Tensor, state: State, stream: torch.Generator | None
+    ) -> tuple[Tensor, State]:
+        """Choose an action in each running episode, and return the actions and the next state.
+
+        Args:
+            observations: Normalised as the learner sees them: [episodes, size].
+            rewards: What each episode's last action earned, or zero at its start: [episodes].
+            state: From `start` or the last call, without the rows of episodes that have ended.
+            stream: The generator to draw any noise from.
+        """
+
+    def tensors(self) -> dict[str, Tensor]:
+        """Every tensor that the actions depend on: by default, all that the attributes hold."""
+        return {path: x for path, x in contents(self) if isinstance(x, Tensor)}
+
+
+class LearnerPolicy(Policy):
+    """A learner's own way of acting on one task."""
+
+    def __init__(self, learner: Learner[Any], task: int) -> None:
+        self.learner, self.task = learner, task
+
+    @property
+    def speed_hints(self) -> SpeedHints:
+        return speed_hints(self.learner)
+
+    def act(
+        self, observations: Tensor, rewards: Tensor, state: State, stream: torch.Generator | None
+    ) -> tuple[Tensor, State]:
+        return self.learner.act(observations, self.task, stream), state

@@ -1,0 +1,40 @@
+"""What a copy of the learner consists of, beyond what `build` would make again."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from cl_orl.core.learner import Learner
+from cl_orl.nets.modules import ModuleWeights
+from cl_orl.nets.parameters import Parameters
+
+
+def held_networks(learner: Learner[Any]) -> dict[str, Any]:
+    """Its networks as it holds them, and as `using` takes them: a module is not wrapped."""
+    networks = learner.networks.items()
+    return {name: x.module if isinstance(x, ModuleWeights) else x for name, x in networks}
+
+
+def additions(learner: Learner[Any], built: Learner[Any]) -> dict[str, Any]:
+    """Its attributes that are more than other weights for the networks of `built`."""
+    before = vars(built)
+    return {
+        name: value
+        for name, value in vars(learner).items()
+        if (_form(value) != _form(before[name]) if name in before else not name.startswith("_"))
+    }
+
+
+def _form(value: Any) -> Any:
+    """What must be equal for `build` to stand in for the value. A bare tensor never is."""
+    if isinstance(value, Parameters):
+        return type(value), value.shapes
+    if isinstance(value, nn.Module):
+        return [type(module) for module in value.modules()]
+    if isinstance(value, dict):
+        return {key: _form(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_form, value))
+    if isinstance(value, Tensor):
+        return object()
+    return value if isinstance(value, bool | int | float | str) else type(value)
