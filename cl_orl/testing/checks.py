@@ -82,4 +82,6 @@ def check_strategy(
 
 
 def _same(one: Learned, other: Learned) -> bool:
-    return all(torch.equal(weights, other.weights[name]) for name, weights in one.weights.items())
+    return one.weights.keys() == other.weights.keys() and all(
+        torch.equal(weights, other.weights[name]) for name, weights in one.weights.items()
+    )
