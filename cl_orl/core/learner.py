@@ -54,7 +54,10 @@ class Learner(ABC, Generic[Config]):
     capturable: ClassVar[bool] = True
     """The promise of `Strategy.capturable`, for the losses and `act`."""
     unused: ClassVar[tuple[str, ...]] = ("replay_model",)
-    """Which of the settings `replay_critic`, `replay_model` and `precision` it ignores."""
+    """Which of the settings `replay_critic`, `replay_model` and `precision` it ignores.
+
+    Each subclass has to say so itself.
+    """
     rehearsal_weight: ClassVar[float | None] = None
     """The weight that suits its losses on rehearsed rows, if `orl`'s usual one does not."""
 

@@ -21,6 +21,8 @@ _D4RL_REFERENCES = {
 
 @dataclass(frozen=True)
 class D4rlFile:
+    """One of D4RL's published datasets, and where to download it."""
+
     id: str
     path: str
     """Below D4RL's base URL."""

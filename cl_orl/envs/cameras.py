@@ -25,6 +25,8 @@ _GOAL_COLOUR = np.array([0.9, 0.1, 0.1, 1.0], np.float32)
 
 
 class Camera(NamedTuple):
+    """What films a task's episodes."""
+
     env: Environment
     """The task, as it must be played to be seen."""
     picture: Callable[[Any], Array]

@@ -22,6 +22,8 @@ from cl_orl.validation import checked
 
 
 class Family(NamedTuple):
+    """A kind of task, such as `cheetah_dir`: its simulator, and how its data is generated."""
+
     cls: type[Robot]
     transitions: int
     """How many a generated dataset has by default."""

@@ -43,6 +43,8 @@ class Runner(Robot):
 
 
 class HalfCheetah(Runner):
+    """A planar cheetah that is rewarded for running forwards, and cannot fall."""
+
     observation_size, action_size = 17, 6
     asset, frame_skip, alive_bonus, effort_cost = "half_cheetah.xml", 5, 0.0, 0.1
     robot, can_terminate = "HalfCheetah", False
@@ -65,6 +67,8 @@ class Upright(Runner):
 
 
 class Hopper(Upright):
+    """A planar robot with one leg. Its episode ends when it falls."""
+
     observation_size, action_size = 11, 3
     asset, robot = "hopper.xml", "Hopper"
 
@@ -75,6 +79,8 @@ class Hopper(Upright):
 
 
 class Walker2d(Upright):
+    """A planar robot with two legs. Its episode ends when it falls."""
+
     observation_size, action_size = 17, 6
     asset, robot = "walker2d.xml", "Walker2d"
 

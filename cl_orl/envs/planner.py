@@ -17,6 +17,8 @@ _NEAR = 1.2
 
 
 class Style(NamedTuple):
+    """How carelessly the planner drives, which sets the quality of its data."""
+
     wrong_turns: float
     """The share of waypoints that are a random neighbouring cell."""
     noise: float

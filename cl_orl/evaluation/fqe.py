@@ -36,6 +36,8 @@ _NEGLECTED = 1e-3
 
 @dataclass(frozen=True)
 class Estimator:
+    """Fitted Q evaluation with the discount `gamma`, in so many `steps`."""
+
     gamma: float
     steps: int
     seed: int

@@ -29,6 +29,8 @@ _ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Tensor], Callable[[Tensor, Tens
 
 @dataclass
 class DenoiserConfig(DynamicConfig):
+    """The sizes and the activation of a denoising network."""
+
     hidden_units: Sequence[int] = (256, 256, 256)
     activation: Annotated[Literal["mish", "swish", "gelu", "relu"], Field()] = "mish"
     time_size: Annotated[int, Field(ge=4, le=1024, multiple_of=2)] = 32

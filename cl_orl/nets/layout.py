@@ -12,6 +12,8 @@ Heads = Literal["per_task", "single", "one_hot"]
 
 @dataclass(frozen=True)
 class Layout:
+    """What a learner's networks are built for: the sizes, the tasks, their heads and the device."""
+
     observation_size: int
     action_size: int
     tasks: int

@@ -10,6 +10,8 @@ from cl_orl.reporting.text import lines, number, pad, printable
 
 
 class TaskRow(BaseModel):
+    """One task's row in an assessment."""
+
     task: int
     name: str
     origin: str
@@ -17,6 +19,8 @@ class TaskRow(BaseModel):
 
 
 class Measured(TaskRow):
+    """What a task's policy earned in its simulator."""
+
     score: float
     references: dict[str, Any] | None
     mean_return: float
@@ -28,10 +32,14 @@ class Measured(TaskRow):
 
 
 class Estimated(TaskRow):
+    """What FQE estimates that a task's policy is worth."""
+
     estimated_value: float
 
 
 class Assessment(BaseModel):
+    """The outcome of assessing a finished run's policies at one stage."""
+
     after: int | None
     """The last task that had been learned, or None before training."""
     seed: int

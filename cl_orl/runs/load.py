@@ -54,6 +54,12 @@ class Run(Result):
     def __str__(self) -> str:
         return run_table(self, shutil.get_terminal_size((100, 0)).columns)
 
+    def __eq__(self, other: object) -> bool:
+        """Two are equal if they are the same result in the same folder, however it was opened."""
+        if not isinstance(other, Run):
+            return NotImplemented
+        return (other.folder, other.model_dump()) == (self.folder, self.model_dump())
+
     def __repr__(self) -> str:
         return f"<Run in {self.folder}>"
 

@@ -43,6 +43,8 @@ class Adapter(Protocol):
 
 
 class Logs:
+    """Writes a run's losses and evaluations to each of d3rlpy's log adapters."""
+
     def __init__(self, adapters: Sequence[Adapter]) -> None:
         self._adapters = adapters
 

@@ -125,7 +125,7 @@ class SavedPolicies:
             raise UsageError(f"There is no {path}. Copy the run's whole folder, with policies/.")
         if self._files is None:
             parts = stacked(self._replay) if self._replay else []
-            strategies = [load_plugin(STRATEGIES, part).cls for part in parts]
+            strategies = (load_plugin(STRATEGIES, part).cls for part in parts)
             self._files = PolicyFiles.of_file(
                 path, self._chosen.cls, self._config, strategies, self._device
             )

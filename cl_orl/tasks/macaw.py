@@ -21,6 +21,8 @@ _WHERE = "https://drive.google.com/drive/folders/1kJEAYNWBYRD4ZIE3Ww0epXGM2VGelr
 
 
 class Configuration(BaseModel):
+    """One of MACAW's task configuration files."""
+
     env: str
     train_tasks: list[int]
     test_tasks: list[int] = []

@@ -17,6 +17,8 @@ Dataset = str | os.PathLike[str] | Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Plan:
+    """A sequence's tasks and where their data is to come from, before any is read."""
+
     name: str
     entries: list[TaskEntry]
     """Each has `data` or `generate`, and not both."""

@@ -11,6 +11,8 @@ _EPISODES = 50
 
 
 class References(NamedTuple):
+    """The returns that a score of 0 and a score of 100 stand for."""
+
     random: float
     expert: float
     source: str

@@ -28,6 +28,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, eq=False)
 class SequenceTask:
+    """One task of a sequence, ready to be learned: its data, and its simulator if it has one."""
+
     name: str
     env: Environment | None
     robot: str

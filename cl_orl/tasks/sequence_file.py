@@ -105,6 +105,8 @@ class TaskEntry(Strict):
 
 
 class SequenceFile(Strict):
+    """The content of a file that defines a sequence."""
+
     name: Name
     description: str = ""
     tasks: list[TaskEntry] = Field(min_length=1, max_length=MOST_TASKS)

@@ -13,6 +13,8 @@ from cl_orl.errors import UsageError, unknown_name
 
 @dataclass(frozen=True)
 class Source:
+    """A dataset that exists already, and what is known of it before it is read."""
+
     readable: Any
     """A path or an object, for `read_dataset`."""
     official: bool = False

@@ -32,6 +32,8 @@ _RANDOM_TRANSITIONS = 50_000
 
 @dataclass(frozen=True, eq=False)
 class TaskSource:
+    """Where one task's data and simulator come from."""
+
     entry: TaskEntry
     source: Source | None
     """None if the data is generated."""

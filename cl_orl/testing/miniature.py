@@ -23,6 +23,8 @@ _OBSERVATIONS, _ACTIONS, _EPISODE, _BLOCK = 5, 2, 12, 3
 
 @dataclass(frozen=True)
 class Learned:
+    """The outcome of a miniature run."""
+
     weights: dict[str, Tensor]
     """Of each task's policy at the end, as `task.network`."""
     memory_bytes: int

@@ -9,6 +9,8 @@ from cl_orl.training.checkpoint.tensor_files import read_tensors, readable
 
 @dataclass
 class History:
+    """How far a run has got, and all that it has measured so far."""
+
     task: int = 0
     step: int = 0
     returns: list[list[float | None]] = field(default_factory=list)

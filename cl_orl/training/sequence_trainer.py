@@ -36,6 +36,8 @@ _LOSS_POINTS = 30
 
 
 class Files(NamedTuple):
+    """Where a run stores its checkpoint, its policies and the states that its strategy kept."""
+
     checkpoint: Path
     policies: Path
     kept: Path

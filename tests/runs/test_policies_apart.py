@@ -1,11 +1,10 @@
 """Policies that are more than a learner's attributes: they are scored, saved and exported whole."""
 
-import json
+import copy
 
 import numpy as np
 import pytest
 import torch
-from safetensors import safe_open
 from torch import nn
 
 import cl_orl
@@ -104,7 +103,7 @@ def test_a_module_added_to_a_frozen_actor_is_scored_counted_and_exported(run, tm
     done = run(algo="bc", replay=Residual)
     assert len({row[0] for row in done.returns}) == 3
     assert [row.mean_return for row in done.evaluate().tasks] == done.returns[-1]
-    assert done.cost.memory_bytes >= 4 * (20 * 6 + 6)
+    assert done.cost["memory_bytes"] >= 4 * (20 * 6 + 6)
     program = exported(done, 0, tmp_path / "policy.pt2").module()
     np.testing.assert_allclose(program(STATES), done.policy(0).predict(STATES.numpy()), atol=1e-6)
     bare = done.policy(0, after=None).predict(STATES.numpy())
@@ -115,6 +114,43 @@ def test_a_module_added_to_a_frozen_actor_is_scored_counted_and_exported(run, tm
         done.export(tmp_path / "policy.d3", 0)
     with pytest.raises(UsageError, match=r"\.pt2"):
         done.policy(0).save(tmp_path / "policy.d3")
+
+
+class Shifted:
+    """Stands in for a learner's actor, and adds a bias to its outputs."""
+
+    def __init__(self, actor, bias):
+        self.actor, self.bias = actor, bias
+
+    def __call__(self, observations, task):
+        return self.actor(observations, task) + self.bias
+
+
+class SwapsTheActor(Strategy):
+    """Leaves every network as it was, and acts with `actor + bias`."""
+
+    def __init__(self):
+        self.bias = torch.zeros(6)
+
+    def change_weights(self, update, group, before):
+        group.network.weights.copy_(before)
+
+    def end_task(self, task, learner):
+        self.bias += 0.5
+
+    def policy(self, index, learner):
+        twin = copy.copy(learner)
+        twin.actor = Shifted(learner.actor, self.bias)
+        return twin
+
+
+def test_a_learner_whose_actor_is_wrapped_is_not_taken_for_the_bare_one(run, tmp_path):
+    done = run(algo="bc", replay=SwapsTheActor)
+    assert len({row[0] for row in done.returns}) == 3
+    assert [row.mean_return for row in done.evaluate().tasks] == done.returns[-1]
+    bare = torch.as_tensor(run(algo="bc").policy(0, after=None).predict(STATES.numpy()))
+    actions = exported(done, 0, tmp_path / "policy.pt2").module()(STATES)
+    torch.testing.assert_close(actions, (bare.atanh() + 1).tanh(), atol=1e-3, rtol=0)
 
 
 def test_a_policy_with_history_gets_its_state_and_the_last_rewards(run, tmp_path):
@@ -160,9 +196,7 @@ def test_lora_learns_a_new_task_and_leaves_the_old_one_exactly(run, cli, tmp_pat
     done = run(algo="bc", replay=LORA, steps=100)
     assert done.returns[2][0] == done.returns[1][0]
     assert done.returns[2][1] != done.returns[1][1]
-    assert done.cost.memory_bytes >= 4 * 8 * ((20 + 16) + (16 + 16) + (16 + 6))
-    stored = safe_open(done.folder / "policies" / done.policies[2][1], "pt")
-    assert "LowRank" in json.dumps(stored.metadata())
+    assert done.cost["memory_bytes"] >= 4 * 8 * ((20 + 16) + (16 + 16) + (16 + 6))
     with pytest.raises(UsageError, match="needs your class LowRank"):
         cl_orl.load_run(done.folder).policy(1)
     again = cl_orl.load_run(done.folder, replay=LORA)

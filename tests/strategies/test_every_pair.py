@@ -112,7 +112,8 @@ def selector_settings(select):
 @pytest.mark.parametrize(
     ("select", "replay"),
     [
-        *((select, "bc") for select in list(SELECTORS.built_in)[1:]),
+        # `reservoir` differs from `random_transition` only under --memory-total.
+        *((select, "bc") for select in list(SELECTORS.built_in)[1:] if select != "reservoir"),
         *(
             (select, replay)
             for select in ("random_episode", "generate", "mbes")

@@ -232,13 +232,13 @@ def test_7_other_data_under_the_same_name_is_another_run(run, tiny):
 
 
 def test_a_policy_that_has_not_changed_is_not_played_again(run, monkeypatch):
-    played, returns = [], Evaluator.returns
+    played, measures = [], Evaluator.measures
 
     def noted(self, policies, episodes):
         played.append(list(policies))
-        return returns(self, policies, episodes)
+        return measures(self, policies, episodes)
 
-    monkeypatch.setattr(Evaluator, "returns", noted)
+    monkeypatch.setattr(Evaluator, "measures", noted)
     saving = run(replay="independent")
     assert played == [[0, 1], [0], [1]]
     monkeypatch.setattr("cl_orl.runs.prepared.Scorer", lambda evaluator: evaluator)

@@ -60,6 +60,8 @@ def changed(kind: type[T], change: Callable[[T], Any], tree: Any) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Call:
+    """One recorded operation, with its arguments and the tensors that it creates."""
+
     op: OpOverload
     args: list[Any]
     kwargs: dict[str, Any]
@@ -91,6 +93,8 @@ class Call:
 
 @dataclass(frozen=True)
 class Recording:
+    """The operations of one step, in order."""
+
     calls: list[Call]
     result: Place
     device: torch.device

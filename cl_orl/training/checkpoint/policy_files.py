@@ -7,6 +7,7 @@ without the strategy's code. Any other is stored whole, as a checkpoint stores a
 import copy
 import json
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,7 @@ class PolicyFiles:
     """
 
     def __init__(self, learner: Learner[Any], strategies: Iterable[type], scaler: Scaler) -> None:
-        self._built, self._classes = copy.copy(learner), StoredClasses([*strategies, type(learner)])
+        self._built, self._strategies = copy.copy(learner), strategies
         self.layout, self.scaler = learner.layout, scaler
 
     @classmethod
@@ -108,6 +109,11 @@ class PolicyFiles:
             decoder = Decoder(self._known, self._classes, self._built, tensors)
             policy: Policy = decoder.decode(content["policy"])
         return policy
+
+    @cached_property
+    def _classes(self) -> StoredClasses:
+        """Made only when needed, so that a bare learner opens without the strategy's code."""
+        return StoredClasses([*self._strategies, type(self._built)])
 
     @property
     def _known(self) -> dict[str, object]:
