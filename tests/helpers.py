@@ -19,9 +19,8 @@ import torch
 from d3rlpy.models import VectorEncoderFactory
 from minari.data_collector import EpisodeBuffer
 
-from cl_orl import Batch, Task
+from cl_orl import Batch, Ensemble, Task
 from cl_orl.algos.d3rlpy_adapter.learner import D3rlpyLearner
-from cl_orl.algos.dynamics.ensemble import Ensemble
 from cl_orl.algos.dynamics.network import EnsembleConfig
 from cl_orl.algos.dynamics.world import World
 from cl_orl.config import registry

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
+from cl_orl import Network
 from cl_orl.nets.layout import Layout, MixedTasks
-from cl_orl.nets.network import Network
 
 HEADS = ["per_task", "single", "one_hot"]
 

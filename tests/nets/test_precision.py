@@ -2,9 +2,9 @@ import pytest
 import torch
 from d3rlpy.models import VectorEncoderFactory
 
+from cl_orl import Network
 from cl_orl.nets.denoiser import Denoiser, DenoiserConfig
 from cl_orl.nets.layout import Layout
-from cl_orl.nets.network import Network
 from cl_orl.nets.precision import wide_layers_in
 from cl_orl.training.devices import choose_precision
 from tests.helpers import numbers

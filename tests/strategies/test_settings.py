@@ -5,8 +5,7 @@ from typing import Any, ClassVar, Literal
 import pytest
 from torch import Tensor
 
-from cl_orl import Strategy, UsageError
-from cl_orl.core.learner import Learner
+from cl_orl import Learner, Strategy, UsageError
 from cl_orl.testing.small import settings_for
 from tests.helpers import make_learner
 

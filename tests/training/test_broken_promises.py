@@ -10,9 +10,8 @@ import numpy as np
 import pytest
 import torch
 
-from cl_orl import Replay, Strategy, UsageError
+from cl_orl import Replay, Sampler, Strategy, UsageError
 from cl_orl.core.policy import LearnerPolicy
-from cl_orl.core.sampler import Sampler
 from cl_orl.envs.families import FamilyTask
 from cl_orl.evaluation import evaluator as evaluation
 from cl_orl.nets.layout import Layout

@@ -10,11 +10,10 @@ import torch
 from d3rlpy.models import VectorEncoderFactory
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from cl_orl import Replay
+from cl_orl import Network, Replay
 from cl_orl.config.options import Options
 from cl_orl.config.run_config import resolve
 from cl_orl.nets.layout import Layout, MixedTasks
-from cl_orl.nets.network import Network
 from cl_orl.strategies.selectors.prototypes import Prototypes
 from cl_orl.training.task_trainer import TaskTrainer
 from tests.helpers import LEARNERS, OBSERVATIONS, make_rows, make_task, make_world, with_extras

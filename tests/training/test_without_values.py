@@ -11,7 +11,7 @@ import pytest
 import torch
 from torch.utils._pytree import tree_map_only
 
-from cl_orl.algos.dynamics.ensemble import Ensemble
+from cl_orl import Ensemble
 from cl_orl.config.plugins import find_plugin
 from cl_orl.config.registry import STRATEGIES
 from cl_orl.envs.families import FamilyTask

@@ -6,7 +6,8 @@ import torch
 from scipy import stats
 
 import cl_orl
-from cl_orl.algos.dynamics.ensemble import Ensemble, bootstrap, holdout_split
+from cl_orl import Ensemble
+from cl_orl.algos.dynamics.ensemble import bootstrap, holdout_split
 from cl_orl.algos.dynamics.network import DynamicsNetwork, EnsembleConfig
 from cl_orl.envs.families import FamilyTask
 from cl_orl.nets.layout import Layout

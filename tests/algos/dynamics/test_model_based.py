@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import logsumexp
 
-from cl_orl import Batch, UsageError
+from cl_orl import Batch, Ensemble, UsageError
 from cl_orl.algos.common.critics import q_values
-from cl_orl.algos.dynamics.ensemble import Ensemble, Outcome, holdout_split
+from cl_orl.algos.dynamics.ensemble import Outcome, holdout_split
 from cl_orl.algos.dynamics.network import COPIES, EnsembleConfig
 from cl_orl.algos.dynamics.rollouts import IMAGINED, SyntheticBuffer
 from cl_orl.strategies.none import FineTune
