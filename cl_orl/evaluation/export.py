@@ -27,6 +27,7 @@ from cl_orl.errors import UsageError
 from cl_orl.nets.heads import with_one_hot
 from cl_orl.nets.layout import Layout
 from cl_orl.randomness import named_stream, seeded
+from cl_orl.training.checkpoint.policy_files import PolicyFiles
 from cl_orl.training.inputs import Scaler, statistics
 
 
@@ -96,21 +97,27 @@ class RawPolicy:
 
 
 @torch.no_grad()
-def as_d3rlpy(policy: RawPolicy, learner: Any) -> QLearningAlgoBase[Any, Any]:
-    """The policy as a d3rlpy algorithm. `learner` is given if the policy is nothing more."""
-    if learner is None:
-        return ActingAlgorithm(policy, policy.layout, policy.task)
+def as_d3rlpy(policy: RawPolicy, files: PolicyFiles) -> QLearningAlgoBase[Any, Any]:
+    """The policy as one of d3rlpy's own algorithms if one acts as it does, or else as ours."""
+    learner: Any = files.own_learner(policy.policy)
     scalers = policy.scaler, action_scaler(policy.bounds)
-    if not hasattr(learner, "to_d3rlpy"):
+    is_bare = files.bare_learner(policy.policy) is not None
+    if hasattr(learner, "to_d3rlpy"):
+        algo: QLearningAlgoBase[Any, Any] = learner.to_d3rlpy(policy.task, *scalers)
+        if isinstance(algo, WrappedPolicy) or isinstance(learner, D3rlpyLearner):
+            if is_bare:  # It is the learner itself, or has been checked under the same noise.
+                return algo
+        elif _acts_alike(algo, policy):  # A user's learner may inherit the conversion wrongly.
+            return algo
+    if is_bare:
         return wrapped(learner, policy.task, *scalers)
-    algo: QLearningAlgoBase[Any, Any] = learner.to_d3rlpy(policy.task, *scalers)
-    if isinstance(learner, D3rlpyLearner) or isinstance(algo, WrappedPolicy):
-        return algo  # The one has checked this itself under the same noise, and the other is it.
-    # A user's learner may inherit the conversion, and yet act in its own way.
+    return ActingAlgorithm(policy, policy.layout, policy.task)
+
+
+def _acts_alike(algo: QLearningAlgoBase[Any, Any], policy: RawPolicy) -> bool:
     probes = policy.probes(16)
     converted = torch.as_tensor(algo.predict(probes.cpu().numpy()))
-    alike = torch.allclose(converted, policy(probes).cpu(), 1e-3, 1e-4)
-    return algo if alike else wrapped(learner, policy.task, *scalers)
+    return torch.allclose(converted, policy(probes).cpu(), 1e-3, 1e-4)
 
 
 @torch.no_grad()

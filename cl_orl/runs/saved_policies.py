@@ -64,7 +64,7 @@ class SavedPolicies:
 
     def as_d3rlpy(self, task: int) -> Any:
         policy = self._without_history(task, "A d3rlpy algorithm")
-        return as_d3rlpy(policy, self._opened(task).bare_learner(policy.policy))
+        return as_d3rlpy(policy, self._opened(task))
 
     def measure(self, envs: dict[int, Environment], episodes: int, seed: int) -> list[Measured]:
         policies = {task: self._load(task).policy for task in envs}
@@ -105,13 +105,14 @@ class SavedPolicies:
 
     def export(self, task: int, path: Path) -> None:
         policy = self._load(task)
-        learner = self._opened(task).bare_learner(policy.policy)
         with output(path) as scratch:
             if path.suffix == ".pt2":
                 # In memory first, because PyTorch aborts the process if a write fails.
                 torch.export.save(program(policy), content := io.BytesIO())
                 scratch.write_bytes(content.getbuffer())
-            elif type(algo := as_d3rlpy(policy, learner)).__module__.startswith("d3rlpy."):
+            elif type(algo := as_d3rlpy(policy, self._opened(task))).__module__.startswith(
+                "d3rlpy."
+            ):
                 algo.save(str(scratch))
             else:
                 raise UsageError(

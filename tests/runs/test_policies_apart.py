@@ -2,6 +2,7 @@
 
 import copy
 
+import d3rlpy
 import numpy as np
 import pytest
 import torch
@@ -10,6 +11,7 @@ from torch import nn
 import cl_orl
 from cl_orl import Group, Policy, Strategy, UsageError
 from cl_orl.algos.bc import BC
+from cl_orl.algos.td3_plus_bc import TD3PlusBC
 from cl_orl.envs.families import FamilyTask
 from cl_orl.evaluation.evaluator import Evaluator
 from cl_orl.nets.layout import Layout
@@ -97,6 +99,52 @@ def test_networks_in_a_list_are_scored_and_saved_as_trained(run):
     assert [row.mean_return for row in listed.evaluate().tasks] == listed.returns[-1]
     same = run(algo="bc", set={key: listed.config[key] for key in plain.config if "algo." in key})
     assert listed.returns == same.returns
+
+
+class Averaged(TD3PlusBC):
+    """Acts with its target actor when it is scored."""
+
+    def act(self, observations, task, stream=None):
+        if stream is None:
+            return super().act(observations, task)
+        (link,) = (link for link in self.target_links() if link.source is self.actor)
+        return link.target(observations, task).squeeze(0).tanh()
+
+
+class Scaled(BC):
+    """Has a tensor beside its network, which `build` makes again."""
+
+    def build(self):
+        super().build()
+        self.scale = torch.ones(1)
+
+    def act(self, observations, task, stream=None):
+        return self.scale * super().act(observations, task)
+
+
+class Shrinks(Strategy):
+    def end_task(self, task, learner):
+        learner.scale *= 0.5
+
+
+@pytest.mark.parametrize(("algo", "replay"), [(Averaged, "none"), (Scaled, Shrinks)])
+def test_all_that_a_user_s_learner_acts_with_is_saved(run, algo, replay):
+    done = run(algo=algo, replay=replay)
+    assert [row.mean_return for row in done.evaluate().tasks] == done.returns[-1]
+
+
+class Annotates(Strategy):
+    def end_task(self, task, learner):
+        learner.tasks_seen = task.index + 1
+
+
+@pytest.mark.parametrize("replay", ["none", Annotates])
+def test_attributes_that_change_no_action_do_not_keep_a_learner_from_d3rlpy(run, tmp_path, replay):
+    done = run(algo=Scaled, replay=replay)
+    done.export(tmp_path / "policy.d3", 0)
+    actions = d3rlpy.load_learnable(tmp_path / "policy.d3").predict(STATES.numpy())
+    program = exported(done, 0, tmp_path / "policy.pt2").module()
+    np.testing.assert_allclose(actions, program(STATES), atol=1e-5)
 
 
 def test_a_module_added_to_a_frozen_actor_is_scored_counted_and_exported(run, tmp_path):

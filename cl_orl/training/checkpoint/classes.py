@@ -14,7 +14,7 @@ from cl_orl.code.ownership import PLATFORM, is_users, package_of
 BUILT_IN = {t.__name__: t for t in (int, float, list, tuple, set, frozenset, dict, OrderedDict)}
 _LIBRARY_MODULES = {
     "cl_orl": ("cl_orl.algos.", "cl_orl.core.", "cl_orl.nets.", "cl_orl.strategies."),
-    "d3rlpy": ("d3rlpy.algos.", "d3rlpy.models.", "d3rlpy.optimizers."),
+    "d3rlpy": ("d3rlpy.algos.", "d3rlpy.models.", "d3rlpy.optimizers.", "d3rlpy.torch_utility"),
     "torch": ("torch.nn.modules.", "torch.optim."),
 }
 _libraries: dict[tuple[str, str], list[type]] = {}

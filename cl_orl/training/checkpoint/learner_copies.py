@@ -1,10 +1,13 @@
 """What a copy of the learner consists of, beyond what `build` would make again."""
 
+import copy
 from typing import Any
 
 from torch import Tensor, nn
 
+from cl_orl.core.containers import leaves_by_name, with_leaves
 from cl_orl.core.learner import Learner
+from cl_orl.core.policy_hashes import tensors_hash
 from cl_orl.nets.modules import ModuleWeights
 from cl_orl.nets.parameters import Parameters
 
@@ -13,6 +16,13 @@ def held_networks(learner: Learner[Any]) -> dict[str, Any]:
     """Its networks as it holds them, and as `using` takes them: a module is not wrapped."""
     networks = learner.networks.items()
     return {name: x.module if isinstance(x, ModuleWeights) else x for name, x in networks}
+
+
+def as_built(learner: Learner[Any]) -> Learner[Any]:
+    """A copy that shares the networks, but keeps today's values of any other tensors."""
+    twin, tensors = copy.copy(learner), leaves_by_name(vars(learner), Tensor)
+    vars(twin).update(with_leaves(vars(twin), {k: x.detach().clone() for k, x in tensors.items()}))
+    return twin
 
 
 def additions(learner: Learner[Any], built: Learner[Any]) -> dict[str, Any]:
@@ -26,7 +36,7 @@ def additions(learner: Learner[Any], built: Learner[Any]) -> dict[str, Any]:
 
 
 def _form(value: Any) -> Any:
-    """What must be equal for `build` to stand in for the value. A bare tensor never is."""
+    """What must be equal for `build` to stand in for the value."""
     if isinstance(value, Parameters):
         return type(value), value.shapes
     if isinstance(value, nn.Module):
@@ -36,5 +46,5 @@ def _form(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return list(map(_form, value))
     if isinstance(value, Tensor):
-        return object()
+        return value.shape, value.is_meta or tensors_hash([value])
     return value if isinstance(value, bool | int | float | str) else type(value)

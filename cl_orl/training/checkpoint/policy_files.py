@@ -4,7 +4,6 @@ A policy that is only a learner's weights is stored as those, in one file for al
 without the strategy's code. Any other is stored whole, as a checkpoint stores a strategy's state.
 """
 
-import copy
 import json
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -20,10 +19,11 @@ from cl_orl.core.policy import LearnerPolicy, Policy
 from cl_orl.core.policy_hashes import policy_hashes, tensors_hash
 from cl_orl.errors import UsageError
 from cl_orl.nets.layout import Layout
+from cl_orl.randomness import named_stream, seeded
 from cl_orl.training.checkpoint.classes import StoredClasses
 from cl_orl.training.checkpoint.decoding import Decoder
 from cl_orl.training.checkpoint.encoding import Encoder
-from cl_orl.training.checkpoint.learner_copies import additions
+from cl_orl.training.checkpoint.learner_copies import additions, as_built
 from cl_orl.training.checkpoint.tensor_files import (
     Saved,
     checksum,
@@ -44,7 +44,7 @@ class PolicyFiles:
     """
 
     def __init__(self, learner: Learner[Any], strategies: Iterable[type], scaler: Scaler) -> None:
-        self._built, self._strategies = copy.copy(learner), strategies
+        self._built, self._strategies = as_built(learner), strategies
         self.layout, self.scaler = learner.layout, scaler
 
     @classmethod
@@ -65,18 +65,28 @@ class PolicyFiles:
                 scaler = StandardObservationScaler(mean, std, eps=0.0)
         return cls(built, strategies, scaler)
 
-    def bare_learner(self, policy: Policy) -> Learner[Any] | None:
-        """The policy's learner, if that acts by its own networks with nothing added."""
-        if type(policy) is not LearnerPolicy or additions(policy.learner, self._built):
+    def own_learner(self, policy: Policy) -> Learner[Any] | None:
+        """The policy's learner, if it has the networks that `build` made, without adapters."""
+        if type(policy) is not LearnerPolicy:
             return None
-        has_adapters = any(net.adapter is not None for net in policy.learner.networks.values())
-        return None if has_adapters else policy.learner
+        networks = policy.learner.networks
+        has_adapters = any(network.adapter is not None for network in networks.values())
+        return (
+            None
+            if has_adapters or networks.keys() != self._built.networks.keys()
+            else policy.learner
+        )
+
+    def bare_learner(self, policy: Policy) -> Learner[Any] | None:
+        """Its `own_learner`, if nothing but the weights of that has changed since `build`."""
+        learner = self.own_learner(policy)
+        return None if learner is None or additions(learner, self._built) else learner
 
     def described(self, policies: Sequence[Policy]) -> tuple[list[str], dict[str, Saved]]:
         """Each policy's file name, and a copy of the content of each of those files."""
         names: dict[object, str] = {}
         files: dict[str, Saved] = {}
-        sources = [self._learner_to_store(policy) or policy for policy in policies]
+        sources = [self.bare_learner(policy) or policy for policy in policies]
         for source in dict.fromkeys(sources):
             stem, (tensors, content) = self._content(source)
             if self.scaler is not None:
@@ -98,7 +108,9 @@ class PolicyFiles:
         tensors, content = read_tensors(path)
         with readable(path):
             if "policy" not in content:
-                weights = {name: tensors[f"weights.{name}"] for name in self._built.snapshot()}
+                targets = [name for name in self._built.networks if f"weights.{name}" in tensors]
+                names = [*self._built.snapshot(), *targets]
+                weights = {name: tensors[f"weights.{name}"] for name in names}
             # Format 1 does not record the hash, and has no checksum to vouch for the weights.
             if (content.get("fingerprint") or tensors_hash(weights.values())) != path.stem:
                 raise ValueError("its weights do not match the hash in its name")
@@ -119,15 +131,9 @@ class PolicyFiles:
     def _known(self) -> dict[str, object]:
         return {"config": self._built.config}
 
-    def _learner_to_store(self, policy: Policy) -> Learner[Any] | None:
-        """A snapshot leaves out the target networks, with which a user's learner may act."""
-        learner = self.bare_learner(policy)
-        is_users = not type(learner).__module__.startswith("cl_orl.")
-        return None if learner is None or (is_users and learner.target_links()) else learner
-
     def _content(self, source: Learner[Any] | Policy) -> tuple[str, Saved]:
         if isinstance(source, Learner):
-            weights = {f"weights.{name}": x.cpu() for name, x in source.snapshot().items()}
+            weights = {f"weights.{name}": x.cpu() for name, x in _acting_weights(source).items()}
             return tensors_hash(weights.values()), (weights, {})
         encoder = Encoder(self._known, self._classes, self._built)
         content = {"policy": encoder.encode(source, "The policy")}
@@ -144,6 +150,24 @@ class PolicyFiles:
                     f"This policy needs your class {name}, whose code is not in the run's folder. "
                     "Give the strategy again, with --replay or `load_run(folder, replay=...)`."
                 ) from None
+
+
+@torch.no_grad()
+def _acting_weights(learner: Learner[Any]) -> dict[str, torch.Tensor]:
+    """Its snapshot, and its target networks too if it is a user's and acts with those."""
+    snapshot, layout = learner.snapshot(), learner.layout
+    if type(learner).__module__.startswith("cl_orl.") or not learner.target_links():
+        return snapshot
+
+    def actions(acting: Learner[Any]) -> torch.Tensor:
+        with seeded(layout.device, "probes"):
+            probes = torch.randn(8, layout.observation_size, device=layout.device)
+            noise = named_stream(layout.device, "probes")
+            return torch.cat([acting.act(probes, task, noise) for task in range(layout.tasks)])
+
+    if torch.equal(actions(learner.copy()), actions(learner.copy(snapshot))):
+        return snapshot
+    return snapshot | {name: net.weights.clone() for name, net in learner.networks.items()}
 
 
 def write_policy_files(folder: Path, files: dict[str, Saved]) -> None:
