@@ -117,17 +117,19 @@ class RolloutSampler(Sampler):
         self.state |= {"written": self.buffer.written, **self.buffer.rows.columns}
 
     def prepare(self, step: int, repeat: Repeat) -> None:
+        # At the first update, or the first since a checkpoint, the column is made. That comes
+        # before the rollouts, whose recording would end if an attribute changed afterwards.
+        is_first = self._learner.penalises_rewards and step in self._updates and not self._penalty
+        if is_first:
+            self._penalty = {MEAN_PENALTY: self.data.rewards.new_zeros(self.batch_size)}
         if step == self._updates.start:
             self.model.load(self._fitted().tensors)
         if step in self._rollouts_at:
             seed = derive_seed(self._learner.layout.seed, "rollout", self._task, step)
             self._stream.manual_seed(seed)
             repeat("rollout", self._roll_out)
-        if self._learner.penalises_rewards and step in self._updates:
-            if not self._penalty:  # This is the first update, or the first since a checkpoint.
-                self._penalty = {MEAN_PENALTY: self._mean_penalty().repeat(self.batch_size)}
-            elif step in self._rollouts_at:
-                self._penalty[MEAN_PENALTY].copy_(self._mean_penalty())
+        if is_first or (self._penalty and step in self._rollouts_at):
+            self._penalty[MEAN_PENALTY].copy_(self._mean_penalty())
 
     def sample(self, step: int, stream: torch.Generator) -> Batch:
         if step not in self._updates:
