@@ -9,7 +9,7 @@ from tensorboardX import SummaryWriter
 from tensorboardX.proto.event_pb2 import Event
 
 from cl_orl import UsageError
-from cl_orl.training.sequence_trainer import SequenceTrainer
+from cl_orl.training.task_trainer import TaskTrainer
 from cl_orl.training.updater import Updater
 from tests.helpers import SMALL_FLAGS
 
@@ -37,13 +37,9 @@ def test_csv_has_each_evaluation_and_each_block_s_mean_loss(run, monkeypatch):
 
 
 def test_a_resumed_run_logs_no_point_twice(run, tmp_path, monkeypatch):
-    whole, end = run(steps=200), SequenceTrainer._end_task
+    whole, end = run(steps=200), TaskTrainer.end
     with monkeypatch.context() as patch:
-        patch.setattr(
-            SequenceTrainer,
-            "_end_task",
-            lambda self, trainer: 1 / (1 - trainer.task.index) and end(self, trainer),
-        )
+        patch.setattr(TaskTrainer, "end", lambda self: 1 / (1 - self.task.index) and end(self))
         with pytest.raises(ZeroDivisionError):
             run(steps=200, out=tmp_path / "cut")
     resumed = run(steps=200, out=tmp_path / "cut")

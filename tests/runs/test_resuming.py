@@ -8,8 +8,8 @@ import torch
 
 from cl_orl import DivergedError, Replay, Strategy, UsageError, load_run
 from cl_orl.training.checkpoint import tensor_files
+from cl_orl.training.checkpoint.checkpointer import Checkpointer
 from cl_orl.training.checkpoint.tensor_files import read_tensors
-from cl_orl.training.sequence_trainer import SequenceTrainer
 from cl_orl.training.task_trainer import TaskTrainer
 from tests.helpers import SIGKILL, SMALL_FLAGS, numbers, posix_only, start_cli
 
@@ -50,13 +50,14 @@ def test_a_run_stopped_after_every_checkpoint_ends_the_same(run, replay, tmp_pat
         "tasks": [0, 1, 0],
         "set": OFTEN | {"eval_points": 2},
     }
-    whole, save, stops = run(**options), SequenceTrainer._save, []
+    whole, save, stops = run(**options), Checkpointer.save, []
 
-    def save_and_stop(self, *arguments):
-        save(self, *arguments)
-        raise PowerCutError
+    def save_and_stop(self, path, tensors, content):
+        save(self, path, tensors, content)
+        if content:  # The preflight check's checkpoint has none.
+            raise PowerCutError
 
-    monkeypatch.setattr(SequenceTrainer, "_save", save_and_stop)
+    monkeypatch.setattr(Checkpointer, "save", save_and_stop)
     while len(stops) < 20:
         try:
             resumed = run(**options, out=tmp_path / "cut")
@@ -88,14 +89,14 @@ SCHEDULED = {
 )
 def test_every_kind_of_learner_resumes_exactly(run, algo, replay, settings, tmp_path, monkeypatch):
     options = {"algo": algo, "replay": replay, "steps": 111, "set": OFTEN | settings}
-    whole, save, resumed = run(**options), SequenceTrainer._save, None
+    whole, save, resumed = run(**options), Checkpointer.save, None
 
-    def save_and_stop(self, *arguments):
-        save(self, *arguments)
-        if self.history.step in (100, 200):
+    def save_and_stop(self, path, tensors, content):
+        save(self, path, tensors, content)
+        if content and content["record"]["step"] in (100, 200):
             raise PowerCutError
 
-    monkeypatch.setattr(SequenceTrainer, "_save", save_and_stop)
+    monkeypatch.setattr(Checkpointer, "save", save_and_stop)
     stops = 0
     while resumed is None:
         try:
