@@ -52,11 +52,11 @@ class RawPolicy:
     bounds: Sequence[Any]
 
     def __call__(self, observations: Tensor) -> Tensor:
-        """The actions of a policy that has no `history`."""
+        """The actions of a policy that needs neither a state nor the last rewards."""
         return self.step(observations, torch.zeros_like(observations[:, 0]), {})[0]
 
     def step(self, observations: Tensor, rewards: Tensor, state: State) -> tuple[Tensor, State]:
-        """As `Policy.act`."""
+        """The actions and the next state, as from `Policy.act`, but in the task's own units."""
         inputs, outputs = self.layout.size_of(self.task)
         mean, std = statistics(self.scaler, self.layout)
         padded = pad(observations, (0, self.layout.observation_size - inputs))
@@ -77,7 +77,7 @@ class RawPolicy:
 
     @torch.no_grad()
     def has_history(self) -> bool:
-        """Whether it has a state, or acts otherwise after other rewards."""
+        """Whether it keeps a state, or its actions depend on the last rewards."""
         if type(self.policy) is LearnerPolicy:
             return False
         if self.policy.start(1):

@@ -13,6 +13,7 @@ import torch
 from cl_orl.config.learners import choose_learner
 from cl_orl.config.plugins import load_plugin, stacked
 from cl_orl.config.registry import STRATEGIES
+from cl_orl.core.policy import LearnerPolicy, Policy
 from cl_orl.envs.base import Environment
 from cl_orl.envs.cameras import camera
 from cl_orl.envs.rollouts import Measures
@@ -61,6 +62,7 @@ class SavedPolicies:
             log.warning("The code of %s is not what the run used.", self._chosen.plugin.name)
         self._config, _ = self._chosen.configure(result.config)
         self._files: PolicyFiles | None = None
+        self._loaded: dict[Path, Policy] = {}
 
     def as_d3rlpy(self, task: int) -> Any:
         policy = self._without_history(task, "A d3rlpy algorithm")
@@ -110,9 +112,7 @@ class SavedPolicies:
                 # In memory first, because PyTorch aborts the process if a write fails.
                 torch.export.save(program(policy), content := io.BytesIO())
                 scratch.write_bytes(content.getbuffer())
-            elif type(algo := as_d3rlpy(policy, self._opened(task))).__module__.startswith(
-                "d3rlpy."
-            ):
+            elif _is_stock(algo := as_d3rlpy(policy, self._opened(task))):
                 algo.save(str(scratch))
             else:
                 raise UsageError(
@@ -134,7 +134,10 @@ class SavedPolicies:
 
     def _load(self, task: int) -> RawPolicy:
         files, bounds = self._opened(task), self._tasks[task].facts.action_bounds
-        policy = files.load(self._paths[task], task)
+        if (path := self._paths[task]) not in self._loaded:
+            self._loaded[path] = files.load(path, task)
+        learner = files.bare_learner(self._loaded[path])  # Its one file serves every task.
+        policy = self._loaded[path] if learner is None else LearnerPolicy(learner, task)
         return RawPolicy(policy, files.layout, task, files.scaler, bounds)
 
     def _without_history(self, task: int, user: str) -> RawPolicy:
@@ -167,3 +170,8 @@ class SavedPolicies:
             returns=returns.tolist(),
             measures={name: own.tolist() for name, own in measures.items()},
         )
+
+
+def _is_stock(algo: object) -> bool:
+    """Whether it is one of d3rlpy's own algorithms, which opens without cl-orl."""
+    return type(algo).__module__.startswith("d3rlpy.")

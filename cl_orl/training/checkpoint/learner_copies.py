@@ -26,7 +26,7 @@ def as_built(learner: Learner[Any]) -> Learner[Any]:
 
 
 def additions(learner: Learner[Any], built: Learner[Any]) -> dict[str, Any]:
-    """Its attributes that are more than other weights for the networks of `built`."""
+    """The learner's attributes that are new or differ from `built`'s, weights aside."""
     before = vars(built)
     return {
         name: value

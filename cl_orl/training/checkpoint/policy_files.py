@@ -56,7 +56,7 @@ class PolicyFiles:
         strategies: Iterable[type],
         device: torch.device,
     ) -> "PolicyFiles":
-        """Those of the finished run that wrote this policy file."""
+        """The `PolicyFiles` of the finished run that wrote this policy file."""
         tensors, content = read_tensors(path)
         with readable(path):
             built, scaler = learner(config, Layout(**content["layout"], device=device)), None
