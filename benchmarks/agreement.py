@@ -1,41 +1,105 @@
-"""Whether bfloat16, or a GPU, gives the scores of float32 on a CPU.
+"""Whether bfloat16, or a GPU, gives each learner the scores of float32 on a CPU.
 
-    python benchmarks/agreement.py [--device cuda]
+    python benchmarks/agreement.py [--learners bc,iql] [--device cuda] [--json FILE]
 
-On a CPU it reads the reference study `precision`, and makes any runs that are missing.
-The exit status is 1 if a mean performance lies outside the range of the float32 seeds.
+Each learner runs at `quick` in both ways on the same seeds, with one thread a run. The runs stay in
+`--out`, so the same command goes on where it stopped. By default they learn the first task of
+cheetah_dir_medium. `mopo` learns nothing from such narrow data, and gets cheetah_dir_random.
+
+The verdict is on the differences in performance, seed by seed, and their 95% Student's t interval:
+
+    not learned  float32's mean is below 20 points. Two failures agree whatever their arithmetic.
+    same         The whole interval lies within 5 points of zero, and the mean within 2.
+    differs      Not `same`, and the interval excludes zero.
+    undecided    Not `same`, and the interval includes zero.
+
+An interval that merely includes zero shows nothing, since fewer seeds make that more likely. The
+margin is 5 because in the reference study `precision` a difference on this task has a standard
+deviation of 1.8, which five seeds turn into an interval of about 2.2 each way: a margin of 3 would
+fail equal learners about half the time. Choose the seeds beforehand, as adding some until a learner
+passes makes its interval too narrow. The exit status is 1 unless every verdict is `same`.
 """
 
-import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-import pandas as pd
-import typer
-from outcome import conclude
-from reference import folders, sweep
+import numpy as np
+from outcome import JsonFile, conclude, launch
 
 import cl_orl
+from cl_orl.config.registry import LEARNERS
+from cl_orl.reporting.statistics import mean
+
+LEAST_SCORE, MARGIN, MOST_MEAN = 20.0, 5.0, 2.0
+USUAL_DATASET, OWN_DATASETS = "cheetah_dir_medium", {"mopo": "cheetah_dir_random"}
 
 
-def performances(paths: list[Path], precision: str) -> pd.DataFrame:
-    """By seed and sequence."""
-    runs = map(cl_orl.load_run, paths)
-    rows = [run.config | run.metrics for run in runs if run.provenance["precision"] == precision]
-    return pd.DataFrame(rows).pivot(index="seed", columns="dataset", values="performance")
-
-
-def main(device: str = "cpu") -> None:
-    stored = folders("precision")
-    if device == "cpu":
-        found = performances(stored, "bfloat16")
+def compare(usual: Sequence[float], other: Sequence[float]) -> dict[str, Any]:
+    """One learner's paired difference, with its interval and its verdict."""
+    difference, low, high = map(float, mean(np.subtract(other, usual)))
+    if np.mean(usual) < LEAST_SCORE:
+        verdict = "not learned"
+    elif low >= -MARGIN and high <= MARGIN and abs(difference) <= MOST_MEAN:
+        verdict = "same"
     else:
-        with tempfile.TemporaryDirectory() as folder:
-            sweep("precision", out=folder, device=device, set={"precision": "float32"})
-            found = performances(list(Path(folder).glob("*-seed*")), "float32")
-    table = performances(stored, "float32").agg(["min", "mean", "max"]).T.assign(found=found.mean())
-    print(table.round(1))
-    conclude(None, None, list(table.index[~table.found.between(table["min"], table["max"])]))
+        verdict = "differs" if low > 0 or high < 0 else "undecided"
+    return {"difference": difference, "low": low, "high": high, "verdict": verdict}
+
+
+def performances(options: Mapping[str, Any]) -> dict[str, dict[int, float]]:
+    """Make a sweep's missing runs, and return each learner's performance by seed."""
+    if failed := cl_orl.sweep(**options).attrs["failed"]:
+        raise SystemExit(f"Failed: {failed}")
+    found: dict[str, dict[int, float]] = {}
+    for folder in cl_orl.sweep(**options, dry_run=True, progress=False).folder:
+        run = cl_orl.load_run(folder)
+        found.setdefault(run.config["algo"], {})[run.config["seed"]] = run.metrics["performance"]
+    return {algo: dict(sorted(by_seed.items())) for algo, by_seed in found.items()}
+
+
+def main(
+    learners: str = ",".join(LEARNERS.built_in),
+    seeds: str = "100,101,102,103,104",
+    dataset: str | None = None,
+    tasks: str = "0",
+    replay: str = "none",
+    steps: int | None = None,
+    episodes: int = 50,
+    device: str = "cpu",
+    workers: int | None = None,
+    out: Path = Path("results/runs/agreement"),
+    json_file: JsonFile = None,
+) -> None:
+    by_dataset: dict[str, list[str]] = {}
+    for algo in learners.split(","):
+        by_dataset.setdefault(dataset or OWN_DATASETS.get(algo, USUAL_DATASET), []).append(algo)
+    ways = [("cpu", "float32"), (device, "bfloat16" if device == "cpu" else "float32")]
+    shared = {"seeds": seeds, "tasks": tasks, "replay": replay, "steps": steps}
+    schedule, rows = {"eval_points": 1, "eval_episodes": episodes}, {}
+    for name, algos in by_dataset.items():
+        options = shared | {"dataset": name, "algo": algos, "workers": workers, "reference": False}
+        # A run's identity leaves out its device, so each device has a folder.
+        usual, other = (
+            performances(
+                options
+                | {"device": place, "out": out / place, "set": schedule | {"precision": precision}}
+            )
+            for place, precision in ways
+        )
+        for algo, own in usual.items():
+            row = compare(list(own.values()), list(other[algo].values()))
+            rows[algo] = row | {"dataset": name, "usual": own, "other": other[algo]}
+            print(
+                f"{algo:16}{np.mean(list(own.values())):5.1f} on {name}, and with {ways[1][1]} on "
+                f"{device} "
+                + "{difference:+.1f} ({low:+.1f} to {high:+.1f}): {verdict}".format(**row),
+                flush=True,
+            )
+    criterion = {"least_score": LEAST_SCORE, "margin": MARGIN, "most_mean": MOST_MEAN}
+    figures = shared | schedule | {"ways": ways, "criterion": criterion, "learners": rows}
+    conclude(figures, json_file, [algo for algo, row in rows.items() if row["verdict"] != "same"])
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    launch(main)
