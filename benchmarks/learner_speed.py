@@ -20,7 +20,7 @@ from cl_orl.evaluation.evaluator import Evaluator
 from cl_orl.tasks.plan import make_plan
 from cl_orl.tasks.sequence import SequenceTask, prepare
 from cl_orl.training.agent import Agent
-from cl_orl.training.devices import choose_device, default_threads, full_precision, torch_threads
+from cl_orl.training.devices import choose_device, cpu_threads, default_threads, full_precision
 
 RACES = {"bc": (3.0, 300), "iql": (2.5, 300), "cql": (1.8, 50)}
 """Each target, and the updates in a round."""
@@ -116,7 +116,7 @@ def main(
     place, sequence = choose_device(device), prepare(make_plan("cheetah_dir_medium"))
     found: dict[str, Any] = {"device": device, "threads": threads, "rounds": rounds}
     missed = []
-    with torch_threads(threads), full_precision():
+    with cpu_threads(threads), full_precision():
         if "races" in parts:
             rows = found["races"] = races(sequence, place, rounds)
             missed += [algo for algo, row in rows.items() if row["ratio"] < row["target"]]

@@ -15,12 +15,12 @@ from cl_orl.evaluation.evaluator import Evaluator
 from cl_orl.settings import EvalSchedule
 from cl_orl.tasks.plan import make_plan
 from cl_orl.tasks.sequence import prepare
-from cl_orl.training.devices import choose_device, default_threads, torch_threads
+from cl_orl.training.devices import choose_device, cpu_threads, default_threads
 
 
 def main(device: str = "cpu", threads: int = default_threads(), rounds: int = 5) -> None:
     sequence, usual = prepare(make_plan("cheetah_dir_medium")), EvalSchedule()
-    with torch_threads(threads), ThreadPoolExecutor(1) as background:
+    with cpu_threads(threads), ThreadPoolExecutor(1) as background:
         agent = start("td3_plus_bc", "none", sequence, choose_device(device))
         train = our_updates(agent, updates=agent.tasks.budget.steps // usual.eval_points)
         evaluator = Evaluator(

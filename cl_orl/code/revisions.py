@@ -39,11 +39,17 @@ def _holding_a_noisy_d3rlpy_critic(config: Config) -> bool:
     return (noisy or config.get("algo.q_func_factory.type") == "iqn") and config["replay"] != "none"
 
 
+def _every_run(config: Config) -> bool:
+    """Products, Adam and several strategies compute in faster ways, which round differently."""
+    return True
+
+
 CHANGES: list[Callable[[Config], bool]] = [
     _oer_with_a_sampling_or_scheduled_actor,
     _selecting_by_the_values_of_diffusion_dice,
     _clipping_while_a_head_warms_up,
     _holding_a_noisy_d3rlpy_critic,
+    _every_run,
 ]
 """Each says whether it affects a run with this config. Revision n is the n-th."""
 

@@ -9,9 +9,9 @@ from d3rlpy.optimizers import AdamFactory, OptimizerFactory
 from torch import Tensor
 
 from cl_orl.core.batch import Batch
+from cl_orl.nets.layer_stack import row_gradient_powers
 from cl_orl.nets.modules import as_network
 from cl_orl.nets.parameters import Parameters, flat_gradients
-from cl_orl.nets.relu_stack import row_gradient_powers
 
 _ROWS_AT_ONCE = 1024
 Role = Literal["policy", "critic", "model", "coefficient"]

@@ -11,13 +11,15 @@ from torch import Tensor
 from cl_orl.core.batch import Batch
 from cl_orl.core.groups import Group
 from cl_orl.errors import UsageError
+from cl_orl.kernels import elementwise
+from cl_orl.kernels.launch import takes
 
 
 class Optimiser:
     """d3rlpy's Adam or AdamW as one fused kernel. It leaves idle heads where they are.
 
-    It calls the kernel behind `torch.optim.Adam(fused=True)` itself, because that class's
-    bookkeeping takes as long as the kernel, and its first use imports the compiler.
+    Where cl-orl's kernel does not serve, it calls the one behind `torch.optim.Adam(fused=True)`.
+    That class's bookkeeping would take as long again, and its first use imports the compiler.
     """
 
     def __init__(
@@ -52,6 +54,11 @@ class Optimiser:
             "amsgrad": factory.amsgrad,
             "maximize": False,
         }
+        self._plain_settings = None
+        """Those of cl-orl's own kernel, which has neither weight decay nor AMSGrad."""
+        if not (factory.weight_decay or factory.amsgrad):
+            settings = [group.learning_rate, factory.eps, *(1 - beta for beta in factory.betas)]
+            self._plain_settings = torch.tensor(settings, dtype=torch.float32)
 
     def step(self, gradient: Tensor) -> None:
         if not self._heads_can_drift:
@@ -85,16 +92,8 @@ class Optimiser:
         if group.weight_decay is not None:
             gradient = torch.addcmul(gradient, group.weight_decay, self._weights)
         before = self._weights.clone() if group.cosine_decay or self._frozen is not None else None
-        weights = _pieces(self._weights)
-        self._kernel(
-            weights,
-            _pieces(gradient.contiguous()),
-            _pieces(state["mean"]),
-            _pieces(state["square"]),
-            _pieces(state["largest_square"]) if "largest_square" in state else [],
-            [state["steps"].add_(1)] * len(weights),
-            **self._settings,
-        )
+        state["steps"].add_(1)
+        self._move(gradient.contiguous())
         if before is not None and self._frozen is not None:  # Weight decay has moved them.
             torch.where(self._frozen, before, self._weights, out=self._weights)
         if before is not None and group.cosine_decay:
@@ -102,6 +101,22 @@ class Optimiser:
             # follows from the count on the device: 1 - (1 + cos x) / 2 = sin^2(x / 2).
             angle = (state["steps"] - 1) * (math.pi / 2 / self._steps)
             self._weights.lerp_(before, angle.sin().square())
+
+    def _move(self, gradient: Tensor) -> None:
+        state, weights = self.state, self._weights
+        if self._plain_settings is not None and takes(weights, gradient):
+            reads = [gradient, state["steps"], self._plain_settings]
+            elementwise.adam(reads, [weights, state["mean"], state["square"]])
+            return
+        self._kernel(
+            pieces := _pieces(weights),
+            _pieces(gradient),
+            _pieces(state["mean"]),
+            _pieces(state["square"]),
+            _pieces(state["largest_square"]) if "largest_square" in state else [],
+            [state["steps"]] * len(pieces),
+            **self._settings,
+        )
 
 
 def _pieces(flat: Tensor) -> list[Tensor]:

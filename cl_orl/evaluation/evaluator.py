@@ -30,7 +30,7 @@ from cl_orl.randomness import derive_seed, named_stream, seeded
 from cl_orl.strategies.base.capabilities import is_capturable
 from cl_orl.training.capture import thread_sharing
 from cl_orl.training.capture.repeater import Repeater, capture_is_enabled
-from cl_orl.training.devices import torch_threads
+from cl_orl.training.devices import cpu_threads
 from cl_orl.training.inputs import Scaler, to_inputs
 
 _EPISODES_AT_ONCE = 25
@@ -121,7 +121,7 @@ class Evaluator:
     @contextmanager
     def _apart(self) -> Iterator[None]:
         """An environment that draws on the global generators must not disturb training."""
-        with torch_threads(1), seeded(self.layout.device, self.seed, "environments"):
+        with cpu_threads(1), seeded(self.layout.device, self.seed, "environments"):
             yield
 
     def _starts(self, numbers: range) -> list[np.random.Generator]:

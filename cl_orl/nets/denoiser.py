@@ -1,6 +1,6 @@
 """F(x, t, s): the one network of the generative policies."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Annotated, Literal
@@ -9,22 +9,14 @@ import torch
 from d3rlpy.serializable_config import DynamicConfig
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn import functional
 
+from cl_orl.nets.activations import ACTIVATIONS
 from cl_orl.nets.adapters import AdaptedPass
-from cl_orl.nets.heads import head_layer, heads_in_use, new_heads, own_outputs, with_one_hot
+from cl_orl.nets.heads import TaskHeads, new_heads, with_one_hot
 from cl_orl.nets.layout import Layout, MixedTasks, Tasks, repeated
 from cl_orl.nets.parameters import Parameters
-from cl_orl.nets.precision import inner_layer
-
-_aten = torch.ops.aten
-# Each with its backward pass, as a function of the gradient and the input.
-_ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Tensor], Callable[[Tensor, Tensor], Tensor]]] = {
-    "mish": (functional.mish, _aten.mish_backward),
-    "swish": (functional.silu, _aten.silu_backward),
-    "gelu": (functional.gelu, _aten.gelu_backward),
-    "relu": (functional.relu, lambda gradient, x: _aten.threshold_backward(gradient, x, 0)),
-}
+from cl_orl.nets.precision import inner_type
+from cl_orl.nets.products import affine
 
 
 @dataclass
@@ -73,8 +65,8 @@ class Conditioned:
 
     def __init__(self, network: Denoiser, observations: Tensor, task: Tasks) -> None:
         self._network, self._task = network, task
-        self._activate, self._backward = _ACTIVATIONS[network.config.activation]
-        *trunk, heads = network.blocks(network.weights)
+        self._activate = ACTIVATIONS[network.config.activation]
+        *trunk, self._heads = network.blocks(network.weights)
         trunk = [block.squeeze(0) for block in trunk]
         layers = list(zip(trunk[::2], trunk[1::2], strict=True))
         self._embedding, (first, bias), self._hidden = layers[:2], layers[2], layers[3:]
@@ -82,7 +74,6 @@ class Conditioned:
         self._from_x, self._from_time, from_state = by_input
         self._states = states = with_one_hot(observations, task, network.layout)
         self._state_terms = torch.addmm(bias, states, from_state).unsqueeze(1)
-        self._head = head_layer(heads, *heads_in_use(task, network.heads))
 
     def time_terms(self, times: Tensor) -> Tensor:
         """What each of these times adds to the first layer: [..., width]."""
@@ -98,10 +89,9 @@ class Conditioned:
         """[rows, copies, outputs], for `x` [rows, copies, size]."""
         adapt = self._adapter(x.shape[1])
         features = self._activate(self._before_activations(x, time_term, adapt)[-1])
-        every = torch.addmm(self._head.bias[0], features, self._head.weight[0]).unsqueeze(0)
-        outputs, copies = self._network.outputs, x.shape[1]
-        own = own_outputs(every, repeated(self._task, copies), outputs)
-        return (adapt(features[None], own) if adapt else own).reshape(-1, copies, outputs)
+        own = TaskHeads(self._heads, repeated(self._task, copies := x.shape[1]))(features[None])
+        outputs = adapt(features[None], own) if adapt else own
+        return outputs.reshape(-1, copies, self._network.outputs)
 
     def slope(self, x: Tensor, time_term: Tensor) -> Tensor:
         """The gradient of a single output in `x`. Unlike autograd's, it can be exported."""
@@ -110,12 +100,13 @@ class Conditioned:
                 x = x.detach().requires_grad_()
                 return torch.autograd.grad(self(x, time_term).sum(), x)[0]
         *earlier, last = self._before_activations(x, time_term, None)
-        delta, task = self._head.weight[0].T, repeated(self._task, x.shape[1])
+        task = repeated(self._task, x.shape[1])
+        delta = TaskHeads(self._heads, task).joined[0, :, :-1]
         if isinstance(task, MixedTasks) and len(delta) > 1:
             delta = delta[task.indices]
-        delta = self._backward(delta.expand_as(last), last)
+        delta = self._activate.backward(delta.expand_as(last), last)
         for (matrix, _), seen in zip(self._hidden[::-1], earlier[::-1], strict=True):
-            delta = self._backward(delta @ matrix.T, seen)
+            delta = self._activate.backward(delta @ matrix.T, seen)
         return (delta @ self._from_x.T).view_as(x)
 
     def _adapter(self, copies: int) -> AdaptedPass | None:
@@ -135,7 +126,7 @@ class Conditioned:
             inputs = torch.cat([x, self._states.unsqueeze(1).expand(-1, x.shape[1], -1)], dim=2)
             values[0] = adapt(inputs.flatten(0, 1)[None], values[0][None])[0]
         for matrix, bias in self._hidden:
-            inputs = self._activate(values[-1])
-            outputs = inner_layer(inputs, matrix, bias)
-            values.append(adapt(inputs[None], outputs[None])[0] if adapt else outputs)
+            inputs = self._activate(values[-1])[None]
+            outputs = affine(bias[None, None], inputs, matrix[None], inner_type(matrix))
+            values.append((adapt(inputs, outputs) if adapt else outputs).squeeze(0))
         return values

@@ -1,10 +1,15 @@
 """One linear output layer per task, as a block [members, heads, outputs, features + 1]."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 
+from cl_orl.kernels import rowwise
+from cl_orl.kernels.launch import ABSENT
 from cl_orl.nets.layout import Layout, MixedTasks, Tasks
-from cl_orl.nets.relu_stack import Layer
+from cl_orl.nets.products import affine, powered, product
 
 
 def new_heads(features: int, outputs: int, layout: Layout, members: int) -> Tensor:
@@ -24,23 +29,100 @@ def heads_in_use(task: Tasks, heads: int) -> tuple[int, int]:
     return first, stop
 
 
-def head_layer(heads: Tensor, first: int, stop: int) -> Layer:
-    """These heads side by side.
+class TaskHeads:
+    """The heads that some rows need, of a `block` [members, heads, outputs, features + 1].
 
-    Every row passes every head in use and keeps its own: wasteful on paper, but one matrix
-    product instead of a loop over tasks.
+    cl-orl's kernels take each row through its own head. Elsewhere every row passes every head in
+    use and keeps its own: wasteful on paper, but one matrix product instead of a loop over tasks.
     """
-    joined = heads[:, first:stop].flatten(1, 2)
-    return Layer(joined[..., :-1].mT, joined[..., -1].unsqueeze(1))
+
+    def __init__(self, block: Tensor, task: Tasks) -> None:
+        first, stop = heads_in_use(task, block.shape[1])
+        self.joined = block[:, first:stop].flatten(1, 2)
+        """Those heads side by side: [members, heads * outputs, features + 1]."""
+        self._outputs = block.shape[2]
+        self._tasks = task.indices if isinstance(task, MixedTasks) and stop > 1 else None
+
+    def __call__(self, features: Tensor) -> Tensor:
+        """The outputs, through autograd: [members, rows, outputs]."""
+        if self._goes_by_row(features):
+            outputs: Tensor = _ByRow.apply(features, self.joined, self)
+            return outputs
+        return self._own(affine(self._bias(self.joined), features, self.joined[..., :-1].mT))
+
+    def forward(self, features: Tensor) -> Tensor:
+        """The same, for code that is not differentiated."""
+        if not self._goes_by_row(features):
+            return self._own(product(features, self.joined[..., :-1].mT, self._bias(self.joined)))
+        out = features.new_empty(*features.shape[:2], self._outputs)
+        rowwise.own_head([features, *self._for_kernels()], [out], features.shape[2])
+        return out
+
+    def backward(
+        self,
+        delta: Tensor,
+        features: Tensor,
+        into: Tensor | None,
+        *,
+        gated: bool = False,
+        power: int | None = None,
+    ) -> Tensor:
+        """The gradient in `features`, or if `gated` in the input of the ReLU that gave them.
+
+        That in `joined` is written `into` a tensor of zeros, if there is one. With a `power`, it
+        is the sum of that power of each row's gradient.
+        """
+        if power is None and self._goes_by_row(features):
+            reads = [delta, features, *self._for_kernels()]
+            writes = [out := torch.empty_like(features), ABSENT if into is None else into]
+            rowwise.own_head_backward(reads, writes, features.shape[2], gated)
+            return out
+        if self._tasks is not None:
+            every = delta.new_zeros(*delta.shape[:2], self.joined.shape[1])
+            delta = self._by_head(every).scatter_(2, self._index(), delta.unsqueeze(2)).flatten(2)
+        if into is not None:
+            by_row = powered(delta, power)
+            product(by_row.mT, powered(features, power), out=into[..., :-1])
+            torch.sum(by_row, 1, keepdim=True, out=self._bias(into))
+        return product(delta, self.joined[..., :-1], gate=features if gated else None)
+
+    def _goes_by_row(self, features: Tensor) -> bool:
+        """With one head and several outputs, a matrix product is faster."""
+        return (self._tasks is not None or self._outputs == 1) and rowwise.takes_rows(features)
+
+    def _for_kernels(self) -> tuple[Tensor, Tensor]:
+        return self.joined, ABSENT if self._tasks is None else self._tasks.long()
+
+    def _own(self, every: Tensor) -> Tensor:
+        if self._tasks is None:
+            return every
+        return self._by_head(every).gather(2, self._index()).squeeze(2)
+
+    def _by_head(self, every: Tensor) -> Tensor:
+        return every.unflatten(2, (-1, self._outputs))
+
+    def _index(self) -> Tensor:
+        assert self._tasks is not None
+        return self._tasks.view(1, -1, 1, 1).expand(len(self.joined), -1, 1, self._outputs)
+
+    @staticmethod
+    def _bias(joined: Tensor) -> Tensor:
+        return joined[..., -1].unsqueeze(1)
 
 
-def own_outputs(every: Tensor, task: Tasks, outputs: int) -> Tensor:
-    """Each row's own head's part of what `head_layer` gave: [members, rows, outputs]."""
-    members, rows, width = every.shape
-    if width == outputs or not isinstance(task, MixedTasks):
-        return every
-    own = task.indices.view(1, -1, 1, 1).expand(members, -1, 1, outputs)
-    return every.view(members, rows, -1, outputs).gather(2, own).squeeze(2)
+class _ByRow(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, features: Tensor, joined: Tensor, heads: TaskHeads) -> Tensor:
+        ctx.save_for_backward(features, joined)
+        ctx.heads = heads
+        return heads.forward(features)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, delta: Tensor) -> tuple[Tensor, Tensor | None, None]:
+        features, joined = ctx.saved_tensors
+        into = joined.new_zeros(joined.shape) if ctx.needs_input_grad[1] else None
+        return ctx.heads.backward(delta, features, into), into, None
 
 
 def with_one_hot(inputs: Tensor, task: Tasks, layout: Layout) -> Tensor:

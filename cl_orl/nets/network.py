@@ -9,15 +9,18 @@ from d3rlpy.models.torch import VectorEncoder
 from d3rlpy.torch_utility import Swish
 from torch import Tensor, nn
 from torch.func import functional_call
-from torch.nn.functional import layer_norm, silu
+from torch.nn.functional import silu
 
 from cl_orl.nets.adapters import AdaptedPass
-from cl_orl.nets.heads import head_layer, heads_in_use, new_heads, own_outputs, with_one_hot
+from cl_orl.nets.heads import TaskHeads, new_heads, with_one_hot
+from cl_orl.nets.layer_stack import Layer, LayerStack, StackPass, forward_pass
 from cl_orl.nets.layout import Layout, MixedTasks, Tasks
+from cl_orl.nets.normalisation import Norm
 from cl_orl.nets.parameters import Parameters, constant_block, own_constants
-from cl_orl.nets.precision import inner_layer
+from cl_orl.nets.precision import inner_type
 from cl_orl.nets.products import affine
-from cl_orl.nets.relu_stack import Layer, LayerStack, ReluStack, forward_pass
+
+_BY_HAND = {nn.ReLU: "relu", Swish: "swish", nn.Tanh: "tanh", nn.GELU: "gelu"}
 
 # Many rows pass in pieces. That bounds the memory for a whole dataset, and lets a CPU keep each
 # layer's output in its cache for the next.
@@ -63,12 +66,18 @@ class Network(Parameters):
         self.encoder = trunks[0].to("meta")  # Only its structure: the values are in `weights`.
 
     @cached_property
-    def _plain_relu(self) -> bool:
-        kinds = [type(module) for module in _layers_of(self.encoder)]
-        return bool(kinds) and kinds == [nn.Linear, nn.ReLU] * (len(kinds) // 2)
+    def _activation(self) -> str | None:
+        """Its name, if the hand-written passes know every layer of the encoder."""
+        layers = _layers_of(self.encoder)
+        kinds = [type(layer) for layer in layers]
+        if len(kinds) < 2 or getattr(layers[1], "approximate", "none") != "none":
+            return None
+        unit = [nn.Linear, kinds[1], *[nn.LayerNorm] * (nn.LayerNorm in kinds)]
+        return _BY_HAND.get(kinds[1]) if kinds == unit * (len(kinds) // len(unit)) else None
 
     @cached_property
-    def _stacks(self) -> dict[tuple[int, int, int], LayerStack]:
+    def _stacks(self) -> dict[int, LayerStack]:
+        """By the number of members that it has."""
         return {}
 
     @property
@@ -88,10 +97,7 @@ class Network(Parameters):
         inputs = with_one_hot(inputs, task, self.layout)
         if self.adapter is not None:
             return self._through_adapter(inputs, task)[:members]
-        every = self._through_heads(
-            inputs, *heads_in_use(task, self.heads), members or self.members
-        )
-        return own_outputs(every, task, self.outputs)
+        return self._outputs(inputs, task, members or self.members)
 
     def constants(self, task: Tasks) -> Tensor:
         """[rows, size], or [1, size] if all rows have the same."""
@@ -122,41 +128,41 @@ class Network(Parameters):
             blocks = [block[:members] for block in blocks]
         return blocks[: -self.per_task], blocks[-1]
 
-    def _through_heads(self, inputs: Tensor, first: int, stop: int, members: int) -> Tensor:
-        tracked = torch.is_grad_enabled() and (self.weights.requires_grad or inputs.requires_grad)
-        rows, chunk = inputs.shape[-2], _CPU_CHUNK if inputs.is_cpu else _GPU_CHUNK
-        if rows > 2 * chunk:
-            chunks = inputs.chunk(-(-rows // chunk), dim=-2)
-            return torch.cat([self._through_heads(x, first, stop, members) for x in chunks], dim=1)
-        if not self._plain_relu:
-            trunk, heads = self._split(self.weights, members)
-            head = head_layer(heads, first, stop)
-            features = self._features(inputs.expand(members, -1, -1), trunk)
-            return affine(head.bias, features, head.weight)
-        key = (first, stop, members)
-        if key not in self._stacks:
-            trunk, heads = self._split(self.weights.detach(), members)
-            layers = map(Layer, trunk[::2], (bias.unsqueeze(1) for bias in trunk[1::2]))
-            filled = sum(self.sizes[: -self.per_task]) if members == self.members else 0
-            self._stacks[key] = LayerStack([*layers, head_layer(heads, first, stop)], filled)
-        if not tracked:
-            return forward_pass(inputs, self._stacks[key])[0]
-        outputs: Tensor = ReluStack.apply(inputs, self.weights, self._stacks[key])
+    def _outputs(self, inputs: Tensor, task: Tasks, members: int) -> Tensor:
+        if len(pieces := _pieces(inputs, task)) > 1:
+            return torch.cat([self._outputs(*piece, members) for piece in pieces], dim=1)
+        if self._activation is None:
+            trunk, block = self._split(self.weights, members)
+            return TaskHeads(block, task)(self._features(inputs.expand(members, -1, -1), trunk))
+        if members not in self._stacks:
+            self._stacks[members] = self._stack(self._activation, members)
+        stack = self._stacks[members]
+        heads = TaskHeads(stack.heads, task)
+        if not (torch.is_grad_enabled() and (self.weights.requires_grad or inputs.requires_grad)):
+            return forward_pass(inputs, stack, heads)[0]
+        outputs: Tensor = StackPass.apply(inputs, self.weights, stack, heads)
         return outputs
+
+    def _stack(self, activation: str, members: int) -> LayerStack:
+        trunk, heads = self._split(self.weights.detach(), members)
+        blocks, layers = (x if x.ndim == 3 else x.unsqueeze(1) for x in trunk), list[Layer]()
+        for module in _layers_of(self.encoder):
+            if isinstance(module, nn.Linear):
+                layers.append(Layer(next(blocks), next(blocks), None))
+            elif isinstance(module, nn.LayerNorm):
+                layers[-1] = layers[-1]._replace(norm=Norm(next(blocks), next(blocks), module.eps))
+        filled = sum(self.sizes[: -self.per_task]) if members == self.members else 0
+        return LayerStack(layers, activation, heads, filled)
 
     def _through_adapter(self, inputs: Tensor, task: Tasks) -> Tensor:
         """The pass of all members, since an adapter's parameters are made for all of them."""
-        rows, chunk = inputs.shape[-2], _CPU_CHUNK if inputs.is_cpu else _GPU_CHUNK
-        if rows > 2 * chunk and not isinstance(task, MixedTasks):
-            chunks = inputs.chunk(-(-rows // chunk), dim=-2)
-            return torch.cat([self._through_adapter(x, task) for x in chunks], dim=1)
+        if len(pieces := _pieces(inputs, task)) > 1:
+            return torch.cat([self._through_adapter(*piece) for piece in pieces], dim=1)
         assert self.adapter is not None
         adapt = AdaptedPass(self.adapter, task, is_trained=self.weights.requires_grad)
-        trunk, heads = self._split(self.weights)
-        head = head_layer(heads, *heads_in_use(task, self.heads))
+        trunk, block = self._split(self.weights)
         features = self._features(inputs.expand(self.members, -1, -1), trunk, adapt)
-        every = affine(head.bias, features, head.weight)
-        return adapt(features, own_outputs(every, task, self.outputs))
+        return adapt(features, TaskHeads(block, task)(features))
 
     def _features(
         self,
@@ -176,18 +182,27 @@ class Network(Parameters):
             return torch.stack(features)
         blocks = iter(trunk)
         for layer in layers:
-            if layer is layers[0]:
-                matrix, bias = next(blocks), next(blocks)
-                values = adapt(values, affine(bias.unsqueeze(1), values, matrix))
-            elif isinstance(layer, nn.Linear):
-                values = adapt(values, inner_layer(values, next(blocks), next(blocks).unsqueeze(1)))
+            if isinstance(layer, nn.Linear):
+                matrix, bias = next(blocks), next(blocks).unsqueeze(1)
+                dtype = None if layer is layers[0] else inner_type(matrix)
+                values = adapt(values, affine(bias, values, matrix, dtype))
             elif isinstance(layer, nn.LayerNorm):
-                gain, bias = next(blocks), next(blocks)
-                values = layer_norm(values, layer.normalized_shape, eps=layer.eps)
-                values = torch.addcmul(bias.unsqueeze(1), values, gain.unsqueeze(1))
+                gain, bias = next(blocks).unsqueeze(1), next(blocks).unsqueeze(1)
+                values = Norm(gain, bias, layer.eps).through_autograd(values)
             else:
                 values = silu(values) if isinstance(layer, Swish) else layer(values)
         return values
+
+
+def _pieces(inputs: Tensor, task: Tasks) -> list[tuple[Tensor, Tasks]]:
+    rows, most = inputs.shape[-2], _CPU_CHUNK if inputs.is_cpu else _GPU_CHUNK
+    if rows <= 2 * most:
+        return [(inputs, task)]
+    chunks = inputs.chunk(count := -(-rows // most), dim=-2)
+    if not isinstance(task, MixedTasks):
+        return [(chunk, task) for chunk in chunks]
+    tasks = (MixedTasks(indices, task.count) for indices in task.indices.chunk(count))
+    return list(zip(chunks, tasks, strict=True))
 
 
 def _layers_of(trunk: nn.Module) -> list[nn.Module]:

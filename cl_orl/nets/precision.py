@@ -11,8 +11,6 @@ from contextvars import ContextVar
 import torch
 from torch import Tensor
 
-from cl_orl.nets.products import affine
-
 # In a narrower layer, converting costs more than it saves.
 _LEAST_WIDTH = 128
 _wide_type = ContextVar("wide_type", default=torch.float32)
@@ -31,9 +29,3 @@ def inner_type(matrix: Tensor) -> torch.dtype:
     """The type in which to multiply by this matrix, which lies between two hidden layers."""
     rounds = _wide_type.get() != torch.float32 and min(matrix.shape[-2:]) >= _LEAST_WIDTH
     return _wide_type.get() if rounds else matrix.dtype
-
-
-def inner_layer(values: Tensor, matrix: Tensor, bias: Tensor) -> Tensor:
-    """values @ matrix + bias, between two hidden layers. There may be a stack of each."""
-    add_product, dtype = affine if matrix.ndim == 3 else torch.addmm, inner_type(matrix)
-    return add_product(bias.to(dtype), values.to(dtype), matrix.to(dtype)).to(values.dtype)

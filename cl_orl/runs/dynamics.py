@@ -10,7 +10,7 @@ from cl_orl.errors import unknown_name
 from cl_orl.nets.layout import Layout
 from cl_orl.runs.progress import Display
 from cl_orl.tasks.inspection import task_source_for
-from cl_orl.training.devices import choose_device, default_threads, full_precision, torch_threads
+from cl_orl.training.devices import choose_device, cpu_threads, default_threads, full_precision
 from cl_orl.training.dynamics.cache import fit_or_load
 from cl_orl.training.inputs import to_batch
 
@@ -37,7 +37,7 @@ def fit_dynamics(
     sizes = data.observations.shape[1], data.actions.shape[1]
     layout = single_task(Layout(*sizes, 1, device=choose_device(str(device)), seed=seed), 0)
     model = Ensemble(config, layout, env.termination if env else None)
-    with Display(visible=progress).notices(), torch_threads(default_threads()), full_precision():
+    with Display(visible=progress).notices(), cpu_threads(default_threads()), full_precision():
         fit_or_load(model, to_batch(data, 0, None, layout))
     return model
 

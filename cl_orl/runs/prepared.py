@@ -28,9 +28,9 @@ from cl_orl.runs.run_code import fingerprints
 from cl_orl.training.capture.repeater import capturing
 from cl_orl.training.devices import (
     choose_precision,
+    cpu_threads,
     default_threads,
     full_precision,
-    torch_threads,
 )
 from cl_orl.training.dynamics.cache import fit_or_load
 from cl_orl.training.history import earlier_machines
@@ -143,7 +143,7 @@ class PreparedRun:
         try:
             with (
                 within_free_memory(),
-                torch_threads(self.threads),
+                cpu_threads(self.threads),
                 full_precision(),
                 capturing(self.run.settings.general.capture),
             ):

@@ -14,7 +14,7 @@ from cl_orl.settings import role_of
 from cl_orl.strategies.base.hooks import Strategy
 from cl_orl.testing.miniature import ROWS, Learned, learn
 from cl_orl.testing.small import settings_for
-from cl_orl.training.devices import torch_threads
+from cl_orl.training.devices import cpu_threads
 
 _ALGORITHMS = (*LEARNERS.built_in, "d3rlpy:TD3PlusBC")
 _LONG_TASK = 120
@@ -35,7 +35,7 @@ def check_strategy(
     """
     refusals, has_acted, has_run_long = {}, False, False
     shared = {k: v for k, v in (set or {}).items() if role_of(k).owner != "strategy"}
-    with torch_threads(1), tempfile.TemporaryDirectory() as folder:
+    with cpu_threads(1), tempfile.TemporaryDirectory() as folder:
         for algo in algos:
             settings = settings_for(algo, replay, select, set or {})
             try:

@@ -9,6 +9,8 @@ import torch
 
 from cl_orl.envs.rollouts import usable_cores
 from cl_orl.errors import UsageError
+from cl_orl.kernels.launch import AVAILABLE, kernels_on
+from cl_orl.kernels.routes import install
 
 log = logging.getLogger(__name__)
 
@@ -78,11 +80,19 @@ def choose_precision(name: str, device: torch.device, *, proven: bool) -> torch.
 
 
 @contextmanager
-def torch_threads(count: int) -> Iterator[None]:
+def cpu_threads(count: int) -> Iterator[None]:
+    """Compute on so many threads, with cl-orl's kernels if this machine can run them.
+
+    PyTorch's own operations then stay on one thread. So OpenMP stalls no run that shares its
+    cores, and no number depends on the count.
+    """
     before = torch.get_num_threads()
-    torch.set_num_threads(count)
+    torch.set_num_threads(1 if AVAILABLE else count)
+    if AVAILABLE:
+        install()
     try:
-        yield
+        with kernels_on(count):
+            yield
     finally:
         torch.set_num_threads(before)
 

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
+from cl_orl.kernels.routes import bound
 from cl_orl.training.capture.recording import Block, Call, Place, Recording, changed, leaves
 
 _aten = torch.ops.aten
@@ -93,6 +94,8 @@ def _split_off_constants(calls: list[Call]) -> tuple[list[Call], list[Call]]:
 
 
 def _kernel(op: OpOverload, args: Any, kwargs: Any, outputs: list[Tensor]) -> Callable[[], Any]:
+    if launch := bound(op, args, kwargs, outputs):
+        return launch
     if not outputs:
         return partial(_entry(op), *args, **kwargs)
     if op in (_aten._to_copy.default, _aten.clone.default):

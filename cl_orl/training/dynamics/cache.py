@@ -24,7 +24,7 @@ from cl_orl.training.dynamics.fitting import Fit
 log = logging.getLogger(__name__)
 
 # Raise it whenever the same data and settings would give another model.
-_RECIPE = 1
+_RECIPE = 2
 _SECONDS_PER_NOTICE = 30
 
 

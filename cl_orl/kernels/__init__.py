@@ -1,0 +1,1 @@
+"""cl-orl's own CPU kernels: written in Python, and compiled by LLVM when they are first used."""
