@@ -9,6 +9,8 @@ from d3rlpy.optimizers import AdamFactory, OptimizerFactory
 from torch import Tensor
 
 from cl_orl.core.batch import Batch
+from cl_orl.kernels import elementwise
+from cl_orl.kernels.launch import takes
 from cl_orl.nets.layer_stack import row_gradient_powers
 from cl_orl.nets.modules import as_network
 from cl_orl.nets.parameters import Parameters, flat_gradients
@@ -149,3 +151,11 @@ class TargetLink:
 
     def __post_init__(self) -> None:
         vars(self).update(target=as_network(self.target), source=as_network(self.source))
+
+    def move(self) -> None:
+        """Take the target one step towards its source."""
+        target, source = self.target.weights, self.source.weights
+        if takes(target, source) and target.shape == source.shape:
+            elementwise.lerp([source], [target], self.rate)
+        else:
+            target.lerp_(source, self.rate)

@@ -104,7 +104,7 @@ class Optimiser:
 
     def _move(self, gradient: Tensor) -> None:
         state, weights = self.state, self._weights
-        if self._plain_settings is not None and takes(weights, gradient):
+        if self._plain_settings is not None and takes(weights, gradient.view_as(weights)):
             reads = [gradient, state["steps"], self._plain_settings]
             elementwise.adam(reads, [weights, state["mean"], state["square"]])
             return

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from cl_orl.core.policy import LearnerPolicy, Policy
 from cl_orl.core.policy_hashes import policy_hashes
+from cl_orl.core.speed import speed_hints
 from cl_orl.envs.base import Array, Environment
 from cl_orl.envs.rollouts import (
     Controller,
@@ -25,6 +26,7 @@ from cl_orl.envs.rollouts import (
     start_streams,
 )
 from cl_orl.errors import DivergedError
+from cl_orl.kernels.launch import kernels_off, kernels_on
 from cl_orl.nets.layout import Layout
 from cl_orl.randomness import derive_seed, named_stream, seeded
 from cl_orl.strategies.base.capabilities import is_capturable
@@ -166,9 +168,11 @@ class Evaluator:
                 raise DivergedError(f"The policy of task {task} gave an action that is not finite")
             return actions
 
-        yield control
-        with torch.no_grad():
-            repeater.check()
+        # One pass over so few rows gains nothing from the kernels.
+        with kernels_on(1) if speed_hints(policy).acts_slowly else kernels_off():
+            yield control
+            with torch.no_grad():
+                repeater.check()
 
 
 class Scorer:

@@ -1,4 +1,4 @@
-"""Kernels that treat each number of some flat tensors alike: activations, and Adam."""
+"""Kernels that treat each number of some flat tensors alike: activations, Adam and targets."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -80,6 +80,15 @@ def _activation(value_and_slope: Callable[[Value], tuple[Value, Value]]) -> tupl
 
 SILU, MISH = _activation(_silu), _activation(_mish)
 """The kernels of each function, and of its backward pass."""
+
+
+@Kernel
+def lerp(share: Share, source: Array, target: Array, rate: float) -> None:
+    """target += rate * (source - target). A rate of 1 copies exactly."""
+    for place in _places(share, target):
+        gap = place[source] - place[target]
+        start, step = (target, rate) if rate < 0.5 else (source, rate - 1)
+        place[target] = intrinsic("fma", gap, step, place[start])
 
 
 @Kernel

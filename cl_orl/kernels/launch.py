@@ -5,7 +5,7 @@ import inspect
 import platform
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
 from typing import NamedTuple
@@ -29,7 +29,8 @@ ABSENT = torch.empty(0)
 """Stands for an optional tensor that is not given."""
 
 _WORDS = 7  # A tensor's address, three sizes and three strides.
-_LEAST_SHARED = 8192  # With fewer numbers in its largest tensor, one thread does a job sooner.
+# With fewer numbers in a job's largest tensor, moving them between cores costs what sharing saves.
+_LEAST_SHARED = 1 << 17
 _in_use = ContextVar("kernels_in_use", default=False)
 _team = ContextVar[Team | None]("team", default=None)
 
@@ -37,13 +38,30 @@ _team = ContextVar[Team | None]("team", default=None)
 @contextmanager
 def kernels_on(threads: int) -> Iterator[None]:
     """Let this thread use the kernels, if they are `AVAILABLE`, on so many threads in all."""
-    with team_of(threads) if AVAILABLE and threads > 1 else nullcontext() as team:
-        tokens = _in_use.set(AVAILABLE), _team.set(team)
-        try:
-            yield
-        finally:
-            _in_use.reset(tokens[0])
-            _team.reset(tokens[1])
+    threads_started = team_of(threads) if AVAILABLE and threads > 1 else nullcontext()
+    with threads_started as team, _using(AVAILABLE, team):
+        yield
+
+
+def sharing(*, wanted: bool) -> None:
+    """Say whether this thread's helpers, if it has any, take part in the kernels from now on."""
+    if team := _team.get():
+        team.is_wanted = wanted
+
+
+def kernels_off() -> AbstractContextManager[None]:
+    """Make this thread compute with PyTorch's own operations."""
+    return _using(False, None)
+
+
+@contextmanager
+def _using(in_use: bool, team: Team | None) -> Iterator[None]:
+    tokens = _in_use.set(in_use), _team.set(team)
+    try:
+        yield
+    finally:
+        _in_use.reset(tokens[0])
+        _team.reset(tokens[1])
 
 
 def takes(*tensors: Tensor) -> bool:
@@ -129,7 +147,7 @@ class Kernel:
         is_large = max(tensor.numel() for tensor in tensors) >= _LEAST_SHARED
 
         def launch(keep_alive: Sequence[Tensor] = tensors) -> None:
-            if is_large and (team := _team.get()):
+            if is_large and (team := _team.get()) and team.is_wanted:
                 team.run(address, ctypes.addressof(arguments))
             else:
                 alone(arguments, 0, 1)

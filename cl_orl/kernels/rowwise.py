@@ -4,6 +4,7 @@ They are compiled for one `width`, so that a row stays in the registers. Columns
 in memory. A backward pass adds up rows in order, and so gives each thread whole members.
 """
 
+import math
 from collections.abc import Iterator
 
 from torch import Tensor
@@ -85,14 +86,16 @@ def own_head(
 ) -> None:
     """out = each row of `features` through the head that `tasks` names, or else the first.
 
-    `heads` is [members, heads * outputs, width + 1], with the bias last.
+    `heads` is [members, heads * outputs, width + 1], with the bias last. A task that has no head
+    gets NaN.
     """
     for member, row in _own_rows(share, features):
-        seen, first = _load(features.row(member, row), width), _first_output(tasks, row, heads, out)
+        seen = _load(features.row(member, row), width)
+        first, exists = _first_output(tasks, row, heads, out)
         for output in loop(out.columns):
             weights = heads.row(member, first + output)
             value = _sum(_products(seen, _load(weights, width))) + weights.at(int(width)).read()
-            out.row(member, row).at(output).store(value, integer(1))
+            out.row(member, row).at(output).store(where(exists, value, math.nan), integer(1))
 
 
 @Kernel
@@ -114,10 +117,8 @@ def own_head_backward(
     for member in _own_members(share, features):
         for row in loop(features.rows):
             seen = _load(features.row(member, row), width)
-            first, sums = (
-                _first_output(tasks, row, heads, delta),
-                [Variable(constant(0.0)) for _ in seen],
-            )
+            first, _ = _first_output(tasks, row, heads, delta)
+            sums = [Variable(constant(0.0)) for _ in seen]
             for output in loop(delta.columns):
                 own = delta.row(member, row).at(output * delta.column_stride).read()
                 weights = _load(heads.row(member, first + output), width)
@@ -142,14 +143,13 @@ def _own_members(share: Share, array: Array) -> Iterator[Value]:
     return loop(stop, start=first)
 
 
-def _first_output(tasks: Array, row: Value, heads: Array, outputs: Array) -> Value:
-    """Where this row's head starts in `heads`. It is the last one for a task out of range."""
-    first = Variable(integer(0))
+def _first_output(tasks: Array, row: Value, heads: Array, outputs: Array) -> tuple[Value, Value]:
+    """Where this row's head starts in `heads`, and whether its task has one. If not, that is 0."""
+    task = Variable(integer(0))
     with when(tasks.is_given):
-        task = tasks.start.at(row * tasks.column_stride * 2).read(INT)
-        first.value = task * outputs.columns
-    last = heads.rows - outputs.columns
-    return where((first.value > -1) & (first.value <= last), first.value, last)
+        task.value = tasks.start.at(row * tasks.column_stride * 2).read(INT)
+    exists = (task.value > -1) & (task.value < heads.rows // outputs.columns)
+    return where(exists, task.value * outputs.columns, 0), exists
 
 
 def _standardised(row: _Row, width: float, eps: float) -> tuple[_Row, Value]:

@@ -40,6 +40,7 @@ class Team:
 
     def __init__(self, threads: int) -> None:
         self.memory = (ctypes.c_int64 * (_LINE * threads))(threads)
+        self.is_wanted = True
         self._lead = native_function(address_of(_lead))
 
     def run(self, kernel: int, arguments: int) -> None:

@@ -4,12 +4,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 
 from cl_orl.kernels import rowwise
 from cl_orl.kernels.launch import ABSENT
 from cl_orl.nets.layout import Layout, MixedTasks, Tasks
 from cl_orl.nets.products import affine, powered, product
+from cl_orl.nets.second_order import differentiable_gradients
 
 
 def new_heads(features: int, outputs: int, layout: Layout, members: int) -> Tensor:
@@ -48,10 +48,14 @@ class TaskHeads:
         if self._goes_by_row(features):
             outputs: Tensor = _ByRow.apply(features, self.joined, self)
             return outputs
-        return self._own(affine(self._bias(self.joined), features, self.joined[..., :-1].mT))
+        return self.by_product(features, self.joined)
+
+    def by_product(self, features: Tensor, joined: Tensor) -> Tensor:
+        """The same, from a matrix product with these `joined` heads."""
+        return self._own(affine(self._bias(joined), features, joined[..., :-1].mT))
 
     def forward(self, features: Tensor) -> Tensor:
-        """The same, for code that is not differentiated."""
+        """The outputs, for code that is not differentiated."""
         if not self._goes_by_row(features):
             return self._own(product(features, self.joined[..., :-1].mT, self._bias(self.joined)))
         out = features.new_empty(*features.shape[:2], self._outputs)
@@ -88,7 +92,8 @@ class TaskHeads:
 
     def _goes_by_row(self, features: Tensor) -> bool:
         """With one head and several outputs, a matrix product is faster."""
-        return (self._tasks is not None or self._outputs == 1) and rowwise.takes_rows(features)
+        fits = self._outputs == 1 if self._tasks is None else len(self._tasks) == features.shape[1]
+        return fits and rowwise.takes_rows(features)
 
     def _for_kernels(self) -> tuple[Tensor, Tensor]:
         return self.joined, ABSENT if self._tasks is None else self._tasks.long()
@@ -118,9 +123,10 @@ class _ByRow(torch.autograd.Function):
         return heads.forward(features)
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, delta: Tensor) -> tuple[Tensor, Tensor | None, None]:
+    def backward(ctx: Any, delta: Tensor) -> tuple[Tensor | None, ...]:
         features, joined = ctx.saved_tensors
+        if torch.is_grad_enabled():
+            return differentiable_gradients(ctx, ctx.heads.by_product, [features, joined], delta)
         into = joined.new_zeros(joined.shape) if ctx.needs_input_grad[1] else None
         return ctx.heads.backward(delta, features, into), into, None
 

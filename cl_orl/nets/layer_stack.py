@@ -4,18 +4,18 @@ Autograd would make a node per operation, a gradient per view of the flat weight
 copy to join them. Here a whole ensemble is one node, which writes one flat gradient.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from cl_orl.nets.activations import ACTIVATIONS
 from cl_orl.nets.heads import TaskHeads
 from cl_orl.nets.normalisation import Norm
 from cl_orl.nets.precision import inner_type
 from cl_orl.nets.products import powered, product
+from cl_orl.nets.second_order import differentiable_gradients
 
 
 class Layer(NamedTuple):
@@ -60,22 +60,31 @@ def forward_pass(
 
 
 class StackPass(torch.autograd.Function):
-    """The output of `forward_pass`, differentiable in `inputs` and in the flat `weights`."""
+    """The output of `forward_pass`, differentiable in `inputs` and in the flat `weights`.
+
+    `by_autograd(inputs, weights)` is the same pass, for second derivatives.
+    """
 
     @staticmethod
     def forward(
-        ctx: Any, inputs: Tensor, weights: Tensor, stack: LayerStack, heads: TaskHeads
+        ctx: Any,
+        inputs: Tensor,
+        weights: Tensor,
+        stack: LayerStack,
+        heads: TaskHeads,
+        by_autograd: Callable[[Tensor, Tensor], Tensor],
     ) -> Tensor:
         output, values = forward_pass(inputs, stack, heads)
         ctx.stack, ctx.heads, ctx.types, ctx.power = stack, heads, stack.types(), None
-        ctx.shared_inputs, ctx.rows = inputs.ndim == 2, inputs.shape[-2]
-        ctx.save_for_backward(weights, *values)
+        ctx.by_autograd, ctx.rows = by_autograd, inputs.shape[-2]
+        ctx.save_for_backward(inputs, weights, *values)
         return output
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, delta: Tensor) -> tuple[Tensor | None, Tensor | None, None, None]:
-        (weights, *values), stack, power = ctx.saved_tensors, ctx.stack, ctx.power
+    def backward(ctx: Any, delta: Tensor) -> tuple[Tensor | None, ...]:
+        (inputs, weights, *values), stack, power = ctx.saved_tensors, ctx.stack, ctx.power
+        if torch.is_grad_enabled():
+            return differentiable_gradients(ctx, ctx.by_autograd, [inputs, weights], delta)
         inputs_need_gradient, weights_need_gradient, *_ = ctx.needs_input_grad
         gradient = None
         if weights_need_gradient:
@@ -105,12 +114,10 @@ class StackPass(torch.autograd.Function):
                 product(*factors, dtype=dtype, out=own[0], sums=own[1])
             if depth > 0:
                 delta = product(delta, weight.mT, dtype=dtype, gate=seen if gated else None)
-        if not inputs_need_gradient:
-            return None, gradient, None, None
-        by_member = product(delta, stack.layers[0].weight.mT)
-        if ctx.shared_inputs:
-            by_member = by_member[0] if len(by_member) == 1 else by_member.sum(0)
-        return by_member, gradient, None, None
+        of_inputs = product(delta, stack.layers[0].weight.mT) if inputs_need_gradient else None
+        if of_inputs is not None and inputs.ndim == 2:  # The members share them.
+            of_inputs = of_inputs[0] if len(of_inputs) == 1 else of_inputs.sum(0)
+        return of_inputs, gradient, None, None, None
 
 
 def row_gradient_powers(values: Tensor, weights: Tensor, power: int) -> Tensor | None:

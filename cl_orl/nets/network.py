@@ -131,16 +131,20 @@ class Network(Parameters):
     def _outputs(self, inputs: Tensor, task: Tasks, members: int) -> Tensor:
         if len(pieces := _pieces(inputs, task)) > 1:
             return torch.cat([self._outputs(*piece, members) for piece in pieces], dim=1)
-        if self._activation is None:
-            trunk, block = self._split(self.weights, members)
+
+        def by_autograd(inputs: Tensor, weights: Tensor) -> Tensor:
+            trunk, block = self._split(weights, members)
             return TaskHeads(block, task)(self._features(inputs.expand(members, -1, -1), trunk))
+
+        if self._activation is None:
+            return by_autograd(inputs, self.weights)
         if members not in self._stacks:
             self._stacks[members] = self._stack(self._activation, members)
         stack = self._stacks[members]
         heads = TaskHeads(stack.heads, task)
         if not (torch.is_grad_enabled() and (self.weights.requires_grad or inputs.requires_grad)):
             return forward_pass(inputs, stack, heads)[0]
-        outputs: Tensor = StackPass.apply(inputs, self.weights, stack, heads)
+        outputs: Tensor = StackPass.apply(inputs, self.weights, stack, heads, by_autograd)
         return outputs
 
     def _stack(self, activation: str, members: int) -> LayerStack:

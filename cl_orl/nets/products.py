@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from cl_orl.kernels.launch import ABSENT, takes
 from cl_orl.kernels.matmul import MULTIPLIES_IN, can_pack, matmul
+from cl_orl.nets.second_order import differentiable_gradients
 
 _ZERO = torch.zeros(1)
 
@@ -37,7 +37,8 @@ def product(
         sums: Where to write the sum of the rows of `right`, which is a bias's gradient.
     """
     dtype = dtype or left.dtype
-    if takes(left, right) and dtype in MULTIPLIES_IN:
+    fits = left.ndim == 3 and left.shape[::2] == right.shape[:2]  # If not, PyTorch says why.
+    if fits and takes(left, right) and dtype in MULTIPLIES_IN:
         left = left if can_pack(left) else left.contiguous()
         right = right if can_pack(right) and sums is None else right.contiguous()
         out = left.new_empty(*left.shape[:2], right.shape[2]) if out is None else out
@@ -83,16 +84,18 @@ class _Affine(torch.autograd.Function):
     def forward(
         ctx: Any, bias: Tensor, values: Tensor, matrix: Tensor, dtype: torch.dtype
     ) -> Tensor:
-        ctx.save_for_backward(values, matrix)
+        ctx.save_for_backward(bias, values, matrix)
         ctx.dtype = dtype
         return product(values, matrix, bias, dtype=dtype)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, delta: Tensor) -> tuple[Tensor | None, ...]:
-        (values, matrix), of_bias, of_values, of_matrix = ctx.saved_tensors, None, None, None
+        bias, values, matrix = ctx.saved_tensors
+        if torch.is_grad_enabled():
+            return differentiable_gradients(ctx, affine, [bias, values, matrix], delta)
+        of_bias = of_values = of_matrix = None
         if ctx.needs_input_grad[0] or ctx.needs_input_grad[2]:
-            of_bias = delta.new_empty(len(delta), 1, delta.shape[2])
+            of_bias = delta.new_empty(bias.shape)
             of_matrix = product(values.mT, delta, dtype=ctx.dtype, sums=of_bias)
         if ctx.needs_input_grad[1]:
             of_values = product(delta, matrix.mT, dtype=ctx.dtype)

@@ -155,7 +155,7 @@ class Updater:
         due, shared = self.due(step), dict[str, Any]()
         losses = [self._train(update, group, group in due.warming, shared) for group in due.groups]
         for link in (*due.links, *filter(None, map(self._adapter_links.get, due.links))):
-            link.target.weights.lerp_(link.source.weights, link.rate)
+            link.move()
         return losses
 
     def _train(self, update: Update, group: Group, warming: bool, shared: dict[str, Any]) -> Tensor:

@@ -3,6 +3,7 @@ import torch
 from d3rlpy.models import VectorEncoderFactory
 
 from cl_orl import Network
+from cl_orl.kernels.launch import kernels_off, kernels_on
 from cl_orl.nets.denoiser import Denoiser, DenoiserConfig
 from cl_orl.nets.layout import Layout
 from cl_orl.nets.precision import wide_layers_in
@@ -10,6 +11,12 @@ from cl_orl.training.devices import choose_precision
 from tests.helpers import numbers
 
 LAYOUT = Layout(5, 2, 2)
+
+
+@pytest.fixture(params=["kernels", "pytorch"])
+def _either_way(request):
+    with kernels_on(1) if request.param == "kernels" else kernels_off():
+        yield
 
 
 def pass_of(kind, widths, dtype, offset=0.0):
@@ -27,6 +34,7 @@ def pass_of(kind, widths, dtype, offset=0.0):
         return output.detach(), *torch.autograd.grad(output.square().sum(), (weights, inputs))
 
 
+@pytest.mark.usefixtures("_either_way")
 @pytest.mark.parametrize("kind", ["relu", "swish", "denoiser"])
 @pytest.mark.parametrize("widths", [[128, 128], [128, 128, 128, 16]])
 def test_wide_layers_in_bfloat16_stay_near_float32(kind, widths):
@@ -37,6 +45,7 @@ def test_wide_layers_in_bfloat16_stay_near_float32(kind, widths):
     assert all(0 < error < most for error, most in zip(errors, (0.01, 0.02, 0.1), strict=True))
 
 
+@pytest.mark.usefixtures("_either_way")
 @pytest.mark.parametrize("kind", ["relu", "swish", "denoiser"])
 def test_narrow_layers_and_large_outputs_are_not_rounded(kind):
     types = (torch.float32, torch.bfloat16)

@@ -18,6 +18,7 @@ from cl_orl.errors import UsageError
 from cl_orl.training.capture import thread_sharing
 from cl_orl.training.capture.cuda_graphs import Graphs
 from cl_orl.training.capture.kernels import Kernels, Pool
+from cl_orl.training.capture.pacing import Pacer
 from cl_orl.training.capture.python_state import PythonState, global_draws
 from cl_orl.training.capture.recording import Recording, record
 
@@ -73,18 +74,19 @@ class Repeater:
         self._recordings: dict[Hashable, Recording] = {}
         self._pool: Pool = defaultdict(list)
         self._graphs: Graphs | None = None
+        self._pacer = Pacer()
 
     def run(self, kind: Hashable, step: Step) -> Tensor:
         if self.records and kind in self._seen and self._python.has_users_code:
             self._stop_if_python_changed()
         if not self.records:
-            return step()
+            return self._pacer.run(step)
         if (replay := self.replays.get(kind)) is not None:
             if replay.count == replay.next_check and self._python.has_users_code:
                 replay.next_check *= _CHECK_GROWTH
                 self.check()
             replay.count, replay.unchecked = replay.count + 1, step
-            return replay.launch()
+            return self._pacer.run(replay.launch)
         with thread_sharing.held():
             if kind not in self._seen:
                 return self._set_up(kind, step)

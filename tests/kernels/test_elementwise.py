@@ -1,0 +1,49 @@
+import math
+
+import pytest
+import torch
+from d3rlpy.optimizers import AdamFactory
+
+from cl_orl import Group, TargetLink
+from cl_orl.core.optimiser import Optimiser
+from cl_orl.kernels.launch import kernels_on
+from cl_orl.nets.activations import ACTIVATIONS
+
+
+@pytest.mark.parametrize("name", ["mish", "swish"])
+def test_an_activation_and_its_slope_equal_pytorch_s_in_float64(name):
+    far = torch.tensor([-1e20, -200, 200, 1e20, math.nan])
+    inputs = torch.cat([torch.linspace(-90, 90, 20_001), far]).requires_grad_()
+    with kernels_on(1):
+        outputs = ACTIVATIONS[name](inputs)
+        found = outputs, *torch.autograd.grad(outputs.sum(), inputs)
+    exact = ACTIVATIONS[name].function(wide := inputs.detach().double().requires_grad_())
+    expected = exact, *torch.autograd.grad(exact.sum(), wide)
+    close = {"rtol": 2e-6, "atol": 2e-7, "equal_nan": True, "check_dtype": False}
+    torch.testing.assert_close(found, expected, **close)
+
+
+@pytest.mark.parametrize("betas", [(0.9, 0.999), (0.0, 0.5)])
+def test_adam_follows_pytorch_s_in_float64(betas):
+    torch.manual_seed(0)
+    factory = AdamFactory(betas=betas, eps=1e-4)
+    group = Group("any", torch.nn.Linear(6, 5), None, learning_rate=0.01, optimiser=factory)
+    weights, ours = group.network.weights, Optimiser(group, one_task_only=True)
+    theirs = torch.optim.Adam([exact := weights.double()], 0.01, betas, 1e-4)
+    with kernels_on(1):
+        for _ in range(200):
+            gradient = torch.randn(35) * torch.logspace(-8, 3, 35)
+            ours.step(gradient)
+            exact.grad = gradient.double()
+            theirs.step()
+    torch.testing.assert_close(weights, exact.float(), rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("rate", [0.0, 0.005, 0.7, 1.0])
+def test_a_target_moves_its_share_of_the_way(rate):
+    link = TargetLink(torch.nn.Linear(6, 5), torch.nn.Linear(6, 5), rate)
+    expected = link.target.weights.lerp(link.source.weights, rate)
+    with kernels_on(1):
+        link.move()
+    tolerance = 0 if rate in (0, 1) else 1e-7
+    torch.testing.assert_close(link.target.weights, expected, rtol=0, atol=tolerance)
