@@ -1,4 +1,4 @@
-"""What a learner or a policy may say about how it is best run. No hint changes a number."""
+"""What a learner or a policy may say about how it is best run. At most it changes rounding."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ class SpeedHints(NamedTuple):
     acts_in_steps: bool = False
     """Whether acting launches so many kernels that a GPU should capture it in evaluations."""
     acts_slowly: bool = False
-    """Whether acting takes so many passes that evaluation should run it on several threads."""
+    """Whether acting takes so many passes that evaluation gains from threads and kernels."""
 
 
 def speed_hints(owner: object) -> SpeedHints:

@@ -1,10 +1,9 @@
 import pytest
 
-from cl_orl.runs.run_code import built_in_hashes
+from cl_orl.code import revisions
 
 
-@pytest.fixture(autouse=True)
-def _as_a_release(monkeypatch):
-    """Stored runs meet this source as its users will, even before it has been recorded."""
-    hashes = built_in_hashes()
-    monkeypatch.setattr("cl_orl.code.built_in.recorded_hashes", lambda: hashes)
+@pytest.fixture
+def _as_if_unrevised(monkeypatch):
+    """Leave out the revision that changed every run, to show that nothing else tells them apart."""
+    monkeypatch.setattr(revisions, "CHANGES", revisions.CHANGES[:4])

@@ -51,6 +51,7 @@ def test_a_stopped_run_is_finished_as_that_release_would_have(copy_of, name):
     assert_acts_as_released(run, name)
 
 
+@pytest.mark.usefixtures("_as_if_unrevised")
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_finished_run_reports_evaluates_and_is_not_made_again(copy_of, name):
     folder = copy_of(f"finished/{name}")
@@ -79,12 +80,22 @@ def test_a_finished_run_exports(copy_of, name, suffix):
     np.testing.assert_allclose(actions, EXPECTED[name]["actions"][0], atol=1e-4)
 
 
+@pytest.mark.usefixtures("_as_if_unrevised")
 def test_new_seeds_of_an_unchanged_plug_in_join_the_released_ones(copy_of):
     name = "td3_plus_bc-keeper_Keeper"
     folder = copy_of(f"finished/{name}", "runs/old")
     cl_orl.run("sequence.json", out="runs/new", **EXPECTED[name]["options"] | {"seed": 4})
     assert len(cl_orl.report("runs")) == 1
     assert cl_orl.load_run(folder).config["seed"] == 3
+
+
+def test_a_released_run_is_neither_reused_nor_pooled_with_runs_that_round_differently(copy_of):
+    name = "td3_plus_bc-orl"
+    folder, options = copy_of(f"finished/{name}", "runs/old"), EXPECTED[name]["options"]
+    with pytest.raises(cl_orl.UsageError, match="a release of cl-orl has changed"):
+        cl_orl.run("sequence.json", out=folder, **options)
+    cl_orl.run("sequence.json", out="runs/new", **options | {"seed": 4})
+    assert len(cl_orl.report("runs")) == 2
 
 
 def test_a_released_checkpoint_of_another_seed_is_refused(copy_of):
@@ -96,6 +107,7 @@ def test_a_released_checkpoint_of_another_seed_is_refused(copy_of):
         cl_orl.resume(folder, dataset="sequence.json")
 
 
+@pytest.mark.usefixtures("_as_if_unrevised")
 @pytest.mark.parametrize(
     ("name", "replay", "heads", "message"),
     [

@@ -28,6 +28,7 @@ def test_a_finished_run_opens_with_its_policies(stored):
     assert_acts_as_expected(run, stored)
 
 
+@pytest.mark.usefixtures("_as_if_unrevised")
 def test_a_run_stopped_halfway_finishes(stored):
     options = json.loads((stored / "expected.json").read_text())["options"]
     assert_acts_as_expected(
@@ -42,6 +43,7 @@ def test_a_newer_format_asks_for_an_upgrade(stored):
         cl_orl.load_run(path.parent)
 
 
+@pytest.mark.usefixtures("_as_if_unrevised")
 @pytest.mark.parametrize("name", ["teacher", "iql", "combo", "rebrac", "diffusion_dice"])
 def test_each_kind_of_learner_and_state_goes_on_from_its_checkpoint(name):
     """Each was stopped ten updates before the end. Task 0's policy is read from its file."""
