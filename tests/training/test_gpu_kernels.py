@@ -17,6 +17,7 @@ from cl_orl.nets.layout import Layout, MixedTasks
 from cl_orl.strategies.selectors.prototypes import Prototypes
 from cl_orl.training.task_trainer import TaskTrainer
 from tests.helpers import LEARNERS, OBSERVATIONS, make_rows, make_task, make_world, with_extras
+from tests.simulated_gpu import simulated_gpus
 
 META = torch.device("meta")
 
@@ -85,20 +86,20 @@ def test_prototypes():
 
 @pytest.mark.parametrize("activation", ["relu", "gelu"])
 @pytest.mark.parametrize(("rows", "outputs"), [(1, 1), (1, 3), (6, 1), (6, 3)])
-def test_the_gpu_s_branches_compute_what_the_cpu_s_do(monkeypatch, activation, rows, outputs):
-    encoder, layout = VectorEncoderFactory([8, 1, 8], activation), Layout(OBSERVATIONS, 1, 3)
-    network = Network(encoder, OBSERVATIONS, outputs, layout, 2, torch.zeros(outputs))
-    network.weights.normal_(generator=torch.Generator().manual_seed(0))
-    inputs = make_rows(rows).observations.requires_grad_()
-
-    def results():
+def test_the_gpu_s_branches_compute_what_the_cpu_s_do(activation, rows, outputs):
+    def results(device):
+        layout = Layout(OBSERVATIONS, 1, 3, device=torch.device(device))
+        encoder = VectorEncoderFactory([8, 1, 8], activation)
+        network = Network(encoder, OBSERVATIONS, outputs, layout, 2, torch.zeros(outputs))
+        network.weights.normal_(generator=torch.Generator(device).manual_seed(0))
+        inputs = make_rows(rows, device=device).observations.requires_grad_()
         with network.trainable() as weights:
-            mixed = MixedTasks(torch.arange(rows) % 2, 2)
+            mixed = MixedTasks(torch.arange(rows, device=device) % 2, 2)
             values = network(inputs, 1) + network(inputs, mixed) * network.constants(mixed)
-            return values, torch.autograd.grad(values.square().sum(), (weights, inputs))
+            gradients = torch.autograd.grad(values.square().sum(), (weights, inputs))
+        return [result.detach().cpu() for result in (values, *gradients)]
 
-    on_cpu = results()
-    monkeypatch.setattr(torch.Tensor, "is_cpu", False, raising=False)
-    with Unwanted() as unwanted:
-        torch.testing.assert_close(results(), on_cpu, rtol=1e-4, atol=1e-4)
+    with simulated_gpus(), Unwanted() as unwanted:
+        on_gpu = results("cuda:0")
+    torch.testing.assert_close(on_gpu, results("cpu"), rtol=1e-4, atol=1e-4)
     assert unwanted.found == []

@@ -1,0 +1,197 @@
+"""Whole runs on a simulated GPU take CUDA's branches, keep its rules, and learn as on a CPU."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import cycle
+from pathlib import Path
+
+import d3rlpy
+import numpy as np
+import pytest
+import torch
+
+import cl_orl
+from cl_orl.config.registry import SELECTORS, STRATEGIES
+from cl_orl.config.strategies import choose_strategy
+from cl_orl.envs.cheetah import MacawCheetah
+from cl_orl.randomness import seeded
+from cl_orl.strategies.selectors.base import selected_rows
+from cl_orl.sweeps.jobs import perform
+from cl_orl.training.task_trainer import BLOCK
+from tests.helpers import (
+    LEARNERS,
+    SMALL,
+    interrupted,
+    make_learner,
+    make_task,
+    make_world,
+    numbers,
+    write_sequence,
+)
+from tests.simulated_gpu import simulated_gpus
+from tests.simulated_gpu.graphs import CUDAGraph
+
+GPU = "cuda:1"
+"""Not the default one, so that code which assumes that one fails."""
+MODEL = {"select.model_members": 3, "select.model_elites": 2, "select.model_width": 8}
+MODEL |= {"select.model_epochs": 2}
+QUICK = {
+    **{name: {"replay.samples": 2} for name in ("ewc", "r_walk", "mas")},
+    "oer": MODEL | {"select.passes": 2},
+    "generative": {"replay.width": 8},
+}
+SEEN = np.linspace(-1, 1, 60, dtype=np.float32).reshape(3, 20)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _short_episodes(tmp_path_factory):
+    """Their data gets a cache of its own."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CL_ORL_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setattr(MacawCheetah, "horizon", 5)
+        yield
+
+
+@pytest.fixture
+def tiny(tmp_path):
+    return write_sequence(tmp_path / "tiny.json", 0, 1, transitions=100)
+
+
+@pytest.fixture
+def replayed(monkeypatch):
+    """The graph of each launch."""
+    graphs, replay = [], CUDAGraph.replay
+    monkeypatch.setattr(CUDAGraph, "replay", lambda graph: graphs.append(graph) or replay(graph))
+    return graphs
+
+
+def logged(run):
+    """Every loss, diagnostic and return."""
+    files = (run.folder / "training_logs" / "csv").glob("*.csv")
+    return {file.stem: np.loadtxt(file, delimiter=",", ndmin=2)[:, -1] for file in files}
+
+
+def assert_learns_as_on_a_cpu(run, set=(), **options):
+    options = {"steps": 8, "set": {"precision": "float32"} | dict(set)} | options
+    with simulated_gpus(one_global_generator=True):
+        on_gpu = run(**options, device=GPU)
+    on_cpu = run(**options)
+    assert on_gpu.provenance["device"] == GPU
+    assert on_gpu.cost["memory_bytes"] == on_cpu.cost["memory_bytes"]
+    assert "task_1_return" in logged(on_gpu)
+    torch.testing.assert_close(logged(on_gpu), logged(on_cpu), rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize(("replay", "heads"), [("orl+distill", "per_task"), ("oer", "one_hot")])
+@pytest.mark.parametrize("algo", LEARNERS)
+def test_every_learner(run, algo, replay, heads, replayed, capsys):
+    chosen = {"algo": algo, "replay": replay, "select": "random_transition", "memory": 20}
+    assert_learns_as_on_a_cpu(run, {"heads": heads}, **chosen)
+    assert replayed
+    assert "slower" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("replay", "algo"),
+    [
+        pair
+        for pair in zip(STRATEGIES.built_in, cycle(["td3_plus_bc", "bc"]))
+        if pair[0] not in ("orl", "distill")
+    ],
+)
+def test_every_other_strategy(run, replay, algo, replayed, capsys):
+    assert_learns_as_on_a_cpu(run, QUICK.get(replay, {}), algo=algo, replay=replay)
+    assert replayed
+    assert "slower" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"algo": "d3rlpy:ReBRAC", "replay": "agem"},
+        {"algo": "mopo", "replay": "bc", "set": {"replay_model": True, "heads": "one_hot"}},
+        {"replay": "orl", "select": "reservoir", "memory_total": 20, "set": {"heads": "single"}},
+        {"algo": "iql", "set": {"replay_critic": False, "n_begin_steps": 2, "capture": False}},
+    ],
+)
+def test_other_settings(run, options):
+    assert_learns_as_on_a_cpu(run, **options)
+
+
+def test_robots_of_two_sizes_whose_episodes_end_early(run, capsys):
+    tasks = ("hopper:0", "cheetah_dir:0")
+    entries = [{"task": task, "generate": "medium", "transitions": 100} for task in tasks]
+    dataset = {"name": "mixed", "tasks": entries}
+    assert_learns_as_on_a_cpu(
+        run, {"eval_episodes": 4}, dataset=dataset, algo="combo", replay="orl"
+    )
+    assert "slower" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", SELECTORS.built_in)
+def test_every_selector_keeps_the_rows_that_it_keeps_on_a_cpu(name):
+    def kept(device):
+        chosen, learner = choose_strategy("orl", name), make_learner(device=device)
+        given = MODEL | {"select.passes": 2, "select.width": 8}
+        selector = chosen.make(chosen.settings(given, "quick", type(learner)), learner).selector
+        task = make_task(0, steps=2, rows=120, budget=7, device=device)
+        task = replace(task, world=make_world(task.data))
+        with seeded(torch.device(device), 0):
+            rows = selected_rows(selector, task, learner)
+        assert {column.device for column in rows.columns.values()} == {torch.device(device)}
+        return {key: column.cpu() for key, column in rows.columns.items()}
+
+    with simulated_gpus(one_global_generator=True):
+        on_gpu = kept(GPU)
+    torch.testing.assert_close(on_gpu, kept("cpu"), rtol=1e-5, atol=1e-6)
+
+
+def test_a_stopped_run_goes_on_exactly_and_also_on_a_cpu(run):
+    options = {"algo": "bc", "replay": "orl+si", "steps": BLOCK + 4}
+    options["set"] = {"precision": "float32"}
+    with simulated_gpus():
+        whole = run(**options, device=GPU)
+        with interrupted(1, BLOCK):
+            run(**options, device=GPU, out="stopped")
+        shutil.copytree("stopped", "moved")
+        assert numbers(run(**options, device=GPU, out="stopped")) == numbers(whole)
+    np.testing.assert_allclose(run(**options, out="moved").returns, whole.returns, atol=1e-3)
+
+
+@pytest.mark.parametrize("algo", ["td3_plus_bc", "d3rlpy:TD3PlusBC"])
+def test_a_finished_run_opens_with_a_gpu_and_without_one(run, algo):
+    with simulated_gpus(one_global_generator=True):
+        result = run(algo=algo, steps=2, device=GPU)
+        again = result.evaluate(device=GPU)
+        actions = result.policy(1, device=GPU).predict(SEEN)
+        estimate = result.estimate(1, steps=6, gamma=0.2, device=GPU).tasks[0]
+    assert [task.mean_return for task in again.tasks] == result.returns[-1]
+    on_cpu = result.estimate(1, steps=6, gamma=0.2, device="cpu").tasks[0]
+    assert estimate.estimated_value == pytest.approx(on_cpu.estimated_value, rel=1e-3)
+    result.export("policy.d3", 1)
+    exported = d3rlpy.load_learnable("policy.d3", device="cpu")
+    np.testing.assert_allclose(exported.predict(SEEN), actions, atol=1e-5)
+
+
+def test_runs_that_share_a_gpu_in_threads_have_the_numbers_of_runs_alone(
+    run, tiny, monkeypatch, replayed
+):
+    class InThreads:
+        def __init__(self, *options):
+            self._pool = ThreadPoolExecutor(2)
+            self.has_room, self.close = lambda: True, self._pool.shutdown
+
+        def start(self, job, progress):
+            assert job.shares_a_gpu
+            return self._pool.submit(perform, job, progress, GPU)
+
+    monkeypatch.setattr("cl_orl.sweeps.api.LocalWorkers", InThreads)
+    grid = {"replay": "orl", "steps": 10, "device": GPU, "set": SMALL, "progress": False}
+    with simulated_gpus():
+        cl_orl.sweep(tiny, seeds=[0, 1], reference=False, out="all", **grid)
+        runs = [cl_orl.load_run(path.parent) for path in Path("all").glob("*/result.json")]
+        assert len(runs) == 2
+        assert replayed
+        for shared in runs:
+            assert numbers(shared) == numbers(run(seed=shared.config["seed"], threads=1, **grid))
