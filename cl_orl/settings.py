@@ -14,6 +14,9 @@ from pydantic import Field, ValidationError, WrapValidator
 from cl_orl.validation import Strict
 
 DEFAULT_MEMORY = 1000
+FEW_TASKS = 5
+"""Beyond this many tasks, `eval_tasks` defaults to `seen`. That scores at most this many in the
+middle of a task."""
 PRESETS: dict[str, dict[str, Any]] = {
     "quick": {},
     "paper": {"eval_episodes": 100, "curve_episodes": 20, "eval_points": 30},
@@ -34,9 +37,10 @@ class Role:
     strategy that is already at work in that task."""
     recorded: bool = True
     """Whether a result's `config` has it. If not, run.json keeps it for `cl-orl resume`."""
-    label: Literal["if it differs", "within a method", "always"] = "if it differs"
+    label: Literal["if it differs", "within a method", "always", "never"] = "if it differs"
     """When a report's row names it. `within a method` compares only the rows of one learner and
-    strategy, for a setting whose default depends on those."""
+    strategy, for a setting whose default depends on those. Runs share a row whatever their value
+    of a setting that is `never` named."""
 
 
 _OF_RUN = Role()
@@ -92,7 +96,7 @@ class TrainingSettings(Strict):
 
 
 class EvalSchedule(Strict):
-    """The `--set` keys that say how often a run stops to evaluate and to save."""
+    """The `--set` keys that say what a run evaluates, and how often it stops to evaluate and save."""
 
     eval_episodes: Annotated[int, _OF_RUN] = Field(50, ge=1, le=10_000)
     """For each entry of the score matrix."""
@@ -100,7 +104,18 @@ class EvalSchedule(Strict):
     """For each evaluation in the middle of a task."""
     eval_points: Annotated[int, _OF_RUN] = Field(4, ge=1, le=10_000)
     """Evaluations per task, the one at its end included."""
+    eval_tasks: Annotated[
+        Literal["all", "seen"], Role(identity="unless default", label="never")
+    ] = "all"
+    """Whether tasks not yet learned are scored. It changes no score that both values measure."""
     checkpoint_seconds: Annotated[float, _OF_PROCESS] = Field(30.0, ge=0)
+
+    def scored_tasks(self, count: int, current: int | None, *, mid_task: bool = False) -> range:
+        """Which of `count` tasks to score after the task `current`, or with None before any."""
+        if self.eval_tasks == "all":
+            return range(count)
+        seen = range(0 if current is None else current + 1)
+        return seen[-FEW_TASKS:] if mid_task else seen
 
 
 class GeneralSettings(EvalSchedule, TrainingSettings, MainSettings):

@@ -19,7 +19,7 @@ from cl_orl.core.learner import Learner
 from cl_orl.errors import UsageError, unknown_name
 from cl_orl.nets.layout import Layout
 from cl_orl.randomness import seeded
-from cl_orl.settings import DEFAULT_MEMORY, PRESETS, ROLES, SET_DEFAULTS, GeneralSettings
+from cl_orl.settings import DEFAULT_MEMORY, FEW_TASKS, PRESETS, ROLES, SET_DEFAULTS, GeneralSettings
 from cl_orl.strategies.base.capabilities import bfloat16_steps, is_capturable, unused
 from cl_orl.strategies.independent import Independent
 from cl_orl.tasks.sequence import SequenceTask
@@ -110,9 +110,10 @@ class RunConfig:
         return choose_precision(self.general.precision, device, proven=proven)
 
 
-def resolve(options: Options, *, lenient: bool = False) -> RunConfig:
+def resolve(options: Options, task_count: int = 1, *, lenient: bool = False) -> RunConfig:
     """Settle every setting: the options override the preset, which overrides the defaults.
 
+    The default of `eval_tasks` depends on `task_count`, the length of the sequence.
     If `lenient`, settings that this learner or strategy lacks are passed over in silence.
     """
     learner, strategy = (
@@ -128,8 +129,9 @@ def resolve(options: Options, *, lenient: bool = False) -> RunConfig:
     asked |= options.set
     given = {**PRESETS[options.preset], **learner.preset(options.preset), **asked}
     names = {option: plugins[option].name for option in ("algo", "replay")}
-    rows = {} if options.memory_total else {"memory": DEFAULT_MEMORY}
-    general = _general(rows | given | names | {"select": strategy.selector_name})
+    defaults: dict[str, Any] = {} if options.memory_total else {"memory": DEFAULT_MEMORY}
+    defaults |= {"eval_tasks": "seen"} if task_count > FEW_TASKS else {}
+    general = _general(defaults | given | names | {"select": strategy.selector_name})
     _check_warm_up(general)
     learner_config, own = learner.configure(given)
     own |= strategy.settings(

@@ -182,21 +182,46 @@ class Scorer:
     """
 
     def __init__(self, evaluator: Evaluator) -> None:
-        self._evaluator, self._known = evaluator, dict[tuple[int, int], tuple[str, float | None]]()
+        self._evaluator, self._known = evaluator, dict[tuple[int, int], tuple[str, float]]()
 
-    def mean_returns(self, policies: Sequence[Policy], episodes: int) -> list[float | None]:
-        if not all(env is None or env.thread_safe for env in self._evaluator.envs):
+    def mean_returns(self, policies: Sequence[Policy | None], episodes: int) -> list[float | None]:
+        """As `Evaluator.mean_returns`."""
+        envs = self._evaluator.envs
+        if not all(env is None or env.thread_safe for env in envs):
             # It may draw on the global generators, and so depend on which others are played.
             self._known.clear()
-        names = dict(zip(policies, policy_hashes(policies), strict=True))
-        changed = [
-            None if self._known.get((task, episodes), ("",))[0] == names[policy] else policy
+        playable = {
+            task: policy
             for task, policy in enumerate(policies)
+            if policy is not None and envs[task] is not None
+        }
+        names = dict(zip(playable, _names(list(playable.values())), strict=True))
+        changed = {
+            task: policy
+            for task, policy in playable.items()
+            if self._known.get((task, episodes), ("",))[0] != names[task]
+        }
+        for task, own in (self._evaluator.measures(changed, episodes) if changed else {}).items():
+            self._known[task, episodes] = names[task], float(own["return"].mean())
+        return [
+            self._known[task, episodes][1] if task in playable else None
+            for task in range(len(policies))
         ]
-        for task, mean in enumerate(self._evaluator.mean_returns(changed, episodes)):
-            if changed[task] is not None:
-                self._known[task, episodes] = names[policies[task]], mean
-        return [self._known[task, episodes][1] for task in range(len(policies))]
+
+
+def _names(policies: Sequence[Policy]) -> list[str]:
+    """For each policy, a name that changes when it does. A shared learner is hashed once."""
+    stand_ins = {
+        _source(x): LearnerPolicy(x.learner, 0) if type(x) is LearnerPolicy else x for x in policies
+    }
+    hashes = dict(zip(stand_ins, policy_hashes(stand_ins.values()), strict=True))
+    return [
+        hashes[_source(x)] + (f" {x.task}" if type(x) is LearnerPolicy else "") for x in policies
+    ]
+
+
+def _source(policy: Policy) -> object:
+    return policy.learner if type(policy) is LearnerPolicy else policy
 
 
 def _joined(parts: Sequence[Measures]) -> Measures:

@@ -102,7 +102,7 @@ class Comparison:
     @property
     def is_scored(self) -> bool:
         """Whether every task has a simulator."""
-        return not np.isnan(self._first.scores).any()
+        return not np.isnan(self._first.scores[-1]).any()
 
     @property
     def is_normalised(self) -> bool:
@@ -122,7 +122,12 @@ class Comparison:
         """The groups that learned too little for their forgetting to mean anything."""
         if not self.is_scored or len(self.tasks) == 1:
             return set()
-        before = np.array([group.scores[:, 0].mean(axis=0) for group in self.groups])
+        untrained = [group.scores[:, 0] for group in self.groups]
+        if self.is_normalised:  # Where it was not scored, random actions stand in for it.
+            untrained = [np.nan_to_num(scores, nan=0.0) for scores in untrained]
+        before = np.array([scores.mean(axis=0) for scores in untrained])
+        if np.isnan(before).any():
+            return set()
         after = np.array([group.just_learned.mean(axis=0) for group in self.groups])
         scale = 100.0 if self.is_normalised else abs(before.mean(axis=0))
         enough = learned(after - before, scale)

@@ -98,10 +98,15 @@ def _add(run: ReportedRun, runs: dict[Hashable, ReportedRun]) -> None:
     first = runs.setdefault(key, run)
     if first is run:
         return
-    if not np.array_equal(first.scores, run.scores, equal_nan=True):
+    in_both = ~np.isnan(first.scores + run.scores)
+    if not np.array_equal(first.scores[in_both], run.scores[in_both]):
         raise UsageError(
             f"{run.path} has the settings and seed of {first.path}, but other scores. "
             "Only the latter counts."
         )
-    if run.kept.is_dir():  # A copy of the result alone has less to plot.
-        runs[key] = run
+    runs[key] = max(first, run, key=_completeness)
+
+
+def _completeness(run: ReportedRun) -> tuple[int, bool]:
+    """One run may have scored more tasks, and a copy of the result alone has less to plot."""
+    return np.count_nonzero(~np.isnan(run.scores)), run.kept.is_dir()

@@ -17,19 +17,21 @@ def metrics(scores: Sequence[Sequence[float | None]]) -> dict[str, float | None]
     """The metrics of a (T+1) x T matrix whose row 0 is before training and row i after task i.
 
     With one task there is nothing to forget or transfer, and those metrics are None. All
-    are None if a task has no scores.
+    are None if a task has no final score. Zero-shot transfer is None unless tasks were scored
+    before they were learned.
     """
     result: dict[str, float | None] = dict.fromkeys(DEFINITIONS)
-    untrained, *after = ([score for score in row if score is not None] for row in scores)
-    if len(untrained) < len(after):
-        return result
+    untrained, *after = ({j: x for j, x in enumerate(row) if x is not None} for row in scores)
     final = after[-1]
-    result["performance"] = fmean(final)
+    if len(final) < len(after):
+        return result
+    result["performance"] = fmean(final.values())
     if earlier := range(len(after) - 1):
         result["forgetting"] = fmean(after[j][j] - final[j] for j in earlier)
         result["max_forgetting"] = fmean(
             max(row[j] for row in after[j:-1]) - final[j] for j in earlier
         )
         result["backward_transfer"] = fmean(final[j] - after[j][j] for j in earlier)
+    if earlier and untrained:
         result["zero_shot_transfer"] = fmean(after[j][j + 1] - untrained[j + 1] for j in earlier)
     return result

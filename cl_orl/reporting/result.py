@@ -20,7 +20,7 @@ RESULT, OWNER, DIVERGED, KEPT = "result.json", "run.json", "diverged.json", "kep
 """Names in a run's folder."""
 SomeResult = TypeVar("SomeResult", bound="Result")
 Row = list[float | None]
-"""One number for each task, or None for a task without a simulator."""
+"""One number for each task, or None for a task that was not scored or has no simulator."""
 _OPEN = ConfigDict(extra="allow", allow_inf_nan=False)
 
 
@@ -111,7 +111,7 @@ class Result(BaseModel):
     curves: list[CurvePoint]
     metrics: dict[str, float | None]
     cost: Cost
-    policies: list[list[str]]
+    policies: list[list[str | None]]
     dynamics: ModelErrors | None = None
 
     def write(self, path: Path) -> None:
@@ -133,7 +133,16 @@ class Result(BaseModel):
             len(self.scores) == len(self.returns) == count + 1
             and {len(self.tasks), len(self.provenance["datasets"]), *map(len, rows)} == {count}
             and {point["task"] for point in self.curves} == {None, *range(count)}
-            and len({tuple(score is None for score in row) for row in self.scores}) == 1
+            and self._has_every_score()
+        )
+
+    def _has_every_score(self) -> bool:
+        """Whether the matrix has just the entries that `eval_tasks` and the simulators give."""
+        only_seen = self.config.get("eval_tasks") == "seen"
+        return all(
+            (score is None) == (self.scores[-1][task] is None or (only_seen and task >= learned))
+            for learned, row in enumerate(self.scores)
+            for task, score in enumerate(row)
         )
 
 

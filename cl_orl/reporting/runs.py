@@ -12,6 +12,7 @@ from cl_orl.reporting.identity import Settings, identity
 from cl_orl.reporting.metrics import metrics
 from cl_orl.reporting.result import DIVERGED, KEPT, OWNER, Provenance, Result, RunName, read_json
 from cl_orl.reporting.statistics import Array
+from cl_orl.settings import role_of
 from cl_orl.validation import checked
 
 _COSTS = ("memory_bytes", "peak_bytes", "rehearsed_rows", "train_seconds", "total_seconds")
@@ -44,7 +45,7 @@ class ReportedRun:
     path: Path
     seed: int
     settings: Settings
-    """Its identity without the seed, and without what it does not use. Values are hashable."""
+    """Its identity without the seed, `eval_tasks` and what it does not use. Values are hashable."""
     provenance: Provenance
     precisions: tuple[str, ...]
     """Those that it computed in. A run that was resumed on another machine may have two."""
@@ -54,7 +55,7 @@ class ReportedRun:
     scores: Array
     updates: Array
     curves: Array
-    """The score on each task, at each of `updates`."""
+    """The score on each task, at each of `updates`. It is NaN where the task was not scored."""
     areas: Array
     """Each task's mean score while it was being learned, with 1 for an expert's."""
 
@@ -99,7 +100,7 @@ def read_diverged(folder: Path) -> DivergedRun:
 
 
 def _comparable(settings: Settings) -> Settings:
-    return {key: _frozen(value) for key, value in settings.items() if value is not None}
+    return {key: _frozen(value) for key, value in settings.items() if value is not None and role_of(key).label != "never"}
 
 
 def _frozen(value: Any) -> Any:

@@ -74,9 +74,11 @@ def _cell(score: float | None, mean_return: float | None) -> str:
 
 def _scale(result: Result) -> str:
     sentences = []
-    if any(value is not None for value in result.returns[0]):
+    if any(value is not None for value in result.returns[-1]):
         sentences.append(f"Means of {result.config['eval_episodes']} episodes.")
         sentences.append(scale(result.provenance["datasets"]))
-    if None in result.returns[0]:
+        if result.config.get("eval_tasks") == "seen":
+            sentences.append("Tasks not yet learned are scored only with --set eval_tasks=all.")
+    if None in result.returns[-1]:
         sentences.append("A task without a simulator has no returns.")
     return " ".join(sentences)

@@ -13,6 +13,7 @@ from cl_orl.errors import FolderBusyError, UsageError
 from cl_orl.files import remove_leftovers, writing
 from cl_orl.reporting.identity import digest
 from cl_orl.reporting.result import DIVERGED, FORMAT, KEPT, OWNER, RESULT, read_json, write_json
+from cl_orl.settings import OMITTED_DEFAULTS
 
 Identity = dict[str, Any]
 """A run's scientific settings, and the hashes of its data and plug-ins."""
@@ -123,7 +124,8 @@ def differences(stored: Identity, wanted: Identity) -> str:
             return "a release of cl-orl has changed such runs' numbers"
         if key.endswith("_sha256"):
             return f"the {key.removesuffix('_sha256')} is not the same"
-        return f"{key} is {stored.get(key)!r} there and {wanted.get(key)!r} here"
+        there, here = (own.get(key, OMITTED_DEFAULTS.get(key)) for own in (stored, wanted))
+        return f"{key} is {there!r} there and {here!r} here"
 
     found = [in_words(key) for key in {**stored, **wanted} if stored.get(key) != wanted.get(key)]
     return "; ".join(found[:4]) + (f"; and {len(found) - 4} more" if found[4:] else "")

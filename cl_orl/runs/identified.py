@@ -54,7 +54,7 @@ def identify(
         planned_code: In a sweep's worker, the hashes that the sweep made. Those made here would
             differ, since a pickled class brings its globals as they are by now.
     """
-    settings = resolve(options, lenient=lenient)
+    settings = resolve(options, len(plan.entries), lenient=lenient)
     check_installed(settings.general.logs)
     sequence = sequence or prepare(plan)
     code = RunCode.of(settings, sequence)

@@ -65,7 +65,7 @@ class Run(Result):
 
     def policy(self, task: int, after: int | None = -1, device: str = "cpu") -> Any:
         """A task's policy as a d3rlpy algorithm that takes raw observations."""
-        task = self._place("task", task)
+        (task,) = self._places(task, after)
         return self._stage(after, device).as_d3rlpy(task)
 
     def evaluate(
@@ -78,7 +78,7 @@ class Run(Result):
         device: str = "auto",
     ) -> Evaluation:
         """Play one task, or all. The run's own episodes and seed give its own returns again."""
-        (episodes, seed), envs = self._episodes(episodes, seed), self._simulators(task)
+        (episodes, seed), envs = self._episodes(episodes, seed), self._simulators(task, after)
         rows = self._stage(after, device).measure(envs, episodes, seed)
         own = self.returns[self._row(after)]
         differing = [row.name for row in rows if row.mean_return != own[row.task]]
@@ -106,7 +106,7 @@ class Run(Result):
             _checked("seed", seed, self.config["seed"]),
         )
         gamma = _checked("gamma", gamma, self.config.get("algo.gamma") or 0.99)
-        tasks = self._places(task)
+        tasks = self._places(task, after)
         rows = self._stage(after, device).estimate(tasks, gamma, steps, seed)
         return Estimates(after=self._after(after), seed=seed, gamma=gamma, steps=steps, tasks=rows)
 
@@ -126,12 +126,12 @@ class Run(Result):
             output_path(to, VIDEO_FORMATS, force),
             self._episodes(episodes, seed),
         )
-        ((task, env),) = self._simulators(task).items()
+        ((task, env),) = self._simulators(task, after).items()
         return self._stage(after, device).film(task, env, path, episodes, seed)
 
     def export(self, to: File, task: int, after: int | None = -1, *, force: bool = False) -> None:
         """Write a task's policy as a stock d3rlpy algorithm (.d3) or a PyTorch program (.pt2)."""
-        path, task = output_path(to, (".d3", ".pt2"), force), self._place("task", task)
+        path, (task,) = output_path(to, (".d3", ".pt2"), force), self._places(task, after)
         self._stage(after, "cpu").export(task, path)
 
     def _place(self, name: str, index: int) -> int:
@@ -140,8 +140,20 @@ class Run(Result):
             raise UsageError(f"{name} cannot be {index}: this run's tasks are 0 to {count - 1}.")
         return index % count
 
-    def _places(self, task: int | None) -> list[int]:
-        return list(range(len(self.tasks))) if task is None else [self._place("task", task)]
+    def _places(self, task: int | None, after: int | None) -> list[int]:
+        """This task, or with None each task whose policy was saved at that stage."""
+        saved = list(self._files(after))
+        places = saved if task is None else [self._place("task", task)]
+        if not places or places[0] not in saved:
+            raise UsageError(
+                "This run has eval_tasks=seen, so it saved no policy for a task that it had not "
+                "learned yet. Choose a later --after, or run again with --set eval_tasks=all."
+            )
+        return places
+
+    def _files(self, after: int | None) -> dict[int, Path]:
+        folder, names = RunFolder(self.folder).policies, self.policies[self._row(after)]
+        return {task: folder / Path(name).name for task, name in enumerate(names) if name}
 
     def _after(self, after: int | None) -> int | None:
         return None if after is None else self._place("after", after)
@@ -165,8 +177,8 @@ class Run(Result):
         pairs = zip(self.tasks, facts, strict=True)
         return [RecordedTask(name, own, self.dataset, self.data_dir) for name, own in pairs]
 
-    def _simulators(self, task: int | None) -> "dict[int, Environment]":
-        recorded, places = self._recorded(), self._places(task)
+    def _simulators(self, task: int | None, after: int | None) -> "dict[int, Environment]":
+        recorded, places = self._recorded(), self._places(task, after)
         envs = {place: env for place in places if (env := recorded[place].env)}
         if without := [self.tasks[place] for place in places if place not in envs]:
             advice = f"{without[0]} has no simulator. --fqe estimates its value from its data."
@@ -176,8 +188,7 @@ class Run(Result):
         return envs
 
     def _stage(self, after: int | None, device: str) -> "SavedPolicies":
-        folder = RunFolder(self.folder).policies
-        files = [folder / Path(name).name for name in self.policies[self._row(after)]]
+        files = self._files(after)
         # Only a known name is looked up: a result must never choose a file to import.
         name = self.config["algo"]
         stock = name.startswith(D3RLPY_PREFIX) and "algo" not in self.provenance["plugins"]

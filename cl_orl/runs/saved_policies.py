@@ -50,7 +50,7 @@ class SavedPolicies:
         self,
         result: Result,
         tasks: list[RecordedTask],
-        files: list[Path],
+        files: dict[int, Path],
         algo: Any,
         replay: Any,
         device: str,

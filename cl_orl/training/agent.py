@@ -62,18 +62,23 @@ class Agent:
             precision=self.precision,
         )
 
-    def policies(self, learner: Learner[Any] | None = None) -> list[Policy]:
-        """The policy of each task, by default with the learner as it is now."""
-        learner = learner or self.learner
+    def policies(
+        self, learner: Learner[Any] | None = None, tasks: range | None = None
+    ) -> list[Policy]:
+        """The policies of these tasks, or of all, by default with the learner as it is now."""
+        learner, every = learner or self.learner, range(len(self.tasks.sequence))
+        tasks = every if tasks is None else tasks
+        if not self._hides_task:
+            return [self._policy(index, learner) for index in tasks]
+        policies = [self._policy(index, learner) for index in every]
         with seeded(learner.layout.device, learner.layout.seed, "policies"):
-            policies = [self._policy(index, learner) for index in range(len(self.tasks.sequence))]
-            if self._hides_task:
-                check_same_policy(policies, learner.layout, self._name)
-                return policies[:1] * len(policies)
-        return policies
+            check_same_policy(policies, learner.layout, self._name)
+        return policies[:1] * len(tasks)
 
     def _policy(self, index: int, learner: Learner[Any]) -> Policy:
-        acting = self.strategy.policy(index, with_adapters(self.strategy, index, learner))
+        # Each has its own stream, so that no policy depends on which others are built.
+        with seeded(learner.layout.device, learner.layout.seed, "policies", index):
+            acting = self.strategy.policy(index, with_adapters(self.strategy, index, learner))
         if isinstance(acting, Policy):
             return acting
         if type(acting) is not type(learner):

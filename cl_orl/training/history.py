@@ -14,7 +14,8 @@ class History:
     task: int = 0
     step: int = 0
     returns: list[list[float | None]] = field(default_factory=list)
-    policies: list[list[str]] = field(default_factory=list)
+    policies: list[list[str | None]] = field(default_factory=list)
+    """The file of the policy behind each of `returns`, or None where `eval_tasks` left it out."""
     curves: list[dict[str, Any]] = field(default_factory=list)
     machines: list[dict[str, Any]] = field(default_factory=list)
     train_seconds: float = 0.0

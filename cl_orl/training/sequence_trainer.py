@@ -3,14 +3,15 @@
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from operator import itemgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from torch import Tensor
 
+from cl_orl.core.learner import Learner
 from cl_orl.core.policy import LearnerPolicy, Policy
 from cl_orl.errors import DamagedFileError
 from cl_orl.settings import EvalSchedule
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
 _LOSS_POINTS = 30
 """About how many times in a task its losses are logged."""
 
@@ -108,7 +110,7 @@ class SequenceTrainer:
     def adopt(self, shared: Files, *, with_strategy: bool) -> None:
         """Start from the checkpoint of `run_for_others`, as if this run had got there itself."""
         agent = self._agent
-        untrained, initial = self._saved_policies(agent.policies()), self.history.initial_bytes
+        untrained, initial = self._saved_policies(self._policies(None)), self.history.initial_bytes
         if not with_strategy:
             agent.trainer(0)  # For its `begin_task`.
         self._load(shared, partial(agent.checkpointer.adopt, with_strategy=with_strategy))
@@ -126,7 +128,7 @@ class SequenceTrainer:
             for point, name in zip(points, history.snapshots, strict=True):
                 then = agent.policy_files.load(shared.policies / name, 0)
                 assert isinstance(then, LearnerPolicy)
-                policies = agent.policies(then.learner)
+                policies = self._policies(point["task"], then.learner, mid_task=True)
                 self._evaluate(policies, point["task"], point["updates"], point["episodes"])
             history.returns = [history.curves[0]["returns"]]
         history.snapshots = []
@@ -134,15 +136,15 @@ class SequenceTrainer:
     def _resume(self) -> None:
         """Go on from the checkpoint, and write those of its policies again that it still has."""
         files, agent = self._files, self._agent
-        (first, *_), at_hand = agent.policy_files.described(agent.policies())
+        names, at_hand = agent.policy_files.described(_present(self._policies(None)))
         untrained = agent.learner.snapshot()
         has_owner, history = self._load(files, agent.checkpointer.load), self.history
-        stored = files.policies / history.policies[0][0]
-        if not (has_owner or stored.name == first or has_weights(stored, untrained)):
+        first = history.policies[0][0] or ""
+        if not (has_owner or first in names[:1] or has_weights(files.policies / first, untrained)):
             raise _of_another_run(files.checkpoint)
-        if history.step == 0:
-            at_hand |= agent.policy_files.described(agent.policies())[1]
-        named = {name for row in history.policies for name in row}
+        if history.step == 0 and history.task > 0:
+            at_hand |= agent.policy_files.described(_present(self._policies(history.task - 1)))[1]
+        named = {name for row in history.policies for name in _present(row)}
         write_policy_files(files.policies, {name: at_hand[name] for name in named & at_hand.keys()})
         if lost := sorted(name for name in named if not is_intact(files.policies / name)):
             log.warning(
@@ -186,7 +188,8 @@ class SequenceTrainer:
             trainer.check_finite()
             history.train_seconds += self._tick()
             updates = task.index * self._steps + count
-            self._evaluate(agent.policies(), task.index, updates, self._schedule.curve_episodes)
+            policies = self._policies(task.index, mid_task=True)
+            self._evaluate(policies, task.index, updates, self._schedule.curve_episodes)
 
         pauses = {count: partial(evaluate, count) for count in self._during}
         while history.step < self._steps:
@@ -234,8 +237,17 @@ class SequenceTrainer:
     def _note_peak(self, trainer: TaskTrainer) -> None:
         self.history.peak_bytes = max(self.history.peak_bytes, self._agent.held_bytes(trainer))
 
+    def _policies(
+        self, current: int | None, learner: Learner[Any] | None = None, *, mid_task: bool = False
+    ) -> list[Policy | None]:
+        """Each task's policy at this point of the sequence, or None if it is not to be scored."""
+        count = len(self._agent.tasks.sequence)
+        tasks = self._schedule.scored_tasks(count, current, mid_task=mid_task)
+        policies = dict(zip(tasks, self._agent.policies(learner, tasks), strict=True))
+        return [policies.get(task) for task in range(count)]
+
     def _evaluate(
-        self, policies: list[Policy], trained: int | None, updates: int, episodes: int
+        self, policies: list[Policy | None], trained: int | None, updates: int, episodes: int
     ) -> list[float | None]:
         returns = self._scorer.mean_returns(policies, episodes)
         scores = [
@@ -245,20 +257,22 @@ class SequenceTrainer:
         point |= {"returns": returns, "scores": scores}
         self.history.curves.append(point)
         if self._for_others:
-            self.history.snapshots += self._saved_policies([LearnerPolicy(self._agent.learner, 0)])
+            now = LearnerPolicy(self._agent.learner, 0)
+            self.history.snapshots += self._agent.policy_files.save(self._files.policies, [now])
         self._observer.evaluated(point)
         self._log(point)
         self._tick()
         return returns
 
     def _score_row(self, trained: int | None) -> None:
-        policies = self._agent.policies()
+        policies = self._policies(trained)
         row = self._evaluate(policies, trained, self.updates, self._schedule.eval_episodes)
         self.history.returns.append(row)
         self.history.policies.append(self._saved_policies(policies))
 
-    def _saved_policies(self, policies: list[Policy]) -> list[str]:
-        return self._agent.policy_files.save(self._files.policies, policies)
+    def _saved_policies(self, policies: list[Policy | None]) -> list[str | None]:
+        names = iter(self._agent.policy_files.save(self._files.policies, _present(policies)))
+        return [None if policy is None else next(names) for policy in policies]
 
     def _save(self, within_task: dict[str, Tensor] | None = None) -> None:
         self._tick()
@@ -272,6 +286,10 @@ class SequenceTrainer:
         before, self._clock = self._clock, time.monotonic()
         self.history.total_seconds += self._clock - before
         return self._clock - before
+
+
+def _present(row: Sequence[T | None]) -> list[T]:
+    return [entry for entry in row if entry is not None]
 
 
 def _of_another_run(checkpoint: Path) -> DamagedFileError:

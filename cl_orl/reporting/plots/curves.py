@@ -29,7 +29,7 @@ def learning_curves(comparison: Comparison) -> Figure | None:
             [handles[group]] = panel.plot(x, value, markersize=2.5, linewidth=1, **looks[group])
             if banded:
                 panel.fill_between(x, low, high, color=looks[group]["color"], alpha=0.12, lw=0)
-        style.keep_in_view(panel, np.concatenate([run.curves[:, task] for run in comparison.runs]))
+        style.keep_in_view(panel, np.concatenate([_scored(run, task)[1] for run in comparison.runs]))
         panel.set(xlim=(0, count), xticks=[])
         panel.set_ylabel(f"{style.score_name(comparison)} on\n{tasks[task]}")
     figure.align_ylabels()
@@ -42,11 +42,14 @@ def learning_curves(comparison: Comparison) -> Figure | None:
 
 
 def _curve(group: MethodRuns, task: int) -> tuple[Array, Array]:
-    x = _progress(group.runs[0])
-    scores = np.array([np.interp(x, _progress(run), run.curves[:, task]) for run in group.runs])
+    """The mean and its interval, at the points of the seed that scored the task least often."""
+    curves = [_scored(run, task) for run in group.runs]
+    x = min((x for x, _ in curves), key=len)
+    scores = np.array([np.interp(x, *curve) for curve in curves])
     return x, np.array([mean(seeds) for seeds in scores.T]).T
 
 
-def _progress(run: ReportedRun) -> Array:
-    """The x values of a curve, in tasks, so that runs with different budgets line up."""
-    return np.asarray(run.updates / run.updates[-1] * len(run.areas))
+def _scored(run: ReportedRun, task: int) -> tuple[Array, Array]:
+    """When a task was scored, and its scores. Time is in tasks, so that all budgets line up."""
+    known = ~np.isnan(run.curves[:, task])
+    return run.updates[known] / run.updates[-1] * len(run.areas), run.curves[known, task]

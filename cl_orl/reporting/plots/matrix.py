@@ -18,7 +18,7 @@ def score_matrix(comparison: Comparison) -> Figure | None:
     if not comparison.is_scored:
         return None
     means = [group.scores.mean(axis=0) for group in comparison.groups]
-    shades = Normalize(np.min(means), np.max(means))
+    shades = Normalize(np.nanmin(means), np.nanmax(means))
     tasks = [style.wrapped(task, 24) for task in comparison.tasks]
     side = min(1.1 + 0.22 * len(tasks), 4.5)
     titles = [style.wrapped(style.with_seeds(group), int(13 * side)) for group in comparison.groups]
@@ -38,7 +38,7 @@ def score_matrix(comparison: Comparison) -> Figure | None:
 
 def _write_in(panel: Axes, scores: Array, shades: Normalize) -> None:
     digits = 0 if np.abs(shades.inverse([0.0, 1.0])).max() >= 10 else 1
-    for (row, column), score in np.ndenumerate(scores):
+    for (row, column), score in np.ma.ndenumerate(np.ma.masked_invalid(scores)):
         colour = "black" if shades(score) > 0.55 else "white"
         text = number(score, digits)
         panel.text(column, row, text, ha="center", va="center", color=colour, in_layout=False)

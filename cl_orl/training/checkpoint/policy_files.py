@@ -5,7 +5,7 @@ without the strategy's code. Any other is stored whole, as a checkpoint stores a
 """
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -46,6 +46,7 @@ class PolicyFiles:
     def __init__(self, learner: Learner[Any], strategies: Iterable[type], scaler: Scaler) -> None:
         self._built, self._strategies = as_built(learner), strategies
         self.layout, self.scaler = learner.layout, scaler
+        self._written: set[Path] = set()
 
     @classmethod
     def of_file(
@@ -84,23 +85,18 @@ class PolicyFiles:
 
     def described(self, policies: Sequence[Policy]) -> tuple[list[str], dict[str, Saved]]:
         """Each policy's file name, and a copy of the content of each of those files."""
-        names: dict[object, str] = {}
-        files: dict[str, Saved] = {}
-        sources = [self.bare_learner(policy) or policy for policy in policies]
-        for source in dict.fromkeys(sources):
-            stem, (tensors, content) = self._content(source)
-            if self.scaler is not None:
-                statistics = {"mean": self.scaler.mean, "std": self.scaler.std}
-                tensors |= {name: torch.as_tensor(x) for name, x in statistics.items()}
-            names[source] = f"{stem}.safetensors"
-            content |= {"layout": self.layout.portable(), "fingerprint": stem}
-            files[names[source]] = tensors, content
-        return [names[source] for source in sources], files
+        files = list(self._each_file(policies))
+        return [name for name, _ in files], {name: x for name, x in files if x is not None}
 
     def save(self, folder: Path, policies: Sequence[Policy]) -> list[str]:
         """Write each of these policies that has no intact file yet, and return their names."""
-        names, files = self.described(policies)
-        write_policy_files(folder, files)
+        names = []
+        for name, saved in self._each_file(policies):
+            names.append(name)
+            path = folder / name
+            if saved is not None and not (path in self._written and path.exists()):
+                write_policy_files(folder, {name: saved})
+                self._written.add(path)
         return names
 
     def load(self, path: Path, task: int) -> Policy:
@@ -130,6 +126,23 @@ class PolicyFiles:
     @property
     def _known(self) -> dict[str, object]:
         return {"config": self._built.config}
+
+    def _each_file(self, policies: Sequence[Policy]) -> Iterator[tuple[str, Saved | None]]:
+        """Each policy's file name, with the content unless an earlier policy has given that."""
+        names: dict[object, str] = {}
+        for policy in policies:
+            learner = policy.learner if type(policy) is LearnerPolicy else None
+            if name := names.get(learner) or names.get(policy):
+                yield name, None
+                continue
+            source = self.bare_learner(policy) or policy
+            stem, (tensors, content) = self._content(source)
+            if self.scaler is not None:
+                statistics = {"mean": self.scaler.mean, "std": self.scaler.std}
+                tensors |= {key: torch.as_tensor(x) for key, x in statistics.items()}
+            names[source] = f"{stem}.safetensors"
+            content |= {"layout": self.layout.portable(), "fingerprint": stem}
+            yield names[source], (tensors, content)
 
     def _content(self, source: Learner[Any] | Policy) -> tuple[str, Saved]:
         if isinstance(source, Learner):
