@@ -11,6 +11,7 @@ from mujoco import rollout
 from numpy.typing import ArrayLike
 
 from cl_orl.envs.base import Array
+from cl_orl.envs.contacts import list_pairs, mix_parameters
 
 Inertia = Literal["stock", "legacy"]
 """MuJoCo once gave a capsule the inertia of a cylinder that is longer by half a radius at
@@ -25,7 +26,9 @@ def load_model(
     spec = mujoco.MjSpec.from_string(path.read_text(encoding="utf-8"))
     if edit is not None:
         edit(spec)
+    list_pairs(spec)
     model = spec.compile()
+    mix_parameters(model)
     if inertia == "legacy":
         for geom in spec.geoms:
             if geom.type == mujoco.mjtGeom.mjGEOM_CAPSULE:
@@ -42,6 +45,7 @@ def set_constants(model: mujoco.MjModel, **arrays: ArrayLike) -> None:
     """Overwrite arrays of a compiled model, and recompute what derives from them."""
     for name, values in arrays.items():
         getattr(model, name)[:] = np.reshape(values, getattr(model, name).shape)
+    mix_parameters(model)
     mujoco.mj_setConst(model, mujoco.MjData(model))
 
 
@@ -78,33 +82,49 @@ class Simulator:
         velocities = 1 + self.model.nq
         return states[:, :1], states[:, 1:velocities], states[:, velocities : self.width]
 
-    def models(self, count: int) -> list[mujoco.MjModel]:
-        """The model of each row."""
-        return [self.model] * count
+    def models(self, states: Array) -> list[mujoco.MjModel]:
+        """The model with which to step each of these states. All have the same sizes."""
+        return [self.model] * len(states)
 
     def step(self, states: Array, actions: Array) -> Array:
-        local = self._per_thread
-        if not hasattr(local, "data"):
-            local.data, local.runner = mujoco.MjData(self.model), rollout.Rollout()
+        models, starts, controls, path = self._arguments(states, actions)
+        self._roll(models, starts, controls, path)
+        return path[:, -1]
+
+    def step_with_contacts(self, states: Array, actions: Array) -> tuple[Array, Array]:
+        """The next states, and the contact forces on each body: [rows, bodies, 6]."""
+        models, starts, controls, path = self._arguments(states, actions)
+        forces = np.empty((len(states), self.model.nbody, 6))
+        for row, model in enumerate(models):
+            only = slice(row, row + 1)
+            data = self._roll([model], starts[only], controls[only], path[only])
+            mujoco.mj_rnePostConstraint(model, data)
+            forces[row] = data.cfrc_ext
+        return path[:, -1], forces
+
+    def _arguments(
+        self, states: Array, actions: Array
+    ) -> tuple[list[mujoco.MjModel], Array, Array, Array]:
         controls = np.empty((len(states), self.frame_skip, self.model.nu))
         controls[:] = actions[:, None]
+        starts = np.ascontiguousarray(states[:, : self.width], dtype=np.float64)
         path = np.empty((len(states), self.frame_skip, self.width))
+        return self.models(states), starts, controls, path
+
+    def _roll(
+        self, models: list[mujoco.MjModel], starts: Array, controls: Array, path: Array
+    ) -> mujoco.MjData:
+        """Fill `path` with the state after each frame. Return the data as the last row left it."""
+        local = self._per_thread
+        if not hasattr(local, "data"):
+            local.data, local.runner = mujoco.MjData(models[0]), rollout.Rollout()
         local.runner.rollout(
-            self.models(len(states)),
+            models,
             [local.data],
-            np.ascontiguousarray(states[:, : self.width], dtype=np.float64),
+            starts,
             controls,
             nstep=self.frame_skip,
             state=path,
             skip_checks=True,
         )
-        return path[:, -1]
-
-    def step_with_contacts(self, states: Array, actions: Array) -> tuple[Array, Array]:
-        """The next states, and the contact forces on each body: [rows, bodies, 6]."""
-        after, forces = [], []
-        for row in range(len(states)):
-            after.append(self.step(states[row : row + 1], actions[row : row + 1]))
-            mujoco.mj_rnePostConstraint(self.model, self._per_thread.data)
-            forces.append(self._per_thread.data.cfrc_ext.copy())
-        return np.concatenate(after), np.array(forces)
+        return local.data
