@@ -96,7 +96,7 @@ class TrainingSettings(Strict):
 
 
 class EvalSchedule(Strict):
-    """The `--set` keys that say what a run evaluates, and how often it stops to evaluate and save."""
+    """The `--set` keys that say what a run evaluates and when, and how often it saves."""
 
     eval_episodes: Annotated[int, _OF_RUN] = Field(50, ge=1, le=10_000)
     """For each entry of the score matrix."""

@@ -28,6 +28,9 @@ class Environment(ABC):
     is_maze = False
     """If so, observations start with x and y, and a recording may go on past the goal."""
     thread_safe = True
+    rows_per_thread: int | None = None
+    """The fewest rows of a step that are worth handing to another thread, which is about 200
+    microseconds of physics. With None, a step is never split."""
     action_bounds: tuple[Any, Any] = (-1.0, 1.0)
     """What -1 and 1 stand for, in the units of recorded data."""
 

@@ -15,6 +15,7 @@ class MacawCheetah(Robot):
     horizon = 200
     robot = "MACAW's cheetah"
     can_terminate = False
+    rows_per_thread = 10
 
     def __init__(self, inertia: Inertia) -> None:
         model = load_model("half_cheetah.xml", inertia)

@@ -48,6 +48,7 @@ class HalfCheetah(Runner):
     observation_size, action_size = 17, 6
     asset, frame_skip, alive_bonus, effort_cost = "half_cheetah.xml", 5, 0.0, 0.1
     robot, can_terminate = "HalfCheetah", False
+    rows_per_thread = 10
 
 
 class Upright(Runner):

@@ -13,6 +13,7 @@ class Robot(Environment):
     """A task on one simulator. An observation is `qpos` without the position, then `qvel`."""
 
     simulator: Simulator
+    rows_per_thread: int | None = 3
     hidden_positions = 1
     """How many leading entries of `qpos` an observation leaves out."""
 
@@ -59,6 +60,8 @@ class Robot(Environment):
         return True
 
     def fallen(self, states: Array) -> Array:
+        if not self.can_terminate:
+            return np.zeros(len(states), bool)
         going_on = self.healthy(states[:, 1 + self.hidden_positions : self.simulator.width])
         return ~np.broadcast_to(going_on, len(states))
 

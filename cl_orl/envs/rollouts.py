@@ -23,6 +23,8 @@ class Moment(NamedTuple):
 
 
 Controller = Callable[[Moment], Array]
+Stepper = Callable[[Environment, Array, Array], tuple[Array, Array, Array]]
+"""Does what an environment's `step` does, given the environment, the states and the actions."""
 Measures = dict[str, Array]
 """What is measured of episodes, by name, with one value for each episode."""
 
@@ -43,8 +45,15 @@ def start_streams(seed: Sequence[int], episodes: range) -> list[np.random.Genera
     return [np.random.default_rng([*seed, episode]) for episode in episodes]
 
 
+def _own_step(env: Environment, states: Array, actions: Array) -> tuple[Array, Array, Array]:
+    return env.step(states, actions)
+
+
 def play(
-    env: Environment, policy: Controller, starts: Sequence[np.random.Generator]
+    env: Environment,
+    policy: Controller,
+    starts: Sequence[np.random.Generator],
+    stepper: Stepper = _own_step,
 ) -> Iterator[Step]:
     """Run one episode per start stream, in lockstep, to its end or the time limit."""
     states = env.reset(starts)
@@ -52,12 +61,13 @@ def play(
     episodes, rewards = np.arange(len(starts)), np.zeros(len(starts))
     for _ in range(env.horizon):
         actions = policy(Moment(observations, states, episodes, rewards)).clip(-1.0, 1.0)
-        states, rewards, ended = env.step(states, actions)
+        states, rewards, ended = stepper(env, states, actions)
         successors = env.observe(states)
-        terminals = ended & ~env.truncated(states)
+        some_ended = ended.any()
+        terminals = ended & ~env.truncated(states) if some_ended else ended
         yield Step(episodes, observations, actions, rewards, successors, terminals)
         observations = successors
-        if ended.any():
+        if some_ended:
             alive = ~ended
             if not alive.any():
                 return
@@ -66,11 +76,14 @@ def play(
 
 
 def episode_measures(
-    env: Environment, policy: Controller, starts: Sequence[np.random.Generator]
+    env: Environment,
+    policy: Controller,
+    starts: Sequence[np.random.Generator],
+    stepper: Stepper = _own_step,
 ) -> Measures:
     """Each episode's undiscounted `return`, and its `length` in steps."""
     returns, lengths = np.zeros(len(starts)), np.zeros(len(starts))
-    for step in play(env, policy, starts):
+    for step in play(env, policy, starts, stepper):
         returns[step.episodes] += step.rewards
         lengths[step.episodes] += 1
     return {"return": returns, "length": lengths}
@@ -97,11 +110,7 @@ def usable_cores() -> int:
 
 
 def in_threads(jobs: Sequence[Callable[[], T]], threads: int) -> list[T]:
-    """Run rollouts side by side, and return their results in order.
-
-    Each thread plays whole episodes. Sharing out the physics of every single step, as
-    MuJoCo's own pool does, loses most of the gain to waking the threads.
-    """
+    """Run rollouts side by side, and return their results in order."""
     if threads == 1:
         return [job() for job in jobs]
     with ThreadPoolExecutor(threads) as pool:

@@ -12,19 +12,19 @@ import torch
 from torch import Tensor
 
 from cl_orl.core.policy import LearnerPolicy, Policy
-from cl_orl.core.policy_hashes import policy_hashes
 from cl_orl.core.speed import speed_hints
 from cl_orl.envs.base import Array, Environment
 from cl_orl.envs.rollouts import (
     Controller,
     Measures,
     Moment,
+    Stepper,
     batches,
     episode_measures,
-    in_threads,
     play,
     start_streams,
 )
+from cl_orl.envs.threads import with_shared_physics
 from cl_orl.errors import DivergedError
 from cl_orl.kernels.launch import kernels_off, kernels_on
 from cl_orl.nets.layout import Layout
@@ -47,7 +47,7 @@ class Evaluator:
         envs: Each task's simulator, or None.
         layout: The sizes and the device of the policies' inputs.
         scaler: What normalises the observations.
-        threads: How many batches of episodes may be played side by side.
+        threads: How many threads share the work. It changes no return.
     """
 
     envs: Sequence[Environment | None]
@@ -77,22 +77,24 @@ class Evaluator:
             all(map(_captures, policies.values())),
         )
 
-        def job(task: int, span: range) -> Measures:
+        def job(task: int, span: range, stepper: Stepper) -> Measures:
             with self._acting(envs[task], policies[task], task, span, turn, captures) as acting:
-                return episode_measures(envs[task], acting, self._starts(span))
+                return episode_measures(envs[task], acting, self._starts(span), stepper)
 
         jobs = [partial(job, task, span) for task in envs for span in spans]
         self_contained = all(env.thread_safe for env in envs.values())
         # A user's own policy may draw on the global generators, whose order threads would mix.
-        side_by_side = all(isinstance(policy, LearnerPolicy) for policy in policies.values())
-        threads = self.threads if self_contained and side_by_side and not captures else 1
+        is_isolated = self_contained and all(
+            isinstance(x, LearnerPolicy) for x in policies.values()
+        )
         # Other threads launch their kernels on another stream.
         thread_sharing.wait_for(self.layout.device)
         with (
             self._apart(),
-            thread_sharing.aside() if self_contained and side_by_side else nullcontext(),
+            thread_sharing.aside() if is_isolated else nullcontext(),
         ):
-            parts = iter(in_threads(jobs, threads))
+            side_by_side = is_isolated and not captures
+            parts = iter(with_shared_physics(jobs, self.threads, side_by_side=side_by_side))
         found = {task: _joined([next(parts) for _ in spans]) for task in envs}
         if not all(np.isfinite(own["return"]).all() for own in found.values()):
             raise DivergedError("A simulator gave a reward that is not finite")
@@ -173,55 +175,6 @@ class Evaluator:
             yield control
             with torch.no_grad():
                 repeater.check()
-
-
-class Scorer:
-    """Mean returns, for a run that evaluates again and again. No episode is played twice.
-
-    A strategy with a policy for each task changes only one of them at a time.
-    """
-
-    def __init__(self, evaluator: Evaluator) -> None:
-        self._evaluator, self._known = evaluator, dict[tuple[int, int], tuple[str, float]]()
-
-    def mean_returns(self, policies: Sequence[Policy | None], episodes: int) -> list[float | None]:
-        """As `Evaluator.mean_returns`."""
-        envs = self._evaluator.envs
-        if not all(env is None or env.thread_safe for env in envs):
-            # It may draw on the global generators, and so depend on which others are played.
-            self._known.clear()
-        playable = {
-            task: policy
-            for task, policy in enumerate(policies)
-            if policy is not None and envs[task] is not None
-        }
-        names = dict(zip(playable, _names(list(playable.values())), strict=True))
-        changed = {
-            task: policy
-            for task, policy in playable.items()
-            if self._known.get((task, episodes), ("",))[0] != names[task]
-        }
-        for task, own in (self._evaluator.measures(changed, episodes) if changed else {}).items():
-            self._known[task, episodes] = names[task], float(own["return"].mean())
-        return [
-            self._known[task, episodes][1] if task in playable else None
-            for task in range(len(policies))
-        ]
-
-
-def _names(policies: Sequence[Policy]) -> list[str]:
-    """For each policy, a name that changes when it does. A shared learner is hashed once."""
-    stand_ins = {
-        _source(x): LearnerPolicy(x.learner, 0) if type(x) is LearnerPolicy else x for x in policies
-    }
-    hashes = dict(zip(stand_ins, policy_hashes(stand_ins.values()), strict=True))
-    return [
-        hashes[_source(x)] + (f" {x.task}" if type(x) is LearnerPolicy else "") for x in policies
-    ]
-
-
-def _source(policy: Policy) -> object:
-    return policy.learner if type(policy) is LearnerPolicy else policy
 
 
 def _joined(parts: Sequence[Measures]) -> Measures:

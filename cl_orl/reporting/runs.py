@@ -100,7 +100,11 @@ def read_diverged(folder: Path) -> DivergedRun:
 
 
 def _comparable(settings: Settings) -> Settings:
-    return {key: _frozen(value) for key, value in settings.items() if value is not None and role_of(key).label != "never"}
+    return {
+        key: _frozen(value)
+        for key, value in settings.items()
+        if value is not None and role_of(key).label != "never"
+    }
 
 
 def _frozen(value: Any) -> Any:

@@ -13,7 +13,8 @@ import torch
 
 from cl_orl import __version__
 from cl_orl.errors import DivergedError
-from cl_orl.evaluation.evaluator import Evaluator, Scorer
+from cl_orl.evaluation.evaluator import Evaluator
+from cl_orl.evaluation.scorer import Scorer
 from cl_orl.reporting.identity import digest
 from cl_orl.reporting.result import read_json
 from cl_orl.resources import within_free_memory

@@ -28,7 +28,7 @@ from cl_orl.training.kept_states import save_kept_states
 from cl_orl.training.task_trainer import BLOCK, TaskTrainer
 
 if TYPE_CHECKING:
-    from cl_orl.evaluation.evaluator import Scorer
+    from cl_orl.evaluation.scorer import Scorer
 
 log = logging.getLogger(__name__)
 
@@ -105,7 +105,11 @@ class SequenceTrainer:
         self._for_others = True
         with deferred_signals() as self._stop.signals:
             self._begin()
-            self._save(self._learn_task().state())
+            within_task = self._learn_task().state()
+            # Runs whose `end_task` leaves the policies as they are need not play them again.
+            self._scorer.mean_returns(self._policies(0), self._schedule.eval_episodes)
+            self.history.known_returns = self._scorer.known
+            self._save(within_task)
 
     def adopt(self, shared: Files, *, with_strategy: bool) -> None:
         """Start from the checkpoint of `run_for_others`, as if this run had got there itself."""
@@ -115,6 +119,7 @@ class SequenceTrainer:
             agent.trainer(0)  # For its `begin_task`.
         self._load(shared, partial(agent.checkpointer.adopt, with_strategy=with_strategy))
         history = self.history
+        self._scorer.known, history.known_returns = history.known_returns, {}
         history.policies = [untrained]
         history.peak_bytes += initial - history.initial_bytes
         history.initial_bytes = initial

@@ -6,6 +6,7 @@ import pytest
 
 import cl_orl
 from cl_orl.envs.cheetah import MacawCheetah
+from cl_orl.evaluation.evaluator import Evaluator
 from cl_orl.strategies.independent import Independent
 from tests.helpers import SMALL, interrupted, numbers
 
@@ -106,6 +107,21 @@ def test_a_shared_first_task_gives_the_numbers_of_a_run_alone(run, tiny, tmp_pat
         (folder,) = out.glob(f"*-{replay}-*")
         alone = run(replay=replay, steps=4, set=settings, threads=1)
         assert numbers(cl_orl.load_run(folder)) == numbers(alone)
+
+
+def test_runs_that_end_a_shared_first_task_alike_play_its_policies_once(
+    tiny, tmp_path, in_this_process, monkeypatch
+):
+    played, measures = [], Evaluator.measures
+
+    def noted(self, policies, episodes):
+        played.append(list(policies))
+        return measures(self, policies, episodes)
+
+    monkeypatch.setattr(Evaluator, "measures", noted)
+    options = {"steps": 4, "set": SMALL | SEEN, "reference": False, "progress": False}
+    cl_orl.sweep(tiny, replay=["none", "orl", "ewc"], out=tmp_path / "sweep", **options)
+    assert played == [[0]] + [[0, 1]] * 3
 
 
 def test_a_missing_score_of_a_seen_task_is_damage(run):

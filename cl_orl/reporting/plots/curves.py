@@ -29,7 +29,9 @@ def learning_curves(comparison: Comparison) -> Figure | None:
             [handles[group]] = panel.plot(x, value, markersize=2.5, linewidth=1, **looks[group])
             if banded:
                 panel.fill_between(x, low, high, color=looks[group]["color"], alpha=0.12, lw=0)
-        style.keep_in_view(panel, np.concatenate([_scored(run, task)[1] for run in comparison.runs]))
+        style.keep_in_view(
+            panel, np.concatenate([_scored(run, task)[1] for run in comparison.runs])
+        )
         panel.set(xlim=(0, count), xticks=[])
         panel.set_ylabel(f"{style.score_name(comparison)} on\n{tasks[task]}")
     figure.align_ylabels()

@@ -1,0 +1,55 @@
+"""Scoring a run's policies without playing the same episodes twice."""
+
+from collections.abc import Sequence
+
+from cl_orl.core.policy import LearnerPolicy, Policy
+from cl_orl.core.policy_hashes import policy_hashes
+from cl_orl.evaluation.evaluator import Evaluator
+
+
+class Scorer:
+    """Mean returns, for a run that evaluates again and again. No episode is played twice.
+
+    A strategy with a policy for each task changes only one of them at a time, and most strategies
+    end a shared first task with the same policy.
+
+    Attributes:
+        known: The mean returns so far, by the task, the number of episodes and the policy's hash.
+    """
+
+    def __init__(self, evaluator: Evaluator) -> None:
+        self._evaluator = evaluator
+        self.known: dict[str, float] = {}
+
+    def mean_returns(self, policies: Sequence[Policy | None], episodes: int) -> list[float | None]:
+        """The mean return of `policies[j]` on task j, or None without a policy or a simulator."""
+        envs = self._evaluator.envs
+        if not all(env is None or env.thread_safe for env in envs):
+            # It may draw on the global generators, and so depend on which others are played.
+            return self._evaluator.mean_returns(policies, episodes)
+        playable = {
+            task: policy
+            for task, policy in enumerate(policies)
+            if policy is not None and envs[task] is not None
+        }
+        names = zip(playable, _names(list(playable.values())), strict=True)
+        keys = {task: f"{task} {episodes} {name}" for task, name in names}
+        if new := {task: playable[task] for task, key in keys.items() if key not in self.known}:
+            for task, own in self._evaluator.measures(new, episodes).items():
+                self.known[keys[task]] = float(own["return"].mean())
+        return [self.known[keys[task]] if task in keys else None for task in range(len(policies))]
+
+
+def _names(policies: Sequence[Policy]) -> list[str]:
+    """For each policy, a name that changes when it does. A shared learner is hashed once."""
+    stand_ins = {
+        _source(x): LearnerPolicy(x.learner, 0) if type(x) is LearnerPolicy else x for x in policies
+    }
+    hashes = dict(zip(stand_ins, policy_hashes(stand_ins.values()), strict=True))
+    return [
+        hashes[_source(x)] + (f" {x.task}" if type(x) is LearnerPolicy else "") for x in policies
+    ]
+
+
+def _source(policy: Policy) -> object:
+    return policy.learner if type(policy) is LearnerPolicy else policy
