@@ -109,4 +109,4 @@ def _add(run: ReportedRun, runs: dict[Hashable, ReportedRun]) -> None:
 
 def _completeness(run: ReportedRun) -> tuple[int, bool]:
     """One run may have scored more tasks, and a copy of the result alone has less to plot."""
-    return np.count_nonzero(~np.isnan(run.scores)), run.kept.is_dir()
+    return int(np.isfinite(run.scores).sum()), run.kept.is_dir()
