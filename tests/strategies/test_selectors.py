@@ -1,13 +1,12 @@
 from dataclasses import replace
 from types import SimpleNamespace
-from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.spatial import KDTree, cKDTree
+from scipy.spatial import cKDTree
 from scipy.stats import norm, spearmanr
 
 from cl_orl import Batch
@@ -15,9 +14,7 @@ from cl_orl.algos.dynamics.network import EnsembleConfig
 from cl_orl.config.registry import SELECTORS
 from cl_orl.config.strategies import choose_strategy
 from cl_orl.strategies.bc import CloneOutputs
-from cl_orl.strategies.selectors import geometry
 from cl_orl.strategies.selectors.base import selected_rows
-from cl_orl.strategies.selectors.geometry import StateSpace, farthest_points
 from cl_orl.strategies.selectors.siamese import Embeddings
 from cl_orl.strategies.selectors.values import implied_rewards
 from cl_orl.strategies.selectors.walks import Walks
@@ -131,6 +128,17 @@ def test_coverage_agrees_with_a_kd_tree_on_standardised_states(seed, neighbours)
     np.testing.assert_allclose(distances[chosen], np.sort(distances)[::-1][:10], rtol=1e-4)
 
 
+def test_with_a_large_budget_coverage_ranks_further_rows_against_the_same_sample():
+    data = make_rows(300)
+    torch.manual_seed(0)
+    ranked = torch.randperm(300)[:120]
+    points = (data.observations[ranked] / data.observations[ranked].std(0)).double()
+    others = torch.cdist(points, points[:50]).fill_diagonal_(torch.inf)
+    torch.manual_seed(0)
+    chosen = selector("coverage", samples=50, neighbours=3).select(task_with(data), None, 60)
+    assert chosen.tolist() == ranked[others.kthvalue(3).values.topk(60).indices].tolist()
+
+
 class Drift:
     """An exact model of s' = s + (0, 0, 0, a), which is sure of itself where |a| <= `sure`."""
 
@@ -139,7 +147,7 @@ class Drift:
     def __init__(self, sure=1.0):
         self.sure = sure
 
-    def predict(self, states, actions):
+    def predict(self, states, actions, members=None):
         change = torch.cat([0 * states[:, :3], actions, actions[:, :1]], dim=1)
         doubt = torch.where(actions.abs().amax(1, keepdim=True) <= self.sure, 1e-4, 1.0)
         # The logged actions are never quite the policy's, and the members differ on those.
@@ -183,8 +191,38 @@ def test_a_walk_follows_the_policy_where_the_model_is_sure_and_else_the_data(
 ):
     task = fork()
     walks = Walks(task, Drift(sure), task.world, neighbours=4)
-    walks.walk(torch.tensor([0]), going(*action), noise=0.0)
+    walks.start(torch.tensor([0]), noise=0.0)
+    walks.finish(going(*action))
     assert walks.stored.nonzero().flatten().tolist() == expected
+
+
+@pytest.mark.parametrize("head_start", [0, 1, 2, 9])
+def test_walks_store_the_same_rows_however_they_overlap(head_start):
+    task, policy = fork(), going(1.0, 0.0)
+    walks = Walks(task, Drift(0.995), task.world, neighbours=4)
+    walks.start(torch.tensor([0, 8]), noise=0.0)
+    steps = sum(len(walks.step(policy)) for _ in range(head_start) if walks.under_way)
+    walks.start(torch.tensor([0, 0, 6]), noise=0.0)
+    steps += len(walks.finish(policy))
+    assert walks.stored.nonzero().flatten().tolist() == [1, 2, 3, 4, 5, 7, 8, 9, 10, 11]
+    assert steps == 5 + walks.count == 15  # One from each start, and one from each stored row.
+
+
+def test_each_walk_keeps_the_noise_that_it_started_with():
+    task = fork()
+    walks = Walks(task, Drift(0.0), task.world, neighbours=1)
+    walks.start(torch.tensor([6]), noise=0.5)
+    walks.start(torch.tensor([0]), noise=0.0)
+    steps = walks.finish(going(0.0, 0.0))
+    assert steps.actions.any(1).tolist() == [True, False] * 6
+
+
+def test_a_walk_stops_after_its_most_steps(monkeypatch):
+    monkeypatch.setattr("cl_orl.strategies.selectors.walks._MOST_STEPS", 20)
+    task = task_with(make_rows(30), [0] * 30)
+    walks = Walks(task, Drift(), task.world, neighbours=1)
+    walks.start(torch.tensor([0]), noise=0.0)
+    assert len(walks.finish(going(0.0, 0.0))) == walks.count == 20
 
 
 def test_mbes_keeps_the_walk_s_rows_first_and_random_ones_for_the_rest():
@@ -276,32 +314,6 @@ def test_siamese_distances_follow_what_pays_and_do_not_collapse():
     true = 2 * torch.pdist(rows.observations[:100, 4:])
     assert spearmanr(learned, true).statistic > 0.95
     assert 0.85 < learned.mean() / true.mean() < 1.15
-
-
-@given(st.integers(0, 1000), st.integers(1, 70))
-def test_each_farthest_point_is_the_farthest_from_those_before(seed, finalists):
-    points = make_rows(60, seed=seed).observations
-    with patch.multiple(geometry, _FINALISTS=finalists, _QUERIES=4, _CPU_TILE=64):
-        chosen, distances = farthest_points(points, 20), torch.cdist(points, points)
-    for count in range(1, 20):
-        assert chosen[count] == distances[chosen[:count]].amin(0).argmax()
-
-
-def test_equal_points_are_each_chosen_once():
-    points = make_rows(3).observations.repeat(7, 1)
-    assert sorted(farthest_points(points, 21).tolist()) == list(range(21))
-
-
-@given(st.integers(2, 900), st.integers(1, 40))
-def test_the_nearest_rows_are_scipy_s(rows, count):
-    states = make_rows(rows, seed=count).observations
-    space, some = StateSpace(states), torch.arange(0, rows, 7)
-    with patch.multiple(geometry, _QUERIES=4, _CPU_TILE=128):
-        squares, found = space.nearest(some, count)
-    points = space.standardised(states)
-    distances, expected = KDTree(points).query(points[some], range(1, min(count, rows) + 1))
-    assert found.sort().values.tolist() == [sorted(own) for own in expected.tolist()]
-    torch.testing.assert_close(squares.sort().values, torch.tensor(distances**2).float())
 
 
 @pytest.mark.parametrize("name", ["random_episode", "max_reward_end", "min_match_mean", "generate"])

@@ -82,9 +82,15 @@ class Ensemble:
         """The elites' error on the held-out rows, and that of predicting no change."""
         return HoldoutErrors(*self.errors.tolist())
 
-    def predict(self, observations: Any, actions: Any) -> tuple[Tensor, Tensor]:
-        """Each member's mean and standard deviation of (s' - s, r): [members, rows, size + 1]."""
-        return self._in_data_units(self.network.predict(self._inputs(observations, actions), 0))
+    def predict(
+        self, observations: Any, actions: Any, members: int | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Each member's mean and standard deviation of (s' - s, r): [members, rows, size + 1].
+
+        Given a number of `members`, it asks only so many of the best.
+        """
+        inputs = self._inputs(observations, actions)
+        return self._in_data_units(self.network.predict(inputs, 0, members))
 
     def uncertainty(self, observations: Any, actions: Any) -> Tensor:
         """How far the members' means lie from their average, as a root mean square. [rows]"""

@@ -41,7 +41,9 @@ class Generate(Modelled):
         return rows[(torch.arange(budget) % len(states)).argsort(stable=True)]
 
 
-def noisy_actions(learner: Learner[Any], states: Tensor, task: Task, size: float) -> Tensor:
-    """The policy's actions, with Gaussian noise of this size."""
+def noisy_actions(
+    learner: Learner[Any], states: Tensor, task: Task, size: float | Tensor
+) -> Tensor:
+    """The policy's actions, with Gaussian noise of this size, which may be [rows, 1]."""
     actions = learner.act(states, task.index)
     return learner.masked((actions + size * torch.randn_like(actions)).clamp(-1, 1), task.index)

@@ -48,18 +48,26 @@ class MBES(Modelled):
     def select(self, task: Task, learner: Learner[Any], budget: int) -> Tensor:
         (model, world), policy = self.fitted(task), learner.copy()
         walks = Walks(task, model, world, self.neighbours)
-        at_once = -(-budget * len(task.episodes.unique_consecutive()) // len(task.data))
+        episodes = len(task.episodes.unique_consecutive())
+        at_once, length = -(-budget * episodes // len(task.data)), len(task.data) / episodes
         for number in range(self.passes):
             noise = self.model_noise * max(1, number / 10) if self.exploration == "noise" else 0.0
-            walked = walks.walk(episode_starts(task.episodes, at_once), policy, noise)
-            if walks.stored.sum() >= budget:
+            walks.start(episode_starts(task.episodes, at_once), noise)
+            walked = walks.finish(policy) if self.exploration.startswith("retrain") else None
+            # Which of two walks reaches a row first hardly matters. So the next pass joins this
+            # one as soon as a whole episode more from each walk would not fill the budget.
+            while walks.under_way and walks.count + walks.under_way * length >= budget:
+                walks.step(policy)
+            if walks.count >= budget:
                 break
-            if self.exploration == "retrain_actor":
+            if walked and self.exploration == "retrain_actor":
                 self._retrain_actor(policy, task.data, walked)
-            elif self.exploration == "retrain_model":
+            elif walked:
                 real = world.raw_rows(task.data.subset(_BATCH * self.retrain_steps))
                 self._retrain_model(model, real, world.raw_rows(walked))
                 walks.forget_predictions()
+        while walks.under_way:
+            walks.step(policy)
         shuffled = torch.randperm(len(task.data), device=walks.stored.device)
         return shuffled[walks.stored[shuffled].argsort(descending=True, stable=True)[:budget]]
 

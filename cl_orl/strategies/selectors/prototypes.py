@@ -9,9 +9,7 @@ from torch import Tensor
 from cl_orl.core.learner import Learner
 from cl_orl.strategies.base.task import Task
 from cl_orl.strategies.selectors.base import Selector
-from cl_orl.strategies.selectors.geometry import closest, spreads
-
-_ITERATIONS = 10
+from cl_orl.strategies.selectors.geometry import closest, k_means, spreads
 
 
 class Prototypes(Selector):
@@ -38,16 +36,7 @@ class Prototypes(Selector):
 
 def _prototypes_first(points: Tensor, candidates: Tensor, count: int) -> Tensor:
     """Order the candidates: first those closest to the points' `count` k-means centres."""
-    centres = candidates[:count]
-    for _ in range(_ITERATIONS):
-        clusters = closest(points, centres)
-        sizes = clusters.bincount(minlength=count)[:, None]
-        sums = torch.zeros_like(centres)
-        if sums.is_cpu:  # Each of the two adds in a fixed order only on its own device.
-            sums.index_add_(0, clusters, points)
-        else:
-            sums.index_put_((clusters,), points, accumulate=True)
-        centres = torch.where(sizes > 0, sums / sizes, centres)
+    centres = k_means(points, candidates[:count])
     # Where centres share their closest candidate, the earliest of the others make up the count.
     is_closest = torch.zeros(len(candidates), dtype=torch.int64, device=points.device)
     is_closest.index_fill_(0, closest(centres, candidates), 1)

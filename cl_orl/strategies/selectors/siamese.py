@@ -15,7 +15,7 @@ from cl_orl.nets.layout import Layout
 from cl_orl.nets.network import Network
 from cl_orl.strategies.base.task import Task
 from cl_orl.strategies.selectors.base import Selector
-from cl_orl.strategies.selectors.geometry import farthest_points
+from cl_orl.strategies.selectors.farthest import farthest_points
 
 _SAMPLES, _BATCH, _SIZE, _LEARNING_RATE, _TAU = 50_000, 256, 32, 1e-3, 0.05
 _POLICY = "policy"

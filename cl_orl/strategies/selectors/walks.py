@@ -13,7 +13,7 @@ from cl_orl.core.episodes import goes_on
 from cl_orl.core.learner import Learner
 from cl_orl.strategies.base.task import Task
 from cl_orl.strategies.selectors.generate import noisy_actions
-from cl_orl.strategies.selectors.geometry import StateSpace
+from cl_orl.strategies.selectors.neighbours import StateSpace
 
 _MOST_STEPS, _ROWS_AT_ONCE = 1000, 2048
 VISITS = "visits"
@@ -39,29 +39,57 @@ class Walks:
         self._space = StateSpace(data.observations)
         self._goes_on = goes_on(episodes)
         self.stored = torch.zeros_like(self._goes_on)
+        self.count = 0
+        """The number of rows that are stored."""
         self._visits = torch.zeros_like(data.rewards)
         # The model's view of the logged actions, worked out for rows as they are met.
         self._known = torch.zeros_like(self._goes_on)
         self._successors = torch.empty_like(data.observations)
         self._uncertainties = torch.empty_like(data.rewards)
+        # Each walk under way has a row, a number of steps taken and a size of noise on its actions.
+        self._rows = self._steps = episodes.new_zeros(0, dtype=torch.int64)
+        self._noises = data.rewards.new_zeros(0, 1)
 
-    def walk(self, rows: Tensor, policy: Learner[Any], noise: float) -> Batch:
-        """Walk from each of these rows at once, and return the steps that were imagined.
+    @property
+    def under_way(self) -> int:
+        """The number of walks that have not stopped."""
+        return len(self._rows)
 
-        A walk stops at an episode's end, or at a row that is stored already.
+    def start(self, rows: Tensor, noise: float) -> None:
+        """Start a walk at each of these rows, beside those under way."""
+        self._rows = torch.cat([self._rows, rows])
+        self._noises = torch.cat([self._noises, self._noises.new_full((len(rows), 1), noise)])
+        self._steps = torch.cat([self._steps, torch.zeros_like(rows)])
+
+    def step(self, policy: Learner[Any]) -> Batch:
+        """Take one step of every walk, and return the steps that were imagined.
+
+        A walk stops at an episode's end, or at a row that is stored already. Of several that reach
+        a row together, the oldest goes on.
         """
-        steps: list[Batch] = []
-        while len(rows) and len(steps) < _MOST_STEPS:
-            states = self._task.data.observations[rows]
-            step, uncertainty = self._imagine(
-                states, noisy_actions(policy, states, self._task, noise)
-            )
-            self._visits[rows] += 1
-            steps.append(replace(step, labels={VISITS: self._visits[rows]}))
-            matches = self._matches(rows, step.next_observations, uncertainty)
-            rows = matches[self._goes_on[matches]].unique() + 1
-            rows = rows[~self.stored[rows]]
-            self.stored[rows] = True
+        rows, states = self._rows, self._task.data.observations[self._rows]
+        actions = noisy_actions(policy, states, self._task, self._noises)
+        imagined, uncertainty = self._imagine(states, actions)
+        self._visits[rows] += 1
+        matches = self._matches(rows, imagined.next_observations, uncertainty)
+        (going,) = self._goes_on[matches].nonzero(as_tuple=True)
+        reached, which = (matches[going] + 1).unique(return_inverse=True)
+        oldest = torch.empty_like(reached).scatter_reduce_(
+            0, which, going, "amin", include_self=False
+        )
+        is_new = ~self.stored[reached]
+        going = oldest[is_new & (self._steps[oldest] + 1 < _MOST_STEPS)].sort().values
+        self.stored[reached] = True
+        self.count += int(is_new.sum())
+        self._rows, self._noises = matches[going] + 1, self._noises[going]
+        self._steps = self._steps[going] + 1
+        return replace(imagined, labels={VISITS: self._visits[rows]})
+
+    def finish(self, policy: Learner[Any]) -> Batch:
+        """Take every walk under way to its end, and return the steps that were imagined."""
+        steps = []
+        while self.under_way:
+            steps.append(self.step(policy))
         return replace(Batch.concatenate(steps), task=self._task.index)
 
     def forget_predictions(self) -> None:
@@ -73,7 +101,7 @@ class Walks:
     ) -> tuple[Batch, Tensor]:
         """A random elite's outcome or the elites' mean, and the variance of their samples."""
         elites = self._model.config.elites
-        means, stds = (x[:elites] for x in self._model.predict(self._world.raw(states), actions))
+        means, stds = self._model.predict(self._world.raw(states), actions, elites)
         samples = means + stds * torch.randn_like(stds)
         member = torch.randint(elites, (len(states),), device=states.device)
         picked = samples.take_along_dim(member[None, :, None], 0)[0] if sampled else means.mean(0)
