@@ -7,6 +7,7 @@ from torch import Tensor
 from cl_orl.core.groups import Group
 from cl_orl.strategies.base.hooks import Update
 from cl_orl.strategies.base.keeps_rows import KeepsRows
+from cl_orl.strategies.base.quadratic import least_nonnegative
 
 _RIDGE = 1e-3
 
@@ -46,26 +47,3 @@ def projected(gradient: Tensor, old: Tensor, margin: float) -> Tensor:
     gram.diagonal().mul_(1 + 1e-6).add_(_RIDGE)
     amounts = margin + least_nonnegative(gram, agreement + margin * gram.sum(1))
     return gradient.addmv(old.T, (amounts * (agreement < 0).any()).to(old.dtype))
-
-
-def least_nonnegative(matrix: Tensor, linear: Tensor) -> Tensor:
-    """The x >= 0 that minimises x'Mx / 2 + linear'x, for a positive definite M.
-
-    Lawson and Hanson's active-set method. It makes their limit of three passes a variable and
-    never branches, so that nothing is read from the device; passes after the optimum keep it.
-    """
-    size = len(linear)
-    identity = torch.eye(size, dtype=matrix.dtype, device=matrix.device)
-    x, free = torch.zeros_like(linear), torch.zeros_like(linear, dtype=torch.bool)
-    settled = ~free.any()
-    for _ in range(3 * size - 2):
-        slopes = linear.addmv(matrix, x).masked_fill(free, 0.0)
-        free = free | (settled & (slopes < 0) & (slopes == slopes.amin()))
-        system = torch.where(free[:, None] & free, matrix, identity)
-        goal = torch.linalg.solve_ex(system, -linear * free).result
-        # Go towards the free variables' optimum until one of them reaches zero.
-        reach = torch.where(goal < 0, x / (x - goal), 1.0)
-        blocked = (goal < 0) & (reach == reach.amin())
-        free, settled = free & ~blocked, ~blocked.any()
-        x = x.lerp(goal, reach.amin()).clamp_min(0.0) * free
-    return x

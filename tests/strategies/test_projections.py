@@ -7,7 +7,9 @@ from scipy.optimize import nnls
 
 from cl_orl import Update
 from cl_orl.strategies.agem import AGEM
+from cl_orl.strategies.base.quadratic import active_set, least_nonnegative
 from cl_orl.strategies.gem import GEM, projected
+from cl_orl.training.capture.recording import record
 from tests.helpers import make_learner, make_rows, make_task
 
 
@@ -50,6 +52,23 @@ def test_gem_agrees_with_an_exact_solver(seed, tasks, size, margin, likeness):
 def test_gem_survives_singular_memories(old, expected):
     result = projected(torch.tensor([1.0, 0]), torch.tensor(old, dtype=torch.float32), 0.0)
     assert result.tolist() == pytest.approx(expected, abs=2e-3)
+
+
+@given(st.integers(0, 1000), st.integers(1, 12))
+def test_the_solver_that_stops_early_agrees_with_the_one_that_never_branches(seed, size):
+    factor = torch.tensor(np.random.default_rng(seed).normal(size=(size + 1, size + 3)))
+    matrix, linear = factor[1:] @ factor[1:].T, factor[0, :size]
+    expected = active_set(matrix, linear, stops_early=False)
+    assert torch.equal(least_nonnegative(matrix, linear), expected)
+
+
+def test_a_projection_is_recorded_in_as_few_calls_for_forty_old_tasks_as_for_two():
+    old = torch.randn(41, 50)
+    few, many = (
+        record(lambda n=n: projected(old[0], old[1 : n + 1], 0.05), old.device)[1] for n in (2, 40)
+    )
+    assert not many.obstacle
+    assert len(many.calls) == len(few.calls)
 
 
 def test_gem_s_margin_counts_only_once_a_loss_would_rise():
