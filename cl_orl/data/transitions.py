@@ -1,6 +1,7 @@
 """A dataset of transitions in time order."""
 
 import hashlib
+import zlib
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from cl_orl.envs.base import Array
 
 COLUMNS = ("observations", "actions", "rewards", "next_observations", "terminals", "episode_ids")
+_fingerprints: dict[tuple[tuple[bytes, int], ...], str] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,13 +83,21 @@ class Transitions:
         )
 
     def fingerprint(self) -> str:
-        """The SHA-256 of the values that a learner sees, whatever file they came from."""
-        digest = hashlib.sha256()
-        for name in COLUMNS:
-            column = np.ascontiguousarray(getattr(self, name))
-            digest.update(f"{name} {column.dtype} {column.shape}".encode())
-            digest.update(column.data)
-        return digest.hexdigest()
+        """The SHA-256 of the values that a learner sees, whatever file they came from.
+
+        A run reads each dataset several times. Values that this process has hashed already are
+        recognised by each column's CRC-32, which is several times as fast.
+        """
+        named = ((name, np.ascontiguousarray(getattr(self, name))) for name in COLUMNS)
+        columns = {f"{name} {x.dtype} {x.shape}".encode(): x.data for name, x in named}
+        key = tuple((header, zlib.crc32(values)) for header, values in columns.items())
+        if key not in _fingerprints:
+            digest = hashlib.sha256()
+            for header, values in columns.items():
+                digest.update(header)
+                digest.update(values)
+            _fingerprints[key] = digest.hexdigest()
+        return _fingerprints[key]
 
 
 def episode_ids(ends: Array) -> Array:
