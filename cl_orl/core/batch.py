@@ -41,10 +41,10 @@ class Batch:
         if not (isinstance(rows, Tensor) and rows.dtype == torch.int64):
             rows = torch.arange(len(self), device=device)[rows]
         chosen = rows.to(device)
+        return self.map(lambda column: column.index_select(0, chosen))
 
-        def pick(column: Tensor) -> Tensor:
-            return column.index_select(0, chosen)
-
+    def map(self, pick: Callable[[Tensor], Tensor]) -> "Batch":
+        """The batch that `pick` makes of each tensor that has an entry for every row."""
         task, weights = self.task, self.weights
         return Batch(
             **{name: pick(column) for name, column in self.columns.items()},

@@ -16,7 +16,7 @@ from cl_orl.core.learner import Learner
 from cl_orl.data.transitions import Transitions
 from cl_orl.envs.base import Termination
 from cl_orl.nets.layout import Layout
-from cl_orl.strategies.base.memory import Memory, equal_shares
+from cl_orl.strategies.base.memory import WholeTasks, equal_shares
 from cl_orl.strategies.base.task import Task
 from cl_orl.tasks.sequence import SequenceTask
 from cl_orl.training.inputs import RewardScaling, sequence_scaler, statistics, to_batch
@@ -68,7 +68,7 @@ class TaskLoader:
         learner.phases(self.updates_per_task)  # A budget that cannot be shared out is refused now.
         self.world = self.world_of(0)
         """One object that always describes the current task, so keeping it keeps no old data."""
-        self.earlier = Memory() if keeps_earlier else None
+        self.earlier = WholeTasks(sum(self.sizes(len(sequence) - 2))) if keeps_earlier else None
         self.data: Batch | None = None
         """The current task's rows."""
 

@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from cl_orl import Selector
-from cl_orl.strategies.base.memory import Memory
+from cl_orl.strategies.base.memory import Memory, WholeTasks
 from cl_orl.testing.miniature import learn
 from cl_orl.testing.small import settings_for
 from tests.helpers import make_rows
@@ -36,6 +38,34 @@ def test_with_more_tasks_than_rows_in_a_draw_every_row_still_gets_its_turn():
     counts = drawn.unique(return_counts=True)[1]
     assert len(counts) == 10
     assert counts.min() > 150
+
+
+def test_tasks_of_one_size_are_drawn_from_as_tasks_of_several_are():
+    equal, unequal = filled([6, 0, 6, 6]), filled([6, 0, 6, 7])
+    drawn = []
+    for memory in (equal, unequal):
+        torch.manual_seed(0)
+        rows = memory.sample(90)
+        drawn.append(rows.rewards[rows.task_indices < 3])
+    assert len(drawn[0]) == 60
+    assert torch.equal(*drawn)
+
+
+@given(st.lists(st.integers(1, 30), min_size=1, max_size=12))
+def test_whole_tasks_are_held_as_any_rows_are_and_moved_once_at_most(sizes):
+    whole, plain, places = WholeTasks(sum(sizes) + 8 * len(sizes)), Memory(), set()
+    for task, size in enumerate(sizes):
+        rows = make_rows(size + 8, task)
+        for memory in (whole, plain):
+            memory.add(replace(rows, extras={"returns": 2 * rows.rewards}))
+        ours, expected = (x.rows.columns | x.rows.extras for x in (whole, plain))
+        torch.testing.assert_close(ours, expected, rtol=0, atol=0)
+        assert torch.equal(whole.rows.task_indices, plain.rows.task_indices)
+        assert getattr(whole.rows.task, "count", 1) == task + 1
+        assert whole.rows.nbytes == plain.rows.nbytes
+        places.add(whole.rows.observations.untyped_storage())
+    assert len(places) <= 2
+    assert whole.rows.rewards.untyped_storage().nbytes() <= 4 * len(whole)
 
 
 def test_rows_keep_their_weights_through_later_tasks():

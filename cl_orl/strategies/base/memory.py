@@ -7,6 +7,9 @@ import torch
 
 from cl_orl.core.batch import Batch
 from cl_orl.errors import UsageError
+from cl_orl.nets.layout import MixedTasks
+
+_GROWTH = 8
 
 
 class Memory:
@@ -34,7 +37,7 @@ class Memory:
     def add(self, rows: Batch | None) -> None:
         """Keep a copy of the next task's rows, with their labels and weights. None keeps none."""
         if rows:
-            self.rows = rows[:] if self.rows is None else Batch.concatenate([self.rows, rows])
+            self.rows = self._joined_by(rows)
         self._resize([*self.sizes, len(rows or ())])
 
     def shrink_to(self, total: int) -> None:
@@ -77,8 +80,14 @@ class Memory:
             return rows[draws[1:] % len(rows)]
         # Tasks take turns from a random start, so none is favoured when turns are left over.
         tasks = (torch.arange(count, device=device) + draws[0]) % len(self.draw_sizes)
+        if len(set(self.sizes) - {0}) == 1:  # As is usual, and it takes fewer operations.
+            size = max(self.sizes)
+            return rows[torch.add(draws[1:] % size, tasks, alpha=size)]
         starts, sizes = (x.index_select(0, tasks) for x in (self.draw_starts, self.draw_sizes))
         return rows[starts + draws[1:] % sizes]
+
+    def _joined_by(self, rows: Batch) -> Batch:
+        return rows[:] if self.rows is None else Batch.concatenate([self.rows, rows])
 
     def _resize(self, sizes: list[int]) -> None:
         """Record the sizes, and on the device where each task that has rows lies among them."""
@@ -92,6 +101,37 @@ class Memory:
         if self.rows is None:
             raise IndexError("the memory is empty: check `if self.memory` before sampling")
         return self.rows
+
+
+class WholeTasks(Memory):
+    """A memory of whole datasets. It reserves room for more, so that they are seldom copied.
+
+    Args:
+        most: The number of rows that it will have in the end.
+    """
+
+    def __init__(self, most: int) -> None:
+        super().__init__()
+        self._most = most
+        self._room: Batch | None = None
+
+    def _joined_by(self, rows: Batch) -> Batch:
+        start, stop, count = len(self), len(self) + len(rows), len(self.sizes) + 1
+        if self._room is None or len(self._room) < stop:
+            size = max(stop, min(self._most, _GROWTH * stop))
+            mixed = replace(rows, task=MixedTasks(rows.task_indices, count))
+            self._room = mixed.map(lambda column: column.new_empty(size, *column.shape[1:]))
+            if self.rows is not None:
+                _write(self.rows, self._room, 0)
+        _write(rows, self._room, start)
+        filled = self._room.map(lambda column: column[:stop])
+        return replace(filled, task=MixedTasks(filled.task_indices, count) if start else rows.task)
+
+
+def _write(rows: Batch, room: Batch, start: int) -> None:
+    columns = ([*x.columns.values(), *x.extras.values(), x.task_indices] for x in (rows, room))
+    for source, target in zip(*columns, strict=True):
+        target[start : start + len(rows)] = source
 
 
 def equal_shares(sizes: Sequence[int], total: int) -> list[int]:

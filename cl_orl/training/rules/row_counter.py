@@ -6,6 +6,7 @@ The count looks at shapes only and runs no tensor operation, so a recording does
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
+from weakref import WeakSet
 
 from torch import Tensor, UntypedStorage, nn
 from torch.overrides import TorchFunctionMode
@@ -34,8 +35,8 @@ class RowCounter(TorchFunctionMode):
         super().__init__()
         self.draws: Draws = {}
         self._width = task.data.observations.shape[1]
-        self._batches: set[UntypedStorage] = set()
-        self._tables: set[UntypedStorage] = set()
+        # Weakly, so that a memory's old rows are freed as soon as it has grown.
+        self._batches, self._tables = WeakSet[UntypedStorage](), WeakSet[UntypedStorage]()
         self._drawn: dict[UntypedStorage, Draws] = {}
         for held in _contents([*holders, task.earlier]):
             if isinstance(held, Batch):
