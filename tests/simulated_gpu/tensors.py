@@ -23,6 +23,7 @@ _COPYING = {"copy", "_foreach_copy"}
 # Beside the pointwise operations, these take a value as a 0-dim tensor on the host.
 _TAKE_A_SCALAR = {"fill", "index_fill", "masked_fill", "index_put", "_index_put_impl"}
 _READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_has_kernel_for = torch._C._dispatch_has_computed_kernel_for_dispatch_key
 _clone_storage = torch.UntypedStorage.clone
 
 
@@ -101,6 +102,8 @@ def _launch(op, args, kwargs):
             raise RuntimeError("Attempted to set the storage of a tensor to one on another device.")
     else:
         gpu = next(iter(places)) if len(places) == 1 else _gpu_of_mixed(op, args, inputs, written)
+    if gpu and op.namespace != "aten" and not _has_kernel_for(op.name(), "CUDA"):
+        raise NotImplementedError(f"Could not run '{op}' with arguments from the 'CUDA' backend.")
     graph = current.graph
     if graph and (gpu or any(places)) and _waits(op, args, places | {gpu}):
         synchronise()

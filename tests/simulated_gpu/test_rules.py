@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+from cl_orl.kernels.launch import LAUNCH
 from tests.simulated_gpu import simulated_gpus
 
 GPU = torch.device("cuda:0")
@@ -107,6 +108,11 @@ def test_devices_do_not_mix(x, mix):
 def test_two_gpus_do_not_mix(x):
     with pytest.raises(RuntimeError, match="cuda:0 and cuda:1"):
         x + x.to("cuda:1")
+
+
+def test_a_kernel_that_is_written_for_a_cpu_does_not_run_on_a_gpu(x):
+    with pytest.raises(NotImplementedError, match="'CUDA' backend"):
+        LAUNCH(0, [x], [x], [])
 
 
 @pytest.mark.parametrize("convert", [torch.Tensor.numpy, np.asarray])
