@@ -43,6 +43,11 @@ class Policy(ABC):
         return {path: x for path, x in contents(self) if isinstance(x, Tensor)}
 
 
+def first_state(policy: Policy, episodes: int, device: torch.device) -> State:
+    """The state from `policy.start`, which is not told the device that the policy acts on."""
+    return {name: x.to(device) for name, x in policy.start(episodes).items()}
+
+
 class LearnerPolicy(Policy):
     """A learner's own way of acting on one task."""
 

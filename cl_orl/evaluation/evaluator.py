@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cl_orl.core.policy import LearnerPolicy, Policy
+from cl_orl.core.policy import LearnerPolicy, Policy, first_state
 from cl_orl.core.speed import speed_hints
 from cl_orl.envs.base import Array, Environment
 from cl_orl.envs.rollouts import (
@@ -148,7 +148,7 @@ class Evaluator:
         repeater = Repeater("Actions", device, records=captures, reads=reads)
         kept = torch.empty(len(numbers), self.layout.observation_size, device=device)
         with torch.no_grad():
-            state, running = policy.start(len(numbers)), np.arange(len(numbers))
+            state, running = first_state(policy, len(numbers), device), np.arange(len(numbers))
 
         def act(inputs: Tensor, now: Moment) -> Tensor:
             nonlocal state, running

@@ -12,6 +12,7 @@ import pytest
 import torch
 
 import cl_orl
+from cl_orl import Policy, Strategy
 from cl_orl.config.registry import SELECTORS, STRATEGIES
 from cl_orl.config.strategies import choose_strategy
 from cl_orl.envs.cheetah import MacawCheetah
@@ -134,6 +135,26 @@ def test_robots_of_two_sizes_whose_episodes_end_early(run, capsys):
         run, {"eval_episodes": 4}, dataset=dataset, algo="combo", replay="orl"
     )
     assert "slower" not in capsys.readouterr().err
+
+
+class Summing(Policy):
+    """It has no way to know the run's device when it makes its first state."""
+
+    def start(self, episodes):
+        return {"earned": torch.zeros(episodes)}
+
+    def act(self, observations, rewards, state, stream):
+        earned = state["earned"] + rewards
+        return (observations[:, :6] + earned[:, None]).tanh(), {"earned": earned}
+
+
+class Remembers(Strategy):
+    def policy(self, index, learner):
+        return Summing()
+
+
+def test_a_policy_s_first_state_is_moved_to_the_gpu(run):
+    assert_learns_as_on_a_cpu(run, {"heads": "single"}, algo="bc", replay=Remembers)
 
 
 @pytest.mark.parametrize("name", SELECTORS.built_in)

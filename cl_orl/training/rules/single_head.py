@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from cl_orl.core.policy import LearnerPolicy, Policy
+from cl_orl.core.policy import LearnerPolicy, Policy, first_state
 from cl_orl.errors import UnsupportedError
 from cl_orl.nets.layout import Layout
 from cl_orl.randomness import named_stream
@@ -43,7 +43,8 @@ def _probe(policy: Policy, layout: Layout) -> Tensor:
     """Its first actions in a few fixed states, under fixed noise."""
     stream = named_stream(layout.device, layout.seed, "probe")
     states = torch.randn(_PROBES, layout.observation_size, generator=stream, device=layout.device)
-    return policy.act(states, states.new_zeros(_PROBES), policy.start(_PROBES), stream)[0]
+    state = first_state(policy, _PROBES, layout.device)
+    return policy.act(states, states.new_zeros(_PROBES), state, stream)[0]
 
 
 def _same(one: Tensor, other: Tensor) -> bool:
