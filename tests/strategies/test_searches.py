@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial import KDTree
 
+from cl_orl.kernels.launch import kernels_off, kernels_on
 from cl_orl.strategies.selectors import cells, farthest, geometry, neighbours
 from cl_orl.strategies.selectors.farthest import farthest_points
 from cl_orl.strategies.selectors.neighbours import StateSpace
@@ -26,8 +27,9 @@ def cloud(kind, rows, seed, size=3):
 
 
 @contextmanager
-def in_miniature(cell):
+def in_miniature(cell, kernels):
     with (
+        kernels_on(1) if kernels else kernels_off(),
         patch.object(cells, "_CPU_CELL", cell),
         patch.object(neighbours, "_NEIGHBOURS_AT_ONCE", 512),
         patch.multiple(geometry, _LEAST_ROWS=4, _CPU_TILE=512),
@@ -40,7 +42,7 @@ def in_miniature(cell):
 def test_the_nearest_rows_are_scipy_s(kind, rows, count, cell, data):
     states, some = cloud(kind, rows, count), torch.arange(0, rows, 7)
     among = data.draw(st.none() | st.integers(1, rows))
-    with in_miniature(cell):
+    with in_miniature(cell, kernels=data.draw(st.booleans())):
         space = StateSpace(states, among)
         squares, found = space.nearest(some, count)
     points = space.standardised(states)
@@ -56,7 +58,7 @@ def test_the_nearest_rows_are_scipy_s(kind, rows, count, cell, data):
 def test_each_farthest_point_is_the_farthest_from_those_before(kind, rows, finalists, margin, data):
     points, count = cloud(kind, rows, finalists), data.draw(st.integers(1, min(rows, 60)))
     stages = patch.multiple(farthest, _FINALISTS=finalists, _FIRST_STAGE=3, _MARGIN=margin)
-    with in_miniature(30), stages:
+    with in_miniature(30, kernels=data.draw(st.booleans())), stages:
         chosen = farthest_points(points, count)
     assert len(chosen) == len(chosen.unique()) == count
     gaps = (points[chosen, None] - points).square().sum(2).cummin(0).values[:-1]
@@ -76,13 +78,14 @@ def test_equal_points_are_each_chosen_once():
     ],
     ids=["nearest", "farthest"],
 )
-def test_a_search_works_out_under_a_quarter_of_the_distances_in_three_dimensions(search):
-    points, counts, distances = cloud("normal", 10_000, 0), [], cells.Cell.distances
+def test_a_search_works_out_under_a_third_of_the_distances_in_three_dimensions(search):
+    points, counts, distances = cloud("normal", 20_000, 0), [], cells.Cell.distances
 
     def counted(cell, factors):
         counts.append(len(factors) * cell.columns.shape[1])
         return distances(cell, factors)
 
-    with patch.object(cells, "_CPU_CELL", 300), patch.object(cells.Cell, "distances", counted):
+    small_cells = patch.object(cells, "_CPU_CELL", 400)
+    with kernels_off(), small_cells, patch.object(cells.Cell, "distances", counted):
         search(points)
-    assert 0 < sum(counts) < 0.25 * 2000 * len(points)
+    assert 0 < sum(counts) < 2000 * len(points) / 3

@@ -1,18 +1,27 @@
 """Points sorted into cells, so that a search can pass over those that are out of its reach."""
 
 from collections.abc import Iterator
+from functools import reduce
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from cl_orl.kernels.launch import takes
+from cl_orl.kernels.least import PANEL, TILE_ROWS, least_product
 from cl_orl.strategies.selectors.geometry import closest, in_tiles, k_means
 
 GROUP = 16
-"""Each cell's number of slots is a multiple of this."""
+"""The number of slots in a group."""
+_BLOCK = GROUP * PANEL
 _CPU_CELL, _GPU_CELL, _SAMPLES_PER_CELL = 8192, 65_536, 32
 _ROUNDING = 1e-5
+
+
+def grouped(slots: Tensor) -> Tensor:
+    """A view of [..., slots] as [..., blocks, each group's slots, each block's groups]."""
+    return slots.view(*slots.shape[:-1], -1, GROUP, PANEL)
 
 
 class Cell(NamedTuple):
@@ -25,6 +34,20 @@ class Cell(NamedTuple):
     def distances(self, factors: Tensor) -> Iterator[Tensor]:
         """Yield the squared distances from a few `Cells.factors` at a time: [few, slots]."""
         return (part @ self.columns for part in in_tiles(factors, self.columns.shape[1]))
+
+    def nearest_in_groups(self, factors: Tensor) -> Tensor:
+        """Each one's least distance to the slots of each group: [factors, groups]."""
+        if takes(factors):
+            return least_product(factors[None], self.columns, GROUP)
+        return torch.cat([grouped(tile).amin(-2).flatten(1) for tile in self.distances(factors)])
+
+    def nearest_to_slots(self, factors: Tensor) -> Tensor:
+        """Each slot's least distance to any of them: [slots]."""
+        if takes(factors):
+            whole_tiles = torch.cat([factors, factors[:1].expand(-len(factors) % TILE_ROWS, -1)])
+            tiles = whole_tiles.unflatten(0, (-1, TILE_ROWS))
+            return least_product(tiles, self.columns, 1).amin(0)
+        return reduce(torch.minimum, (tile.amin(0) for tile in self.distances(factors)))
 
 
 class Cells:
@@ -52,7 +75,7 @@ class Cells:
         homes, start = self.homes[members], 0
         sizes = homes.bincount(minlength=len(self._centres)).tolist()
         by_cell = members[homes.argsort(stable=True)].split(sizes)
-        padded = [pad(rows, (0, GROUP - len(rows) % GROUP), value=-1) for rows in by_cell]
+        padded = [pad(rows, (0, _BLOCK - len(rows) % _BLOCK), value=-1) for rows in by_cell]
         self.rows = torch.cat(padded)
         """The point in each slot, or -1."""
         self.cells: list[Cell] = []
@@ -60,6 +83,8 @@ class Cells:
             points = self.points.index_select(0, rows.clamp_min(0))
             lengths = points.square().sum(1).masked_fill(rows < 0, torch.finfo(points.dtype).max)
             columns = torch.cat([points.T, lengths[None], torch.ones_like(lengths)[None]])
+            # Rows that lie a multiple of 4 KB apart would evict each other from a CPU's cache.
+            columns = pad(columns, (0, PANEL))[:, :-PANEL]
             self.cells.append(Cell(slice(start, start + len(rows)), columns))
             start += len(rows)
 

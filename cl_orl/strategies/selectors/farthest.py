@@ -68,8 +68,7 @@ class _Cover:
         cells, factors, narrowed = self._cells, self._cells.factors(new), gaps.clone()
         reach = torch.stack([gaps[cell.slots].amax() for cell in cells.cells])
         for cell, own in cells.by_cell(cells.least_distances(new) < reach):
-            for tile in cell.distances(factors.index_select(0, own)):
-                narrowed[cell.slots].clamp_max_(tile.amin(0))
+            narrowed[cell.slots] = cell.nearest_to_slots(factors.index_select(0, own))
         return narrowed.clamp_min(0).minimum(gaps)
 
 

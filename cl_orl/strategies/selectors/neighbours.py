@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
+from torch.nn.functional import one_hot, pad
 
-from cl_orl.strategies.selectors.cells import GROUP, Cells
+from cl_orl.strategies.selectors.cells import GROUP, Cells, grouped
 from cl_orl.strategies.selectors.geometry import in_tiles, spreads
 
 _NEIGHBOURS_AT_ONCE = 2**17
@@ -27,9 +27,8 @@ class StateSpace:
         varied = points.ne(points[0]).any(0)
         members = torch.arange(len(states), device=states.device)[:among]
         self._cells, self._size = Cells(points[:, varied].contiguous(), members), len(members)
-        # Member m of a cell's group g is its slot m * groups + g. The last group is padding.
-        slots = [self._cells.rows[cell.slots].view(GROUP, -1).T for cell in self._cells.cells]
-        self._groups = torch.cat([*slots, torch.full_like(slots[0][:1], -1)])
+        # The rows of every group, and then a group of nothing but padding.
+        self._groups = pad(grouped(self._cells.rows).mT.flatten(0, 1), (0, 0, 0, 1), value=-1)
 
     def standardised(self, states: Tensor) -> Tensor:
         return (states - self._mean) / self._std
@@ -77,8 +76,7 @@ class StateSpace:
         nothing = factors.new_zeros(0, dtype=torch.int64)
         found = [(nothing, nothing, factors.new_zeros(0))]
         for cell, own in self._cells.by_cell(wanted):
-            tiles = cell.distances(factors.index_select(0, own))
-            bests = torch.cat([tile.view(tile.shape[0], GROUP, -1).amin(1) for tile in tiles])
+            bests = cell.nearest_in_groups(factors.index_select(0, own))
             row, group = (bests < reach.index_select(0, own)).nonzero(as_tuple=True)
             found.append((own[row], group + cell.slots.start // GROUP, bests[row, group]))
         rows, groups, distances = map(torch.cat, zip(*found, strict=True))
