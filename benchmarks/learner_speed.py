@@ -9,33 +9,43 @@ import statistics
 from typing import Any
 
 import d3rlpy
+import gymnasium
+import numpy as np
 import torch
-import typer
-from d3rlpy_peer import EPISODES, HORIZON, cheetah
-from outcome import JsonFile, conclude
-from timing import Work, our_updates, quieten, race, rate, start, their_updates
+from outcome import JsonFile, conclude, launch
+from timing import Work, as_in_a_run, our_updates, quieten, race, rate, start, their_updates
 
 from cl_orl.config.learners import choose_learner
 from cl_orl.evaluation.evaluator import Evaluator
 from cl_orl.tasks.plan import make_plan
 from cl_orl.tasks.sequence import SequenceTask, prepare
 from cl_orl.training.agent import Agent
-from cl_orl.training.devices import choose_device, cpu_threads, default_threads, full_precision
+from cl_orl.training.devices import choose_device, default_threads, full_precision
 
 RACES = {"bc": (3.0, 300), "iql": (2.5, 300), "cql": (1.8, 50)}
 """Each target, and the updates in a round."""
 GENERATIVE = ["diffusion_bc", "diffusion_ql", "diffusion_dice", "qvpo", "gmpo", "fql"]
 LEAST_BATCHING_GAIN = 5.0
+EPISODES, HORIZON = 50, 200
 
 
-def races(sequence: list[SequenceTask], device: torch.device, rounds: int) -> dict[str, Any]:
+def cheetah() -> gymnasium.Env[Any, Any]:
+    """The first task, as one would write it with Gymnasium alone."""
+    env = gymnasium.make("HalfCheetah-v4", max_episode_steps=HORIZON, ctrl_cost_weight=0.05)
+    torso, space = env.unwrapped.data.body("torso"), gymnasium.spaces.Box(-np.inf, np.inf, (20,))
+    return gymnasium.wrappers.TransformObservation(env, lambda o: np.append(o, torso.xpos), space)
+
+
+def races(
+    sequence: list[SequenceTask], device: torch.device, threads: int, rounds: int
+) -> dict[str, Any]:
     """At d3rlpy's default settings."""
     found = {}
     for algo, (target, updates) in RACES.items():
         _, defaults = choose_learner(algo).configure({})
         agent = start(algo, "none", sequence, device, defaults)
         ours, theirs = our_updates(agent, updates=2 * updates), their_updates(agent, updates)
-        row = found[algo] = race(ours, theirs, rounds) | {"target": target}
+        row = found[algo] = race(as_in_a_run(threads)(ours), theirs, rounds) | {"target": target}
         print(
             f"{algo}: {row['cl_orl']:.1f} updates/s, d3rlpy {row['d3rlpy']:.1f}: "
             f"{row['ratio']:.2f}x ({row['lowest']:.2f}-{row['highest']:.2f}), target {target}x"
@@ -49,8 +59,9 @@ def evaluation(sequence: list[SequenceTask], device: torch.device, threads: int)
     evaluator = Evaluator(
         [task.env for task in sequence], agent.learner.layout, agent.tasks.scaler, 0, threads
     )
-    algo, env = agent.learner.to_d3rlpy(1, agent.tasks.scaler), cheetah(1.0)
+    algo, env = agent.learner.to_d3rlpy(1, agent.tasks.scaler), cheetah()
 
+    @as_in_a_run(threads)
     def ours() -> int:
         evaluator.mean_returns(agent.policies(), EPISODES)
         return steps
@@ -116,12 +127,14 @@ def main(
     place, sequence = choose_device(device), prepare(make_plan("cheetah_dir_medium"))
     found: dict[str, Any] = {"device": device, "threads": threads, "rounds": rounds}
     missed = []
-    with cpu_threads(threads), full_precision():
+    torch.set_num_threads(threads)  # For d3rlpy.
+    with full_precision():
         if "races" in parts:
-            rows = found["races"] = races(sequence, place, rounds)
+            rows = found["races"] = races(sequence, place, threads, rounds)
             missed += [algo for algo, row in rows.items() if row["ratio"] < row["target"]]
         if "generative" in parts:
-            rows = found["generative"] = generative(sequence, place, threads)
+            with as_in_a_run(threads):
+                rows = found["generative"] = generative(sequence, place, threads)
             missed += [k for k, row in rows.items() if row["batching_gain"] < LEAST_BATCHING_GAIN]
         if "evaluation" in parts:
             row = found["evaluation"] = evaluation(sequence, place, threads)
@@ -130,4 +143,4 @@ def main(
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    launch(main)

@@ -8,19 +8,19 @@ A round is what lies between two evaluations of the main job. Run it on an idle 
 import statistics
 from concurrent.futures import ThreadPoolExecutor
 
-import typer
-from timing import our_updates, rate, start
+from outcome import launch
+from timing import as_in_a_run, our_updates, rate, start
 
 from cl_orl.evaluation.evaluator import Evaluator
 from cl_orl.settings import EvalSchedule
 from cl_orl.tasks.plan import make_plan
 from cl_orl.tasks.sequence import prepare
-from cl_orl.training.devices import choose_device, cpu_threads, default_threads
+from cl_orl.training.devices import choose_device, default_threads
 
 
 def main(device: str = "cpu", threads: int = default_threads(), rounds: int = 5) -> None:
     sequence, usual = prepare(make_plan("cheetah_dir_medium")), EvalSchedule()
-    with cpu_threads(threads), ThreadPoolExecutor(1) as background:
+    with as_in_a_run(threads), ThreadPoolExecutor(1) as background:
         agent = start("td3_plus_bc", "none", sequence, choose_device(device))
         train = our_updates(agent, updates=agent.tasks.budget.steps // usual.eval_points)
         evaluator = Evaluator(
@@ -48,4 +48,4 @@ def main(device: str = "cpu", threads: int = default_threads(), rounds: int = 5)
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    launch(main)

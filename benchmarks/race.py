@@ -3,21 +3,92 @@
 import os
 import statistics
 import time
-from collections.abc import Callable, Mapping
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+from outcome import command_seconds
 
 Work = Callable[[], int]
-_ROUND_SECONDS = 1.5
-_work: Work
+Cores = tuple[frozenset[int], ...]
+"""For each of several processes that work at once, the cores that it may use."""
+Round = list[tuple[int, float]]
+"""For each process, its updates and its seconds."""
+_works: dict[str, Work] = {}
+
+
+def two_cores() -> tuple[Cores, Cores]:
+    """Two ways to use two cores: one process on both, and one process on each."""
+    two = sorted(os.sched_getaffinity(0))[:2]
+    return (frozenset(two),), tuple(frozenset([core]) for core in two)
+
+
+@contextmanager
+def pinned(cores: frozenset[int]) -> Iterator[None]:
+    """A process that is started within has these cores from the first, in all its threads."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cores)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
+def at_once(
+    commands: Sequence[Sequence[object]], cores: Cores, tree: Path | None = None
+) -> list[float]:
+    """The seconds of each of these Python commands, when they are started together."""
+
+    def seconds(arguments: Sequence[object], own: frozenset[int]) -> float:
+        with pinned(own):
+            return command_seconds(*arguments, tree=tree)
+
+    with ThreadPoolExecutor(len(commands)) as pool:
+        return list(pool.map(seconds, commands, cores))
+
+
+class Team:
+    """Processes that do the same at the same time. They keep their pieces of work by name."""
+
+    def __init__(self, cores: Cores) -> None:
+        self._pools = {ProcessPoolExecutor(1, get_context("spawn")): own for own in cores}
+
+    def call(self, function: Callable[..., Any], *arguments: object) -> list[Any]:
+        futures = []
+        for pool, cores in self._pools.items():
+            with pinned(cores):  # The first call starts the process.
+                futures.append(pool.submit(function, *arguments))
+        return [future.result() for future in futures]
+
+    def begin(self, name: str, begin: Callable[[], Work]) -> None:
+        self.call(_begin, name, begin)
+
+    def round(self, name: str, seconds: float) -> Round:
+        """Repeat a piece of work for about so long, and at least once."""
+        return self.call(_round, name, seconds, len(self._pools) == 1)
+
+    def close(self) -> None:
+        for pool in self._pools:
+            pool.shutdown()
+
+
+def take_turns(teams: Mapping[str, Team], rounds: int, seconds: float) -> dict[str, list[Round]]:
+    """Each team does the work of its name in every round, so that a busy spell slows them all."""
+    found: dict[str, list[Round]] = {name: [] for name in teams}
+    for _ in range(rounds):
+        for name, team in teams.items():
+            found[name].append(team.round(name, seconds))
+    return found
 
 
 @dataclass(frozen=True)
 class Contestant:
     begin: Callable[[], Work]
-    cores: tuple[frozenset[int], ...]
-    """For each of its processes, which work at once, the cores that it may use."""
+    cores: Cores
 
 
 @dataclass(frozen=True)
@@ -38,47 +109,34 @@ class Timing:
         return [own / theirs for own, theirs in zip(self.rates, other.rates, strict=True)]
 
 
-def race(contestants: Mapping[str, Contestant], rounds: int) -> dict[str, Timing]:
-    pools, firsts, timings = {}, {}, {}
-    for name, contestant in contestants.items():
-        began = time.perf_counter()
-        pools[name] = [ProcessPoolExecutor(1, get_context("spawn")) for _ in contestant.cores]
-        pairs = zip(pools[name], contestant.cores, strict=True)
-        for future in [pool.submit(_begin, contestant.begin, cores) for pool, cores in pairs]:
-            future.result()
-        timings[name] = time.perf_counter() - began
-        firsts[name] = _together(pools[name], 0.0)
-    rates: dict[str, list[float]] = {name: [] for name in contestants}
-    for _ in range(rounds):
-        for name, own in pools.items():
-            rates[name].append(sum(n / seconds for n, seconds in _together(own, _ROUND_SECONDS)))
-    found = {}
-    for name, own in pools.items():
-        counts, seconds = zip(*firsts[name], strict=True)
-        warm_up = max(0.0, max(seconds) - sum(counts) / statistics.median(rates[name]))
-        found[name] = Timing(timings[name], warm_up, rates[name])
-        for pool in own:
-            pool.shutdown()
+def race(contestants: Mapping[str, Contestant], rounds: int, seconds: float) -> dict[str, Timing]:
+    teams, firsts, start_ups, found = {}, {}, {}, {}
+    with ExitStack() as stack:
+        for name, contestant in contestants.items():
+            began = time.perf_counter()
+            teams[name] = stack.enter_context(closing(Team(contestant.cores)))
+            teams[name].begin(name, contestant.begin)
+            start_ups[name] = time.perf_counter() - began
+            firsts[name] = teams[name].round(name, 0.0)
+        for name, own in take_turns(teams, rounds, seconds).items():
+            rates = [sum(count / taken for count, taken in each) for each in own]
+            counts, times = zip(*firsts[name], strict=True)
+            warm_up = max(0.0, max(times) - sum(counts) / statistics.median(rates))
+            found[name] = Timing(start_ups[name], warm_up, rates)
     return found
 
 
-def _together(pools: list[ProcessPoolExecutor], seconds: float) -> list[tuple[int, float]]:
-    return [future.result() for future in [pool.submit(_round, seconds) for pool in pools]]
+def _begin(name: str, begin: Callable[[], Work]) -> None:
+    _works[name] = begin()
 
 
-def _begin(begin: Callable[[], Work], cores: frozenset[int]) -> None:
-    global _work
-    os.sched_setaffinity(0, cores)
-    _work = begin()
-
-
-def _round(seconds: float) -> tuple[int, float]:
-    """Only work that ends in time counts, since later the other processes may have stopped."""
-    began = time.perf_counter()
-    total, elapsed = _work(), time.perf_counter() - began
+def _round(name: str, seconds: float, alone: bool) -> tuple[int, float]:
+    """Beside other processes only work that ends in time counts, as later they may have stopped."""
+    work, began = _works[name], time.perf_counter()
+    total, elapsed = work(), time.perf_counter() - began
     while elapsed < seconds:
-        count = _work()
-        if (now := time.perf_counter() - began) > seconds:
+        count = work()
+        if (now := time.perf_counter() - began) > seconds and not alone:
             break
         total, elapsed = total + count, now
     return total, elapsed

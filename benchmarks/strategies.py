@@ -12,9 +12,8 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-import typer
-from outcome import JsonFile, conclude
-from timing import Work, rate, start
+from outcome import JsonFile, conclude, launch
+from timing import Work, as_in_a_run, rate, start
 
 from cl_orl.algos.dynamics.network import EnsembleConfig
 from cl_orl.config.registry import SELECTORS
@@ -22,7 +21,7 @@ from cl_orl.config.strategies import choose_strategy
 from cl_orl.strategies.selectors.base import selected_rows
 from cl_orl.tasks.plan import make_plan
 from cl_orl.tasks.sequence import SequenceTask, prepare
-from cl_orl.training.devices import choose_device, cpu_threads, default_threads, full_precision
+from cl_orl.training.devices import choose_device, default_threads
 
 TARGETS = {
     **dict.fromkeys(("ewc", "si", "r_walk", "l2", "mas"), 1.15),
@@ -72,8 +71,8 @@ def update_costs(names: list[str], device: torch.device, rounds: int) -> dict[st
 def selector_seconds(names: list[str], device: torch.device) -> dict[str, float]:
     """The policy has 2,000 updates. The model is fitted beforehand, on the first 50,000 rows."""
     small = start("td3_plus_bc", "none", prepare(make_plan("cheetah_dir_medium")), device)
-    with cpu_threads(1):  # As a sweep fits it, so that the cache serves both.
-        model = small.world(0).fit(EnsembleConfig(max_epochs=20))
+    with as_in_a_run(1):  # As a sweep fits it, so that the cache serves both.
+        model = small.tasks.world_of(0).fit(EnsembleConfig(max_epochs=20))
     entry = {"task": "cheetah_dir:0", "generate": "medium", "transitions": ROWS}
     agent = start("td3_plus_bc", "none", prepare(make_plan({"tasks": [entry]})), device)
     trainer, learner = agent.trainer(0), agent.learner
@@ -106,7 +105,7 @@ def main(
 
     place, missed = choose_device(device), []
     found: dict[str, Any] = {"device": device, "threads": threads, "rounds": rounds}
-    with cpu_threads(threads), full_precision():
+    with as_in_a_run(threads):
         if "updates" in parts:
             found["updates"] = update_costs(wanted(list(TARGETS)), place, rounds)
             for name, row in found["updates"].items():
@@ -122,4 +121,4 @@ def main(
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    launch(main)

@@ -8,8 +8,7 @@ status is 1 if the target is missed. Run it on an idle machine.
 
 import tempfile
 
-import typer
-from outcome import JsonFile, command_seconds, conclude
+from outcome import JsonFile, command_seconds, conclude, launch
 
 REPLAYS = ["none", "orl", "bc", "ewc", "l2", "mas", "agem", "independent"]
 DATASET, MOST_SHARE = "cheetah_dir_medium", 0.6
@@ -33,4 +32,4 @@ def main(seed: int = 0, json_file: JsonFile = None) -> None:
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    launch(main)

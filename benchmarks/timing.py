@@ -4,7 +4,8 @@ import logging
 import statistics
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import d3rlpy
@@ -15,10 +16,18 @@ from cl_orl.config.options import Options
 from cl_orl.config.run_config import resolve
 from cl_orl.tasks.sequence import SequenceTask
 from cl_orl.training.agent import Agent
+from cl_orl.training.devices import cpu_threads, default_threads, full_precision
 from cl_orl.training.task_trainer import BLOCK
 
 Work = Callable[[], int]
 """Does some work, and returns how many updates or steps that was."""
+
+
+@contextmanager
+def as_in_a_run(threads: int | None) -> Iterator[None]:
+    """Compute as a run with `--threads` does, or with None as one without. Peers stay outside."""
+    with cpu_threads(threads or default_threads()), full_precision():
+        yield
 
 
 def rate(work: Work) -> float:

@@ -20,8 +20,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
 
-import typer
-from outcome import JsonFile, conclude
+from outcome import JsonFile, conclude, launch
 from width_cases import KINDS, Case
 
 import cl_orl
@@ -102,4 +101,4 @@ def main(
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    launch(main)

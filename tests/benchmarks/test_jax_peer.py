@@ -1,5 +1,7 @@
 """The JAX peer is only fair if it does the same work."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -13,14 +15,22 @@ def layers(network, member=0):
     return [(weight.T, bias) for weight, bias in zip(tensors[::2], tensors[1::2], strict=True)]
 
 
-def test_it_makes_the_same_updates(monkeypatch):
+@pytest.fixture
+def peer(monkeypatch):
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
-    jax = pytest.importorskip("jax")
-    peer = pytest.importorskip("benchmarks.jax_peer")
+    pytest.importorskip("jax")
+    return pytest.importorskip("jax_peer")
+
+
+def test_it_makes_the_same_updates(peer, monkeypatch):
+    jax = peer.jax
     learner = make_learner(alpha=peer.ALPHA)
     updater = Updater(learner, Strategy(), make_task(0, 20))
     state = peer.State.of(layers(learner.actor), [layers(learner.critic, i) for i in (0, 1)])
-    train_critics, train_actor = map(jax.jit, (peer.train_critics, peer.train_actor))
+    train_critics, train_actor = (
+        jax.jit(partial(step, peer.PRODUCTS["float32"]))
+        for step in (peer.train_critics, peer.train_actor)
+    )
     for step in range(20):
         batch = make_rows(32, seed=step)
         noise = 2 * make_rows(32, seed=-step).observations[:, :ACTIONS]
@@ -33,3 +43,13 @@ def test_it_makes_the_same_updates(monkeypatch):
     theirs = [state.actor, state.critics[1], state.target_critics[0]]
     for own, other in zip(*map(jax.tree.leaves, (ours, theirs)), strict=True):
         np.testing.assert_allclose(own, other, atol=2e-6)
+
+
+def test_bfloat16_only_rounds_a_product_and_its_gradients(peer):
+    stream = np.random.default_rng(0)
+    values, weight, gradient = (stream.normal(size=(8, 8)).astype(np.float32) for _ in range(3))
+    product, backward = peer.jax.vjp(peer.PRODUCTS["bfloat16"], values, weight)
+    exact = values @ weight, gradient @ weight.T, values.T @ gradient
+    for rounded, right in zip((product, *backward(gradient)), exact, strict=True):
+        assert rounded.dtype == np.float32
+        assert 1e-4 < np.abs(rounded - right).max() < 0.05
