@@ -14,8 +14,6 @@ from cl_orl.tasks.plan import make_plan
 from cl_orl.tasks.sequence import prepare
 
 DATASET = "cheetah_dir_medium"
-_contexts = ExitStack()
-"""They last as long as the process."""
 
 
 def arrays(task: int) -> dict[str, np.ndarray]:
@@ -27,9 +25,9 @@ def arrays(task: int) -> dict[str, np.ndarray]:
 
 def _agent(device: str, threads: int | None, algo: str = "td3_plus_bc", **settings: Any) -> Any:
     import torch
-    from timing import as_in_a_run, start
+    from timing import start, stay_as_in_a_run
 
-    _contexts.enter_context(as_in_a_run(threads))
+    stay_as_in_a_run(threads)
     return start(algo, "none", prepare(make_plan(DATASET)), torch.device(device), settings)
 
 

@@ -14,7 +14,7 @@ minutes. Run it on an idle machine.
 import os
 import sys
 from collections.abc import Mapping
-from contextlib import ExitStack, closing
+from contextlib import closing
 from functools import lru_cache, partial
 from itertools import cycle
 from pathlib import Path
@@ -28,7 +28,6 @@ LEAST_GAIN, MOST_LAYER_NORM_COST = 1.6, 1.25
 WITHOUT_TARGET = "d3rlpy:ReBRAC"
 BRIEF_FIT = {algo: {"algo.dynamics.max_epochs": 1} for algo in ("combo", "mopo")}
 LAYER_NORM = {"algo.critic_encoder_factory.use_layer_norm": True}
-_contexts = ExitStack()
 
 
 def use(tree: Path, threads: int | None) -> None:
@@ -46,9 +45,9 @@ def use(tree: Path, threads: int | None) -> None:
 
     assert Path(cl_orl.__file__).is_relative_to(tree), f"{cl_orl.__file__} is not in {tree}"
     timing.quieten()
-    if hasattr(timing, "as_in_a_run"):
-        _contexts.enter_context(timing.as_in_a_run(threads))
-    else:  # In earlier commits a run sets only this, by default to the number of cores.
+    if hasattr(timing, "stay_as_in_a_run"):
+        timing.stay_as_in_a_run(threads)
+    else:  # At the baseline a run sets only this, by default to the number of cores.
         torch.set_num_threads(threads or len(os.sched_getaffinity(0)))
 
 

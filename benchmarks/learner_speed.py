@@ -5,22 +5,36 @@
 The exit status is 1 if a target is missed. Run it on an idle machine.
 """
 
+import os
 import statistics
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import d3rlpy
 import gymnasium
 import numpy as np
 import torch
-from outcome import JsonFile, conclude, launch
-from timing import Work, as_in_a_run, our_updates, quieten, race, rate, start, their_updates
+from contestants import DATASET
+from outcome import JsonFile, conclude, judged, launch, missed
+from race import Contestant, race
+from timing import (
+    Work,
+    as_in_a_run,
+    our_updates,
+    quieten,
+    rate,
+    start,
+    stay_as_in_a_run,
+    their_updates,
+)
 
 from cl_orl.config.learners import choose_learner
 from cl_orl.evaluation.evaluator import Evaluator
 from cl_orl.tasks.plan import make_plan
-from cl_orl.tasks.sequence import SequenceTask, prepare
+from cl_orl.tasks.sequence import prepare
 from cl_orl.training.agent import Agent
-from cl_orl.training.devices import choose_device, default_threads, full_precision
+from cl_orl.training.devices import choose_device, default_threads
 
 RACES = {"bc": (3.0, 300), "iql": (2.5, 300), "cql": (1.8, 50)}
 """Each target, and the updates in a round."""
@@ -36,43 +50,59 @@ def cheetah() -> gymnasium.Env[Any, Any]:
     return gymnasium.wrappers.TransformObservation(env, lambda o: np.append(o, torso.xpos), space)
 
 
-def races(
-    sequence: list[SequenceTask], device: torch.device, threads: int, rounds: int
-) -> dict[str, Any]:
+def agent_for(algo: str, device: torch.device, settings: Mapping[str, Any] = {}) -> Agent:
+    quieten()
+    return start(algo, "none", prepare(make_plan(DATASET)), device, settings)
+
+
+def evaluator_of(agent: Agent, threads: int) -> Evaluator:
+    envs = [task.env for task in agent.tasks.sequence]
+    return Evaluator(envs, agent.learner.layout, agent.tasks.scaler, 0, threads)
+
+
+def updating(algo: str, updates: int, device: torch.device, threads: int, ours: bool) -> Work:
     """At d3rlpy's default settings."""
-    found = {}
-    for algo, (target, updates) in RACES.items():
-        _, defaults = choose_learner(algo).configure({})
-        agent = start(algo, "none", sequence, device, defaults)
-        ours, theirs = our_updates(agent, updates=2 * updates), their_updates(agent, updates)
-        row = found[algo] = race(as_in_a_run(threads)(ours), theirs, rounds) | {"target": target}
-        print(
-            f"{algo}: {row['cl_orl']:.1f} updates/s, d3rlpy {row['d3rlpy']:.1f}: "
-            f"{row['ratio']:.2f}x ({row['lowest']:.2f}-{row['highest']:.2f}), target {target}x"
-        )
-    return found
+    agent = agent_for(algo, device, choose_learner(algo).configure({})[1])
+    return our_updates(agent, updates=2 * updates) if ours else their_updates(agent, updates)
 
 
-def evaluation(sequence: list[SequenceTask], device: torch.device, threads: int) -> dict[str, Any]:
+def evaluating(device: torch.device, threads: int, ours: bool) -> Work:
     """Both score a policy on both tasks, as a run does at each evaluation."""
-    agent, steps = start("td3_plus_bc", "none", sequence, device), 2 * EPISODES * HORIZON
-    evaluator = Evaluator(
-        [task.env for task in sequence], agent.learner.layout, agent.tasks.scaler, 0, threads
-    )
-    algo, env = agent.learner.to_d3rlpy(1, agent.tasks.scaler), cheetah()
+    agent = agent_for("td3_plus_bc", device)
+    if ours:
+        play = partial(evaluator_of(agent, threads).mean_returns, agent.policies(), EPISODES)
+    else:
+        algo = agent.learner.to_d3rlpy(1, agent.tasks.scaler)
+        play = partial(d3rlpy.metrics.EnvironmentEvaluator(cheetah(), 2 * EPISODES), algo, None)
 
-    @as_in_a_run(threads)
-    def ours() -> int:
-        evaluator.mean_returns(agent.policies(), EPISODES)
-        return steps
+    def work() -> int:
+        play()
+        return 2 * EPISODES * HORIZON
 
-    def theirs() -> int:
-        d3rlpy.metrics.EnvironmentEvaluator(env, n_trials=2 * EPISODES)(algo, None)
-        return steps
+    return work
 
-    row = race(ours, theirs, rounds=5)
-    print("Evaluation: {cl_orl:,.0f} steps/s, d3rlpy {d3rlpy:,.0f}: {ratio:.1f}x".format(**row))
-    return row
+
+def _side(begin: Callable[..., Work], threads: int, ours: bool) -> Work:
+    if ours:
+        stay_as_in_a_run(threads)
+    else:
+        torch.set_num_threads(threads)
+        torch.set_float32_matmul_precision("highest")
+    return begin(threads, ours)
+
+
+def beside_d3rlpy(
+    name: str, begin: Callable[..., Work], threads: int, rounds: int, least: float
+) -> dict[str, Any]:
+    """Each has a process, since a run of cl-orl replaces PyTorch's matrix products for good."""
+    cores = (frozenset(os.sched_getaffinity(0)),)
+    field = {
+        who: Contestant(partial(_side, begin, threads, who == "cl_orl"), cores)
+        for who in ("cl_orl", "d3rlpy")
+    }
+    ours, theirs = race(field, rounds, seconds=0.0).values()
+    row = {"cl_orl": ours.rate, "d3rlpy": theirs.rate} | ours.against(theirs)
+    return judged(f"{name} ({ours.rate:,.1f}/s, d3rlpy {theirs.rate:,.1f}/s)", row, least=least)
 
 
 def phase_rates(agent: Agent) -> dict[str, float]:
@@ -95,25 +125,25 @@ def one_state_at_a_time(agent: Agent) -> Work:
     return lambda: len(evaluator.mean_returns(agent.policies()[:1], 1)) * HORIZON
 
 
-def generative(sequence: list[SequenceTask], device: torch.device, threads: int) -> dict[str, Any]:
+def generative(algo: str, device: torch.device, threads: int) -> dict[str, Any]:
     """At the `quick` preset. An evaluation is 50 episodes of each of the two tasks."""
-    found = {}
-    for algo in GENERATIVE:
-        agent = start(algo, "none", sequence, device)
-        rates, steps = phase_rates(agent), len(sequence) * EPISODES * HORIZON
-        evaluator = Evaluator(
-            [task.env for task in sequence], agent.learner.layout, agent.tasks.scaler, 0, threads
-        )
+    agent = agent_for(algo, device)
+    rates, steps = phase_rates(agent), len(agent.tasks.sequence) * EPISODES * HORIZON
+    evaluator, single = evaluator_of(agent, threads), one_state_at_a_time(agent)
 
-        def batched(evaluator: Evaluator = evaluator, agent: Agent = agent) -> int:
-            return len(evaluator.mean_returns(agent.policies(), EPISODES)) * EPISODES * HORIZON
+    def batched() -> int:
+        evaluator.mean_returns(agent.policies(), EPISODES)
+        return steps
 
-        row = race(batched, one_state_at_a_time(agent), rounds=3)
-        seconds, gain = steps / row["cl_orl"], row["ratio"]
-        found[algo] = {"updates": rates, "evaluation_seconds": seconds, "batching_gain": gain}
-        shown = ", ".join(f"{name} {value:.0f}" for name, value in rates.items())
-        print(f"{algo}: updates/s {shown}; evaluation {seconds:.1f} s, {gain:.1f}x one at a time")
-    return found
+    pairs = [(rate(batched), rate(single)) for _ in range(4)][1:]  # The first is a warm-up.
+    seconds = steps / statistics.median(together for together, _ in pairs)
+    gain = statistics.median(together / alone for together, alone in pairs)
+    shown = ", ".join(f"{name} {value:.0f}" for name, value in rates.items())
+    return judged(
+        f"{algo} (updates/s {shown}; evaluation {seconds:.1f} s), against one state at a time",
+        {"updates": rates, "evaluation_seconds": seconds, "ratio": gain},
+        least=LEAST_BATCHING_GAIN,
+    )
 
 
 def main(
@@ -123,23 +153,20 @@ def main(
     rounds: int = 9,
     json_file: JsonFile = None,
 ) -> None:
-    quieten()
-    place, sequence = choose_device(device), prepare(make_plan("cheetah_dir_medium"))
-    found: dict[str, Any] = {"device": device, "threads": threads, "rounds": rounds}
-    missed = []
-    torch.set_num_threads(threads)  # For d3rlpy.
-    with full_precision():
-        if "races" in parts:
-            rows = found["races"] = races(sequence, place, threads, rounds)
-            missed += [algo for algo, row in rows.items() if row["ratio"] < row["target"]]
-        if "generative" in parts:
-            with as_in_a_run(threads):
-                rows = found["generative"] = generative(sequence, place, threads)
-            missed += [k for k, row in rows.items() if row["batching_gain"] < LEAST_BATCHING_GAIN]
-        if "evaluation" in parts:
-            row = found["evaluation"] = evaluation(sequence, place, threads)
-            missed += ["evaluation"] * (row["ratio"] < LEAST_BATCHING_GAIN)
-    conclude(found, json_file, missed)
+    place, rows = choose_device(device), {}
+    if "races" in parts:
+        for algo, (target, updates) in RACES.items():
+            begin = partial(updating, algo, updates, place)
+            rows[algo] = beside_d3rlpy(algo, begin, threads, rounds, target)
+    if "evaluation" in parts:
+        rows["evaluation"] = beside_d3rlpy(
+            "Evaluation", partial(evaluating, place), threads, min(rounds, 5), LEAST_BATCHING_GAIN
+        )
+    if "generative" in parts:
+        with as_in_a_run(threads):
+            rows |= {algo: generative(algo, place, threads) for algo in GENERATIVE}
+    figures = {"device": device, "threads": threads, "rounds": rounds, "ratios": rows}
+    conclude(figures, json_file, missed(rows))
 
 
 if __name__ == "__main__":

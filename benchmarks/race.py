@@ -104,9 +104,10 @@ class Timing:
     def rate(self) -> float:
         return statistics.median(self.rates)
 
-    def ratios(self, other: "Timing") -> list[float]:
-        """Round by round, so that a busy spell of the machine slows both."""
-        return [own / theirs for own, theirs in zip(self.rates, other.rates, strict=True)]
+    def against(self, other: "Timing") -> dict[str, Any]:
+        """The median `ratio` of the rounds' rates, and its `range`."""
+        ratios = [own / theirs for own, theirs in zip(self.rates, other.rates, strict=True)]
+        return {"ratio": statistics.median(ratios), "range": (min(ratios), max(ratios))}
 
 
 def race(contestants: Mapping[str, Contestant], rounds: int, seconds: float) -> dict[str, Timing]:

@@ -7,7 +7,6 @@ machine. table.py times whole jobs.
 """
 
 import os
-import statistics
 from dataclasses import asdict
 from functools import partial
 
@@ -78,8 +77,7 @@ def main(
         print(f"{name:26}{timing.rate:10,.0f}{timing.start_up:13.1f}{timing.warm_up:12.1f}")
     for name, peers, target in wanted:
         peer = max(peers, key=lambda peer: timings[peer].rate)
-        found = timings[name].ratios(timings[peer])
-        row = {"ratio": statistics.median(found), "range": (min(found), max(found))}
+        row = timings[name].against(timings[peer])
         ratios[f"{name} / {peer}"] = judged(f"{name} / {peer}", row, least=target)
     figures = {name: asdict(timing) for name, timing in timings.items()}
     conclude({"device": device, "timings": figures, "ratios": ratios}, json_file, missed(ratios))

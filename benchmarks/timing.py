@@ -1,11 +1,10 @@
-"""What the speed benchmarks share: pieces of work, and timing them in turns."""
+"""What the speed benchmarks share: computing as a run does, and pieces of work to time."""
 
 import logging
-import statistics
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import d3rlpy
@@ -21,6 +20,7 @@ from cl_orl.training.task_trainer import BLOCK
 
 Work = Callable[[], int]
 """Does some work, and returns how many updates or steps that was."""
+_until_exit = ExitStack()
 
 
 @contextmanager
@@ -30,25 +30,17 @@ def as_in_a_run(threads: int | None) -> Iterator[None]:
         yield
 
 
+def stay_as_in_a_run(threads: int | None) -> None:
+    """Enter `as_in_a_run` for the rest of this process."""
+    _until_exit.enter_context(as_in_a_run(threads))
+
+
 def rate(work: Work) -> float:
     start = time.perf_counter()
     count = work()
     if torch.cuda.is_available():
         torch.cuda.synchronize()
     return count / (time.perf_counter() - start)
-
-
-def race(ours: Work, theirs: Work, rounds: int) -> dict[str, float]:
-    ours(), theirs()  # warm-up
-    pairs = [(rate(ours), rate(theirs)) for _ in range(rounds)]
-    ratios = [own / other for own, other in pairs]
-    return {
-        "cl_orl": statistics.median(own for own, _ in pairs),
-        "d3rlpy": statistics.median(other for _, other in pairs),
-        "ratio": statistics.median(ratios),
-        "lowest": min(ratios),
-        "highest": max(ratios),
-    }
 
 
 def quieten() -> None:
