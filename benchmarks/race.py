@@ -1,11 +1,12 @@
 """Timing contestants in turns, each in processes of its own."""
 
 import os
+import signal
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing import get_context
 from pathlib import Path
@@ -52,17 +53,25 @@ def at_once(
 
 
 class Team:
-    """Processes that do the same at the same time. They keep their pieces of work by name."""
+    """Processes that do the same at the same time. They keep their pieces of work by name.
+
+    Between calls they are stopped, since their idle threads would take time from other teams.
+    """
 
     def __init__(self, cores: Cores) -> None:
-        self._pools = {ProcessPoolExecutor(1, get_context("spawn")): own for own in cores}
+        self._pools = [ProcessPoolExecutor(1, get_context("spawn")) for _ in cores]
+        started = []
+        for pool, own in zip(self._pools, cores, strict=True):
+            with pinned(own):  # A pool's first job starts its process.
+                started.append(pool.submit(os.getpid))
+        self._ids = [future.result() for future in started]
 
     def call(self, function: Callable[..., Any], *arguments: object) -> list[Any]:
-        futures = []
-        for pool, cores in self._pools.items():
-            with pinned(cores):  # The first call starts the process.
-                futures.append(pool.submit(function, *arguments))
-        return [future.result() for future in futures]
+        self._signal(signal.SIGCONT)
+        futures = [pool.submit(function, *arguments) for pool in self._pools]
+        results = [future.result() for future in futures]
+        self._signal(signal.SIGSTOP)
+        return results
 
     def begin(self, name: str, begin: Callable[[], Work]) -> None:
         self.call(_begin, name, begin)
@@ -72,8 +81,14 @@ class Team:
         return self.call(_round, name, seconds, len(self._pools) == 1)
 
     def close(self) -> None:
+        self._signal(signal.SIGCONT)
         for pool in self._pools:
             pool.shutdown()
+
+    def _signal(self, number: int) -> None:
+        for process in self._ids:
+            with suppress(ProcessLookupError):  # Its pool reports one that has crashed.
+                os.kill(process, number)
 
 
 def take_turns(teams: Mapping[str, Team], rounds: int, seconds: float) -> dict[str, list[Round]]:
