@@ -94,8 +94,8 @@ class CUDAGraph:
     """A capture has to run the kernels for their results' shapes, and undoes them at its end."""
 
     def __init__(self):
-        self.stream, self.is_spoiled = None, False
-        self._kernels, self._registered, self._pool = [], set(), []
+        self.stream, self.registered, self.is_spoiled = None, set(), False
+        self._kernels, self._pool = [], []
         self._contents, self._positions = {}, {}
         """What the storages and the generators held before the capture."""
 
@@ -103,19 +103,19 @@ class CUDAGraph:
         """It allocates the seed and the offset on the current device."""
         source = source_of(generator, current.gpu)
         assert source.device in (current.gpu, CPU), "A generator was registered on another GPU."
-        self._registered.add(source)
+        self.registered.add(source)
 
     def capture_begin(self, pool=None, capture_error_mode="global"):
         self.stream = _current_stream()
         if self.stream.number is None:
             raise RuntimeError("CUDA graphs must be captured on a non-default stream.")
-        self._registered.add(source_of(None, current.gpu))
+        self.registered.add(source_of(None, current.gpu))
         current.graph = self
 
     def prepare(self, written, source):
         """Call this before a kernel that changes these tensors, and may draw from `source`."""
         if source is not None:
-            if source not in self._registered and torch.__version__ < "2.14":
+            if source not in self.registered and torch.__version__ < "2.14":
                 raise RuntimeError("The generator is not registered with the capturing graph.")
             self._positions.setdefault(source, source.get_state())
         for storage in (tensor.untyped_storage() for tensor in written):

@@ -220,6 +220,8 @@ def test_runs_that_share_a_gpu_in_threads_have_the_numbers_of_runs_alone(
         cl_orl.sweep(tiny, seeds=[0, 1], reference=False, out="all", **grid)
         runs = [cl_orl.load_run(path.parent) for path in Path("all").glob("*/result.json")]
         assert len(runs) == 2
-        assert replayed
+        # Graphs of two runs may run at once, and would race to set a generator's offset.
+        assert len({graph.stream for graph in replayed}) >= 2
+        assert not set.intersection(*(graph.registered for graph in replayed))
         for shared in runs:
             assert numbers(shared) == numbers(run(seed=shared.config["seed"], threads=1, **grid))
