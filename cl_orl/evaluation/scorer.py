@@ -19,7 +19,7 @@ class Scorer:
 
     def __init__(self, evaluator: Evaluator) -> None:
         self._evaluator = evaluator
-        self.known: dict[str, float] = {}
+        self.known: dict[str, float | None] = {}
 
     def mean_returns(self, policies: Sequence[Policy | None], episodes: int) -> list[float | None]:
         """The mean return of `policies[j]` on task j, or None without a policy or a simulator."""
@@ -34,9 +34,9 @@ class Scorer:
         }
         names = zip(playable, _names(list(playable.values())), strict=True)
         keys = {task: f"{task} {episodes} {name}" for task, name in names}
-        if new := {task: playable[task] for task, key in keys.items() if key not in self.known}:
-            for task, own in self._evaluator.measures(new, episodes).items():
-                self.known[keys[task]] = float(own["return"].mean())
+        new = {task: playable[task] for task, key in keys.items() if key not in self.known}
+        means = self._evaluator.mean_returns([new.get(task) for task in range(len(envs))], episodes)
+        self.known |= {keys[task]: means[task] for task in new}
         return [self.known[keys[task]] if task in keys else None for task in range(len(policies))]
 
 
