@@ -1,10 +1,13 @@
 """The seconds of every feature, through the Python API and the command line, small and large.
 
     python benchmarks/width.py [--kinds learners,readers] [--only NAMES] [--via api] [--json FILE]
+        [--against COMMIT]
 
 Each job has a process and one thread. As many run at once as there are cores, as in a sweep. The
 API's seconds leave out the imports. The JSON file keeps its figures for jobs that are not chosen.
-The exit status is 1 if a job fails or passes `--limit`.
+With `--against`, that commit's own benchmark then times the jobs that are slowest at 9b53ec5, which
+have to be twice as fast now. The exit status is 1 if one is not, or if a job fails or passes
+`--limit`.
 """
 
 import cProfile
@@ -12,6 +15,7 @@ import json
 import logging
 import multiprocessing
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -20,7 +24,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
 
-from outcome import JsonFile, conclude, launch
+from outcome import JsonFile, conclude, judged, launch
+from trees import unpacked
 from width_cases import KINDS, Case
 
 import cl_orl
@@ -28,6 +33,8 @@ from cl_orl.envs.rollouts import usable_cores
 from cl_orl.files import cache_folder
 
 COMMANDS = {"run": ["run", "--dataset"], "load_dataset": ["data", "inspect"], "report": ["report"]}
+WORST = [("selectors", ["siamese", "mbes"], "large"), ("families", ["cheetah_vel"], "long")]
+LEAST_GAIN = 2.0
 SERVER = multiprocessing.get_context("forkserver")
 
 
@@ -63,6 +70,18 @@ def seconds(case: Case, via: str, limit: float, fresh: bool, profile: Path | Non
         return time.perf_counter() - began
 
 
+def worst_at(commit: str) -> dict[str, dict[str, float]]:
+    """That commit's seconds for the `WORST` jobs. It fits its models in a copy of the cache."""
+    with unpacked(commit) as tree:
+        shutil.copytree(cache_folder(), tree / "cache")
+        environment = os.environ | {"PYTHONPATH": str(tree), "CL_ORL_CACHE": str(tree / "cache")}
+        script = [sys.executable, "benchmarks/width.py", "--via=api", "--limit=900", "--json=found"]
+        for kind, names, size in WORST:
+            chosen = [f"--kinds={kind}", f"--only={','.join(names)}", f"--sizes={size}"]
+            subprocess.run([*script, *chosen], cwd=tree, env=environment, check=True)
+        return dict(json.loads((tree / "found").read_bytes()))
+
+
 def main(
     kinds: str = ",".join(KINDS),
     only: str = "",
@@ -70,6 +89,7 @@ def main(
     via: str = "api,cli",
     limit: float = 300.0,
     profile: Path | None = None,
+    against: str | None = None,
     json_file: JsonFile = None,
 ) -> None:
     """`--profile DIR` leaves a cProfile file there for each job of the API."""
@@ -94,10 +114,14 @@ def main(
                     way: (x := job.result()) and round(x, 2) for way, job in ways.items()
                 }
                 print(f"{name:45}", *(f"{k} {x}" for k, x in found[name].items()), flush=True)
+    misses = [name for name, ways in found.items() if None in ways.values()]
+    for name, before in worst_at(against).items() if against else ():
+        if now := found.get(name, {}).get("api"):
+            gain = judged(f"{name}, against {against}", {"ratio": before["api"] / now}, LEAST_GAIN)
+            found[name][f"api at {against}"] = before["api"]
+            misses += [name] * gain["missed"]
     earlier = json.loads(json_file.read_bytes()) if json_file and json_file.exists() else {}
-    conclude(
-        earlier | found, json_file, [name for name, ways in found.items() if None in ways.values()]
-    )
+    conclude(earlier | found, json_file, misses)
 
 
 if __name__ == "__main__":

@@ -35,6 +35,7 @@ class BC(Learner[BCConfig], HasD3rlpyForm):
         "paper": {"steps": 150_000, "algo.batch_size": 1024},
     }
     capturable = True
+    bfloat16_steps = 3_000
     unused = ("replay_critic", "replay_model")
     fixed = ("gamma", "policy_type")
 

@@ -27,6 +27,7 @@ class DiffusionBC(Generative[GenerativeConfig]):
         "paper": {"steps": 2_000_000, "algo.cosine_decay": True, "algo.denoiser.time_size": 16},
     }
     capturable = True
+    bfloat16_steps = 12_000
     fixed = ("gamma",)
     unused = ("replay_critic", "replay_model")
 

@@ -110,6 +110,7 @@ class DiffusionDICE(Generative[DiffusionDICEConfig], InSample[DiffusionDICEConfi
         },
     }
     capturable = True
+    bfloat16_steps = 20_000
     fixed = ("path_noise", "pairing_state_cost")
     critic_phase = "guidance"
 

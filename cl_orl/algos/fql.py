@@ -74,6 +74,7 @@ class FQL(Generative[FQLConfig]):
         },
     }
     capturable = True
+    bfloat16_steps = 8_000
     fixed = ("eta",)  # The flow's action must depend on nothing but its starting noise.
 
     def build(self) -> None:

@@ -76,6 +76,7 @@ class GMPO(Weighted[GMPOConfig]):
         # 2,000 and 10,000 epochs of a million rows.
         "paper": {"steps": 3_000_000, "algo.critic_share": 1 / 6, "reward_scale": "range"},
     }
+    bfloat16_steps = 20_000
     capturable = True
 
     @property

@@ -40,6 +40,7 @@ class IQL(InSample[IQLConfig], HasD3rlpyForm):
         "paper": {"steps": 1_000_000, "reward_scale": "range"},
     }
     capturable = True
+    bfloat16_steps = 6_000
 
     def build(self) -> None:
         super().build()

@@ -89,6 +89,7 @@ class QVPO(Weighted[QVPOConfig]):
             "algo.critic_optim_factory.clip_grad_norm": 2.0,
         },
     }
+    bfloat16_steps = 16_000
     capturable = True
 
     @property

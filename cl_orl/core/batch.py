@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
+from cl_orl.nets.averages import mean
 from cl_orl.nets.layout import MixedTasks, Tasks
 
 _COLUMNS = ("observations", "actions", "rewards", "next_observations", "terminals")
@@ -153,7 +154,7 @@ class Batch:
         """The weighted mean of one loss per row."""
         if losses.shape != self.rewards.shape:
             raise ValueError(f"expected one loss per row, [{len(self)}], not {list(losses.shape)}")
-        return (losses if self._is_unweighted else losses * self.weights).mean()
+        return mean(losses if self._is_unweighted else losses * self.weights)
 
     @property
     def _is_unweighted(self) -> bool:
@@ -162,7 +163,7 @@ class Batch:
     def task_mean(self, values: Tensor) -> Tensor:
         """For each row, the mean of `values` over the rows of its own task."""
         if not isinstance(self.task, MixedTasks):
-            return values.mean().expand_as(values)
+            return mean(values).expand_as(values)
         members = self.task.members()
         return ((members * values).sum(1) / members.sum(1).clamp_min(1))[self.task.indices]
 

@@ -46,6 +46,8 @@ class Distillation(NamedTuple):
 
     label: Callable[[Batch], Tensor]
     drift: Callable[[Batch, Tensor], Tensor]
+    label_for_one_use: Callable[[Batch], Tensor] | None = None
+    """A cheaper label, if `label` holds more than one call of `drift` reads."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,6 +129,11 @@ class Group:
         if self.distillation:
             return self.distillation.drift(rows, label)
         return (self.output(rows) - label).square().mean(1)
+
+    def drift_from(self, teacher: "Group", rows: Batch) -> Tensor:
+        """The `drift` from what another copy of this network gives for these rows now: [rows]."""
+        cheaper = teacher.distillation and teacher.distillation.label_for_one_use
+        return self.drift(rows, cheaper(rows).detach() if cheaper else teacher.label(rows))
 
 
 @dataclass(frozen=True, eq=False)

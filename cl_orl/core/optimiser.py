@@ -29,7 +29,9 @@ class Optimiser:
 
         A learning rate that decays does so over this many `steps`.
         """
-        self.group, self._network, self._steps = group, group.network, steps
+        self.group, self._network = group, group.network
+        self._angle = math.pi / 2 / max(1, steps) if group.cosine_decay else 0.0
+        """After n steps, the learning rate has decayed by the factor cos^2(n * angle)."""
         self._weights = group.network.weights.detach()
         self._heads = self._network.head_blocks(self._weights)
         factory = group.optimiser
@@ -57,7 +59,8 @@ class Optimiser:
         self._plain_settings = None
         """Those of cl-orl's own kernel, which has neither weight decay nor AMSGrad."""
         if not (factory.weight_decay or factory.amsgrad):
-            settings = [group.learning_rate, factory.eps, *(1 - beta for beta in factory.betas)]
+            settings = [group.learning_rate, self._angle, factory.eps]
+            settings += [1 - beta for beta in factory.betas]
             self._plain_settings = torch.tensor(settings, dtype=torch.float32)
 
     def step(self, gradient: Tensor) -> None:
@@ -91,16 +94,11 @@ class Optimiser:
             gradient = gradient * (clip / (gradient.norm() + 1e-6)).clamp_max(1.0)
         if group.weight_decay is not None:
             gradient = torch.addcmul(gradient, group.weight_decay, self._weights)
-        before = self._weights.clone() if group.cosine_decay or self._frozen is not None else None
+        before = None if self._frozen is None else self._weights.clone()
         state["steps"].add_(1)
         self._move(gradient.contiguous())
         if before is not None and self._frozen is not None:  # Weight decay has moved them.
             torch.where(self._frozen, before, self._weights, out=self._weights)
-        if before is not None and group.cosine_decay:
-            # A recorded kernel keeps its rate. So a share of its step is taken back, which
-            # follows from the count on the device: 1 - (1 + cos x) / 2 = sin^2(x / 2).
-            angle = (state["steps"] - 1) * (math.pi / 2 / self._steps)
-            self._weights.lerp_(before, angle.sin().square())
 
     def _move(self, gradient: Tensor) -> None:
         state, weights = self.state, self._weights
@@ -108,6 +106,7 @@ class Optimiser:
             reads = [gradient, state["steps"], self._plain_settings]
             elementwise.adam(reads, [weights, state["mean"], state["square"]])
             return
+        before = weights.clone() if self._angle else None
         self._kernel(
             pieces := _pieces(weights),
             _pieces(gradient),
@@ -117,6 +116,10 @@ class Optimiser:
             [state["steps"]] * len(pieces),
             **self._settings,
         )
+        if before is not None:
+            # A recorded kernel keeps its rate. So a share of its step is taken back, which
+            # follows from the count on the device.
+            weights.lerp_(before, ((state["steps"] - 1) * self._angle).sin().square())
 
 
 def _pieces(flat: Tensor) -> list[Tensor]:

@@ -16,6 +16,7 @@ from cl_orl.envs.contacts import list_pairs, mix_parameters
 Inertia = Literal["stock", "legacy"]
 """MuJoCo once gave a capsule the inertia of a cylinder that is longer by half a radius at
 each end. Data recorded with mujoco-py replays only with that `legacy` inertia."""
+_MOST_KEPT = 4
 
 
 def load_model(
@@ -72,7 +73,6 @@ class Simulator:
         self.frame_skip = frame_skip
         self.dt = model.opt.timestep * frame_skip
         self.width = 1 + model.nq + model.nv
-        self._per_thread = threading.local()
 
     def states(self, qpos: Array, qvel: Array) -> Array:
         return np.column_stack([np.zeros(len(qpos)), qpos, qvel])
@@ -115,16 +115,25 @@ class Simulator:
         self, models: list[mujoco.MjModel], starts: Array, controls: Array, path: Array
     ) -> mujoco.MjData:
         """Fill `path` with the state after each frame. Return the data as the last row left it."""
-        local = self._per_thread
-        if not hasattr(local, "data"):
-            local.data, local.runner = mujoco.MjData(models[0]), rollout.Rollout()
-        local.runner.rollout(
-            models,
-            [local.data],
-            starts,
-            controls,
-            nstep=self.frame_skip,
-            state=path,
-            skip_checks=True,
+        data = _workspace.data_for(self, models[0])
+        _workspace.runner.rollout(
+            models, [data], starts, controls, nstep=self.frame_skip, state=path, skip_checks=True
         )
-        return local.data
+        return data
+
+
+class _Workspace(threading.local):
+    """A thread's scratch memory for its last few simulators. Each takes half a megabyte."""
+
+    def __init__(self) -> None:
+        self.runner = rollout.Rollout()
+        self._data: dict[Simulator, mujoco.MjData] = {}
+
+    def data_for(self, simulator: Simulator, model: mujoco.MjModel) -> mujoco.MjData:
+        if simulator not in self._data:
+            self._data = dict(list(self._data.items())[1 - _MOST_KEPT :])
+            self._data[simulator] = mujoco.MjData(model)
+        return self._data[simulator]
+
+
+_workspace = _Workspace()

@@ -103,13 +103,16 @@ def adam(
 ) -> None:
     """One step of Adam, the `steps`-th.
 
-    `settings` holds the learning rate, epsilon, 1 - beta1 and 1 - beta2.
+    `settings` holds the learning rate, x, epsilon, 1 - beta1 and 1 - beta2. The rate decays by the
+    factor cos^2((steps - 1) x).
     """
-    rate, eps, *news = (settings.start.at(index).read() for index in range(4))
+    rate, angle, eps, *news = (settings.start.at(index).read() for index in range(5))
+    cosine = call("float", "cosf", (steps.start.read() - 1.0) * angle)
     # 1 - beta^steps, without the loss of digits that subtracting would bring.
     logs = [call("float", "log1pf", new * -1.0) * steps.start.read() for new in news]
     first, second = (call("float", "expm1f", log) * -1.0 for log in logs)
-    step, correction = rate / first, constant(1.0, "float") / intrinsic("sqrt", second)
+    step = rate * cosine * cosine / first
+    correction = constant(1.0, "float") / intrinsic("sqrt", second)
     for place in _places(share, weights):
         g = place[gradient]
         place[mean] = m = intrinsic("fma", g - place[mean], news[0], place[mean])

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 import torch
@@ -118,13 +118,14 @@ class Kernel:
     """A function `write(share, *arrays, *options)` in `language`, which is called on tensors.
 
     Its parameters after the `share` are the `Array`s that it reads, those that it writes, and
-    numbers that are compiled into it, once for each set of them.
+    numbers that are compiled into it, once for each set of them. Unless it is `shared` among
+    threads, it does all its work whatever its `share`.
     """
 
     every: list["Kernel"] = []
 
-    def __init__(self, write: Callable[..., None]) -> None:
-        self._write, self._number = write, len(Kernel.every)
+    def __init__(self, write: Callable[..., None], *, shared: bool = True) -> None:
+        self._write, self._number, self._is_shared = write, len(Kernel.every), shared
         kinds = [each.annotation for each in inspect.signature(write).parameters.values()]
         self._arrays = kinds.count(Array)
         Kernel.every.append(self)
@@ -132,22 +133,25 @@ class Kernel:
     def __call__(self, reads: Sequence[Tensor], writes: Sequence[Tensor], *options: float) -> None:
         LAUNCH(self._number, reads, writes, options)
 
-    def bind(self, tensors: Sequence[Tensor], options: Sequence[float] = ()) -> Launch:
-        """A function that runs the kernel on the memory that these tensors have now."""
-        words = []
+    def bind(
+        self, tensors: Sequence[Tensor], options: Sequence[float] = (), *, is_long: bool = False
+    ) -> Launch:
+        """A function that runs the kernel on the memory that these tensors have now.
+
+        Threads share the work if a tensor is large, or if the caller knows that it `is_long`.
+        """
+        words: list[int] = []
         for tensor in tensors:
-            missing = (1,) * (3 - tensor.ndim)
-            sizes, strides = (*missing, *tensor.shape), (*missing, *tensor.stride())
-            strides = tuple(
-                stride * (size > 1) for size, stride in zip(sizes, strides, strict=True)
-            )
-            words += [tensor.data_ptr(), *sizes, *strides]
+            words += (tensor.data_ptr(), *_geometry(tensor.shape, tensor.stride()))
         arguments = (ctypes.c_int64 * (self._arrays * _WORDS))(*words)
         address, alone = _compiled(self, *options)
-        is_large = max(tensor.numel() for tensor in tensors) >= _LEAST_SHARED
+        if not (self._is_shared and (is_long or max(map(Tensor.numel, tensors)) >= _LEAST_SHARED)):
+            quickest = partial(alone, arguments, 0, 1)
+            vars(quickest).update(keep_alive=tensors)
+            return quickest
 
         def launch(keep_alive: Sequence[Tensor] = tensors) -> None:
-            if is_large and (team := _team.get()) and team.is_wanted:
+            if (team := _team.get()) and team.is_wanted:
                 team.run(address, ctypes.addressof(arguments))
             else:
                 alone(arguments, 0, 1)
@@ -161,6 +165,14 @@ class Kernel:
 
         arrays = [array(index * _WORDS) for index in range(self._arrays)]
         self._write(Share(number, threads), *arrays, *options)
+
+
+@lru_cache(4096)
+def _geometry(sizes: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, ...]:
+    """The sizes and strides of a tensor's `Array`."""
+    missing = 3 - len(sizes)
+    own = (stride * (size > 1) for size, stride in zip(sizes, strides, strict=True))
+    return (*[1] * missing, *sizes, *[0] * missing, *own)
 
 
 @cache

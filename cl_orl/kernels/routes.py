@@ -15,6 +15,7 @@ from torch._ops import OpOverload
 
 from cl_orl.kernels.launch import ABSENT, LAUNCH, Launch, bind_launch, takes
 from cl_orl.kernels.matmul import can_pack, matmul
+from cl_orl.kernels.stand_ins import stand_in
 
 _aten = torch.ops.aten
 _AXES = {
@@ -25,6 +26,7 @@ _AXES = {
 }
 # With fewer for each matrix, PyTorch is done before the kernel has been called.
 _LEAST_MULTIPLICATIONS = 1 << 17
+_LEAST_SHARED_MULTIPLICATIONS = 1 << 23
 
 
 @cache
@@ -39,10 +41,12 @@ def install() -> torch.library.Library:
 
 
 def bound(op: OpOverload, args: Any, kwargs: Any, outputs: list[Tensor]) -> Launch | None:
-    """The kernel that a recorded operation ran, on these tensors. None if it ran PyTorch's."""
+    """A kernel that repeats a recorded operation on these tensors. None if PyTorch has to."""
     if op is LAUNCH:
         return bind_launch(*args)
-    return _product(op, *outputs, *args, **kwargs) if op in _AXES else None
+    if op in _AXES:
+        return _product(op, *outputs, *args, **kwargs)
+    return stand_in(op, args, kwargs, outputs) if op.namespace == "aten" else None
 
 
 def _replacement(op: OpOverload, *args: Tensor, **kwargs: Any) -> Tensor:
@@ -69,7 +73,10 @@ def _product(
     if not (is_worth_it and fits and can_pack(right)):
         return None
     bias = added[0] if added else ABSENT
-    return matmul.bind([left, right, bias, ABSENT, ABSENT, out.resize_(shape), ABSENT], [False])
+    arrays = [left, right, bias, ABSENT, ABSENT, out.resize_(shape), ABSENT]
+    return matmul.bind(
+        arrays, [False], is_long=out.numel() * inner >= _LEAST_SHARED_MULTIPLICATIONS
+    )
 
 
 def _is_bias(bias: Tensor, shape: tuple[int, ...]) -> bool:

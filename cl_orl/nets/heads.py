@@ -38,7 +38,7 @@ class TaskHeads:
 
     def __init__(self, block: Tensor, task: Tasks) -> None:
         first, stop = heads_in_use(task, block.shape[1])
-        self.joined = block[:, first:stop].flatten(1, 2)
+        self.joined: Tensor = block[:, first:stop].flatten(1, 2)
         """Those heads side by side: [members, heads * outputs, features + 1]."""
         self._outputs = block.shape[2]
         self._tasks = task.indices if isinstance(task, MixedTasks) and stop > 1 else None
@@ -104,7 +104,7 @@ class TaskHeads:
         return self._by_head(every).gather(2, self._index()).squeeze(2)
 
     def _by_head(self, every: Tensor) -> Tensor:
-        return every.unflatten(2, (-1, self._outputs))
+        return torch.unflatten(every, 2, (-1, self._outputs))
 
     def _index(self) -> Tensor:
         assert self._tasks is not None

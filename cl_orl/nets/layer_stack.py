@@ -100,7 +100,7 @@ class StackPass(torch.autograd.Function):
         # A ReLU's backward pass is part of the one before it: a normalisation's, or a product's.
         is_relu = stack.activation == "relu"
         gated = is_relu and stack.layers[-1].norm is None
-        (into,) = places(ctx.heads.joined) or [None]
+        into = next(iter(places(ctx.heads.joined)), None)
         delta = ctx.heads.backward(delta, values[-1], into, gated=gated, power=power)
         for depth, (weight, bias, norm) in reversed(list(enumerate(stack.layers))):
             (seen, linear, activated), dtype = values[3 * depth : 3 * depth + 3], ctx.types[depth]

@@ -30,7 +30,7 @@ from cl_orl.runs.run_code import text_hash
 from cl_orl.tasks.recorded import RecordedTask
 from cl_orl.tasks.sequence import score
 from cl_orl.training.checkpoint.policy_files import PolicyFiles
-from cl_orl.training.devices import choose_device, default_threads, full_precision
+from cl_orl.training.devices import choose_device, cpu_threads, default_threads, full_precision
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +81,7 @@ class SavedPolicies:
         for task in tasks:
             raw, data = self._without_history(task, "FQE"), self._tasks[task].load()
             log.info("Estimating the value of %s.", self._tasks[task].name)
-            with within_free_memory(), full_precision():
+            with within_free_memory(), full_precision(), cpu_threads(default_threads()):
                 value = estimator.value(raw.policy, raw.layout, task, raw.scaler, data)
             if not min(data.rewards.min(), 0) <= value * (1 - gamma) <= max(data.rewards.max(), 0):
                 log.warning(

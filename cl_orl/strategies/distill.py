@@ -87,7 +87,7 @@ class Distill(CloneOutputs):
             return None if held is None else self.critic_share * held
         rows = update.once(id(self), lambda: self.neighbours(self.rehearsed(update)))
         teachers = {g.name: g for g in self.teacher.groups()}
-        return self.alpha * rows.average(group.drift(rows, teachers[group.name].label(rows)))
+        return self.alpha * rows.average(group.drift_from(teachers[group.name], rows))
 
     def neighbours(self, rows: Batch) -> Batch:
         """These rows, with each state s replaced by s + spread * F z."""

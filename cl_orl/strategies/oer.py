@@ -55,7 +55,7 @@ def _imitation(clone: Group, teacher: Group) -> Group:
 
     def loss(rows: Batch) -> Tensor:
         rows = replace(rows, streams=())  # A draw on the learner's stream would shift its batches.
-        return clone.drift(rows, teacher.label(rows))
+        return clone.drift_from(teacher, rows)
 
     plain = Group(**{name: getattr(clone, name) for name in Group.__dataclass_fields__})
     return replace(plain, name=f"cloned {clone.name}", loss=loss)

@@ -1,6 +1,5 @@
 """Learning one task: its hooks, its random streams and its updates."""
 
-import logging
 from collections.abc import Callable, Hashable, Mapping
 from itertools import pairwise
 from typing import Any
@@ -21,13 +20,11 @@ from cl_orl.strategies.base.hooks import Strategy
 from cl_orl.strategies.base.stack import parts_of
 from cl_orl.strategies.base.task import Task
 from cl_orl.training.capture import thread_sharing
-from cl_orl.training.capture.repeater import Repeater, capture_is_enabled
+from cl_orl.training.capture.repeater import Repeater
 from cl_orl.training.d3rlpy_updater import D3rlpyUpdater
 from cl_orl.training.hooks import with_adapters
 from cl_orl.training.measurements import BlockMeasurements, Measured
 from cl_orl.training.updater import Updater
-
-log = logging.getLogger(__name__)
 
 BLOCK = 100
 """The random streams are seeded anew every this many updates. A run that stops between two
@@ -42,7 +39,7 @@ class TaskTrainer:
     Args:
         world: Gives the task's dynamics model, for a learner that needs one.
         begun: Whether the task was begun before a checkpoint, so that `begin_task` has been called.
-        precision: That of the wide hidden layers' products, within updates.
+        precision: That of the wide hidden layers' products, within updates and model rollouts.
     """
 
     def __init__(
@@ -113,7 +110,7 @@ class TaskTrainer:
     def train_together(self, steps: range) -> Tensor:
         """Make these updates of one period as one captured step, and return what they measure."""
         self.updater.hooks.before_update(self.task, self.learner, steps[0])
-        self.sampler.prepare(steps[0], self.rollouts.run)
+        self.sampler.prepare(steps[0], self._roll_out)
         # The repeater keeps `updates`, which would keep this trainer alive if it named `self`.
         updater, sampler, rows, precision = self.updater, self.sampler, self._rows, self._precision
         kind, names = tuple(map(updater.due, steps)), self._names
@@ -131,6 +128,7 @@ class TaskTrainer:
 
     def end(self) -> None:
         self._check_replays()
+        self.repeater.forget()  # Or the rows that a memory replaces as it grows would exist twice.
         with self.stream("end"):
             self.strategy.end_task(self.task, self.learner)
 
@@ -158,6 +156,9 @@ class TaskTrainer:
                     f"The {group.name} weights are not finite at step {self._stop} {where}"
                 )
 
+    def _roll_out(self, kind: Hashable, step: Callable[[], Tensor]) -> Tensor:
+        return self.rollouts.run(kind, wide_layers_in(self._precision)(step))
+
     def _check_replays(self) -> None:
         """So that neither a checkpoint nor a score comes from a recording that has gone stale."""
         self.repeater.check()
@@ -165,15 +166,9 @@ class TaskTrainer:
 
     def _start_capturing(self) -> None:
         parts = parts_of(self.strategy)
-        promised = speed_hints(self.learner).stays_on_device and all(
+        self.is_capturable = promised = speed_hints(self.learner).stays_on_device and all(
             map(is_capturable, map(type, (self.learner, self.sampler, *parts)))
         )
-        wanted = self._device.type == "cuda" and capture_is_enabled()
-        if wanted and not promised and self.task.index == 0:
-            log.warning(
-                "Updates are not captured in CUDA graphs, and so run much slower: the learner, "
-                "its sampler or the strategy is not `capturable`."
-            )
         reads = (*parts, self.learner, self.sampler, self.task, *self.updater.groups)
         self.repeater = Repeater("Updates", self._device, records=promised, reads=reads)
         reads = (self.learner, self.sampler)

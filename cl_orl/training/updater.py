@@ -66,6 +66,8 @@ class Updater:
             if self._optimises(group)
         }
         self._links = learner.target_links()
+        self._group_turns = [(group, self._turns(group)) for group in self.optimisers]
+        self._link_turns = [(link, self._turns(link, link.start)) for link in self._links]
         self._adapter_optimisers = {
             group: Optimiser(own, one_task_only=True, steps=len(self._turns(group)))
             for group in self._learners_own
@@ -90,15 +92,15 @@ class Updater:
         return period if period <= _LONGEST_PERIOD else 1
 
     def due(self, step: int) -> Due:
-        groups = tuple(group for group in self.optimisers if step in self._turns(group))
+        groups = [group for group, turns in self._group_turns if step in turns]
         warm_up = self.task.begin_steps if self.task.index > 0 else 0
-        return Due(
-            groups,
-            tuple(
-                g for g in groups if step < self._turns(g).start + warm_up and g.network.heads > 1
-            ),
-            tuple(link for link in self._links if step in self._turns(link, link.start)),
-        )
+        warming = [
+            g
+            for g in groups
+            if warm_up and step < self._turns(g).start + warm_up and g.network.heads > 1
+        ]
+        links = [link for link, turns in self._link_turns if step in turns]
+        return Due(tuple(groups), tuple(warming), tuple(links))
 
     def update(self, step: int, batch: Batch) -> Measurements:
         """Make update number `step` on these rows of the task."""

@@ -8,6 +8,7 @@ from cl_orl import Group, TargetLink
 from cl_orl.core.optimiser import Optimiser
 from cl_orl.kernels.launch import kernels_on
 from cl_orl.nets.activations import ACTIVATIONS
+from cl_orl.nets.averages import mean
 
 
 @pytest.mark.parametrize("name", ["mish", "swish"])
@@ -23,19 +24,23 @@ def test_an_activation_and_its_slope_equal_pytorch_s_in_float64(name):
     torch.testing.assert_close(found, expected, **close)
 
 
+@pytest.mark.parametrize("decays", [False, True])
 @pytest.mark.parametrize("betas", [(0.9, 0.999), (0.0, 0.5)])
-def test_adam_follows_pytorch_s_in_float64(betas):
+def test_adam_follows_pytorch_s_in_float64(betas, decays):
     torch.manual_seed(0)
     factory = AdamFactory(betas=betas, eps=1e-4)
-    group = Group("any", torch.nn.Linear(6, 5), None, learning_rate=0.01, optimiser=factory)
-    weights, ours = group.network.weights, Optimiser(group, one_task_only=True)
+    settings = {"learning_rate": 0.01, "optimiser": factory, "cosine_decay": decays}
+    group = Group("any", torch.nn.Linear(6, 5), None, **settings)
+    weights, ours = group.network.weights, Optimiser(group, one_task_only=True, steps=200)
     theirs = torch.optim.Adam([exact := weights.double()], 0.01, betas, 1e-4)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(theirs, 200, 0 if decays else 0.01)
     with kernels_on(1):
         for _ in range(200):
             gradient = torch.randn(35) * torch.logspace(-8, 3, 35)
             ours.step(gradient)
             exact.grad = gradient.double()
             theirs.step()
+            schedule.step()
     torch.testing.assert_close(weights, exact.float(), rtol=1e-5, atol=1e-6)
 
 
@@ -47,3 +52,17 @@ def test_a_target_moves_its_share_of_the_way(rate):
         link.move()
     tolerance = 0 if rate in (0, 1) else 1e-7
     torch.testing.assert_close(link.target.weights, expected, rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (7,), (2, 256), (3, 1001)])
+def test_a_mean_and_its_two_derivatives_equal_pytorch_s_in_float64(shape):
+    def derivatives(average, values):
+        result = average(values.requires_grad_() ** 3)
+        (slope,) = torch.autograd.grad(result, values, create_graph=True)
+        return result, slope, *torch.autograd.grad(slope.sum(), values)
+
+    values = torch.rand(shape, generator=torch.Generator().manual_seed(0))
+    with kernels_on(1):
+        found = derivatives(mean, values.clone())
+    expected = derivatives(torch.mean, values.double())
+    torch.testing.assert_close(found, expected, rtol=1e-6, atol=0, check_dtype=False)

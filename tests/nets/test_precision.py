@@ -80,5 +80,5 @@ def test_a_run_records_the_precision_that_it_used(run, monkeypatch):
     monkeypatch.setattr("cl_orl.algos.td3_plus_bc.TD3PlusBC.bfloat16_steps", 19)
     longer = run(set=wide)
     assert numbers(longer) == numbers(exact)
-    used = [it.provenance["precision"] for it in (auto, longer, run(algo="iql"))]
+    used = [it.provenance["precision"] for it in (auto, longer, run(algo="d3rlpy:ReBRAC"))]
     assert used == ["bfloat16", "float32", "float32"]

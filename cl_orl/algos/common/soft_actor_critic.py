@@ -148,7 +148,7 @@ class SoftActorCritic(Learner[Config], HasD3rlpyForm):
         values = q_values(self.critic, batch.observations, actions.squeeze(1), batch.task)
         temperature = self.temperature(batch.task).exp()
         logged = {"entropy": -densities.detach(), "temperature": temperature}
-        return (temperature * densities).squeeze(1) - values.amin(0), logged
+        return (temperature * densities).squeeze(1) - values.min(0).values, logged
 
     def coefficient_groups(self, name: str, loss: Any, rate: float, optimiser: Any) -> list[Group]:
         """The group that learns the logarithm in the attribute `name`, unless `rate` is zero."""

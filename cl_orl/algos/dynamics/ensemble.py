@@ -1,6 +1,6 @@
 """One task's fitted dynamics ensemble, in the units of its raw data."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -94,16 +94,21 @@ class Ensemble:
 
     def uncertainty(self, observations: Any, actions: Any) -> Tensor:
         """How far the members' means lie from their average, as a root mean square. [rows]"""
-        pieces = self._predictions(observations, actions)
-        return torch.cat([mean.var(0, correction=0).sum(1).sqrt() for mean, _ in pieces])
+        unit, found = self.unit * self.network.real(0), []
+        for inputs in self._inputs(observations, actions).split(_ROWS_AT_ONCE):
+            means = self.network(inputs, 0)[..., : self.network.size] * unit
+            # PyTorch's `var` is ten times slower over a first axis.
+            found.append((means - means.mean(0)).square().mean(0).sum(1).sqrt())
+        return torch.cat(found)
 
     def largest_std(self, observations: Any, actions: Any) -> Tensor:
         """MOPO's measure: the largest norm of a member's standard deviations. [rows]
 
         It follows the noise in the data. Unlike `uncertainty`, it may fall far from the data.
         """
-        pieces = self._predictions(observations, actions)
-        return torch.cat([std.square().sum(2).amax(0).sqrt() for _, std in pieces])
+        pieces = self._inputs(observations, actions).split(_ROWS_AT_ONCE)
+        stds = (self._in_data_units(self.network.predict(inputs, 0))[1] for inputs in pieces)
+        return torch.cat([std.square().sum(2).amax(0).sqrt() for std in stds])
 
     def step(
         self, observations: Any, actions: Any, stream: torch.Generator | None = None
@@ -153,11 +158,6 @@ class Ensemble:
         outcomes[:, -1] -= held_out.rewards.mean()
         no_change = (outcomes.square() * known).sum() / known.sum()
         self.errors.copy_(torch.stack([errors[: self.config.elites].mean(), no_change]))
-
-    def _predictions(self, observations: Any, actions: Any) -> Iterator[tuple[Tensor, Tensor]]:
-        """`predict` in pieces, so that a whole dataset's need never be held."""
-        for inputs in self._inputs(observations, actions).split(_ROWS_AT_ONCE):
-            yield self._in_data_units(self.network.predict(inputs, 0))
 
     def _tensor(self, values: Any) -> Tensor:
         return torch.as_tensor(values, dtype=torch.float32, device=self.centre.device)

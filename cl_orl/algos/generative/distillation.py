@@ -36,18 +36,25 @@ def probe_distillation(learner: DrawsActions, network: Denoiser, probes: Probes)
     """Label each row with (x, t, output) at random probes, and rehearse one in each update."""
     sizes = [learner.layout.action_size, 1, network.outputs]
 
-    def label(rows: Batch) -> Tensor:
-        x, times = probes(rows, rows.uniform(_STORED_PROBES), learner.noise(rows, _STORED_PROBES))
+    def label(rows: Batch, count: int = _STORED_PROBES) -> Tensor:
+        x, times = probes(rows, rows.uniform(count), learner.noise(rows, count))
         outputs = network(x, times, rows.observations, rows.task)
         return torch.cat([x, times.unsqueeze(2), outputs], dim=2).flatten(1)
 
     def drift(rows: Batch, stored: Tensor) -> Tensor:
-        chosen = (rows.uniform(1) * _STORED_PROBES).long().unsqueeze(2).expand(-1, 1, sum(sizes))
-        x, times, old = stored.view(len(rows), _STORED_PROBES, -1).gather(1, chosen).split(sizes, 2)
+        stored = stored.view(len(rows), -1, sum(sizes))
+        if (count := stored.shape[1]) > 1:
+            chosen = (rows.uniform(1) * count).long().unsqueeze(2).expand(-1, 1, sum(sizes))
+            stored = stored.gather(1, chosen)
+        x, times, old = stored.split(sizes, 2)
         errors = (network(x, times.squeeze(2), rows.observations, rows.task) - old).square()[:, 0]
         return errors[:, 0] if network.outputs == 1 else learner.padding.mean(errors, rows.task)
 
-    return Distillation(lambda rows: learner.in_pieces(label, rows, _STORED_PROBES), drift)
+    return Distillation(
+        lambda rows: learner.in_pieces(label, rows, _STORED_PROBES),
+        drift,
+        label_for_one_use=lambda rows: label(rows, 1),
+    )
 
 
 def probe_outputs(learner: DrawsActions, network: Denoiser, probes: Probes, rows: Batch) -> Tensor:

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, ClassVar, TypeVar
 
-import torch
 from torch import Tensor, nn
 
 from cl_orl.core.batch import Batch
 from cl_orl.core.groups import Group
 from cl_orl.core.learner import Learner
 from cl_orl.core.policy import Policy
+from cl_orl.nets.averages import mean
 from cl_orl.strategies.base.task import Task
 
 T = TypeVar("T")
@@ -40,10 +40,10 @@ class Update:
         if not isinstance(name, str) or not isinstance(value, Tensor | Real):
             raise TypeError(f"log takes a name and a number or tensor, not {name!r}, {value!r:.40}")
         if isinstance(value, Tensor):
-            mean = value.detach().mean(dtype=torch.float32).to(self.batch.rewards.device)
+            logged = mean(value.detach().float()).to(self.batch.rewards.device)
         else:
-            mean = self.batch.rewards.new_full((), float(value))
-        self.logged.append((name, mean))
+            logged = self.batch.rewards.new_full((), float(value))
+        self.logged.append((name, logged))
 
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:
         """`compute()`, kept in `scratch` so that every hook of this update gets the same value."""

@@ -127,7 +127,7 @@ class Repeater:
         self._seen.add(kind)
         result = step()
         if len(self._seen) == 1 or self._python.change():
-            self._forget()
+            self.forget()
             self._python = PythonState(self._reads)
         return result
 
@@ -188,9 +188,10 @@ class Repeater:
     def _stop(self, obstacle: str) -> None:
         log.warning("%s cannot be recorded, and so run slower: %s.", self._what, obstacle)
         self.records, self.obstacle, self._python = False, obstacle, PythonState(())
-        self._forget()
+        self.forget()
 
-    def _forget(self) -> None:
+    def forget(self) -> None:
+        """Drop the recordings, and with them their hold on the tensors that the steps read."""
         self.replays, self._recordings, self._graphs = {}, {}, None
         self._pool.clear()
 
