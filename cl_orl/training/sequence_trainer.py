@@ -230,6 +230,7 @@ class SequenceTrainer:
         history, agent, task = self.history, self._agent, trainer.task
         self._note_peak(trainer)  # A run that adopts its first task has not measured it yet.
         trainer.end()
+        trainer.repeater.forget()  # It would keep the memory's former rows beside the new ones.
         history.train_seconds += self._tick()
         history.parameters = sum(group.network.weights.numel() for group in trainer.updater.trained)
         history.memory_bytes = max(history.memory_bytes, agent.audit_memory(task.index))

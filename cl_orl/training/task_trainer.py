@@ -128,7 +128,6 @@ class TaskTrainer:
 
     def end(self) -> None:
         self._check_replays()
-        self.repeater.forget()  # Or the rows that a memory replaces as it grows would exist twice.
         with self.stream("end"):
             self.strategy.end_task(self.task, self.learner)
 

@@ -3,10 +3,11 @@ import torch
 from d3rlpy.models import VectorEncoderFactory
 
 from cl_orl import Network
+from cl_orl.algos.dynamics.ensemble import Ensemble
 from cl_orl.kernels.launch import kernels_off, kernels_on
 from cl_orl.nets.denoiser import Denoiser, DenoiserConfig
 from cl_orl.nets.layout import Layout
-from cl_orl.nets.precision import wide_layers_in
+from cl_orl.nets.precision import inner_type, wide_layers_in
 from cl_orl.training.devices import choose_precision
 from tests.helpers import numbers
 
@@ -82,3 +83,21 @@ def test_a_run_records_the_precision_that_it_used(run, monkeypatch):
     assert numbers(longer) == numbers(exact)
     used = [it.provenance["precision"] for it in (auto, longer, run(algo="d3rlpy:ReBRAC"))]
     assert used == ["bfloat16", "float32", "float32"]
+
+
+def test_rollouts_are_rounded_but_fitting_their_model_is_not(run, monkeypatch):
+    seen, wide = {}, torch.zeros(128, 128)
+
+    def watch(owner, name):
+        method = getattr(owner, name)
+
+        def watched(*args):
+            seen.setdefault(name, set()).add(inner_type(wide))
+            return method(*args)
+
+        monkeypatch.setattr(owner, name, watched)
+
+    watch(Ensemble, "step")
+    watch(Ensemble, "load")
+    run(algo="mopo", set={"precision": "bfloat16"})
+    assert seen == {"step": {torch.bfloat16}, "load": {torch.float32}}

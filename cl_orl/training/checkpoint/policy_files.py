@@ -46,7 +46,8 @@ class PolicyFiles:
     def __init__(self, learner: Learner[Any], strategies: Iterable[type], scaler: Scaler) -> None:
         self._built, self._strategies = as_built(learner), strategies
         self.layout, self.scaler = learner.layout, scaler
-        self._written: set[Path] = set()
+        self._written: dict[Path, int] = {}
+        """When each file was last changed, as of the moment it was known to be intact."""
 
     @classmethod
     def of_file(
@@ -94,9 +95,10 @@ class PolicyFiles:
         for name, saved in self._each_file(policies):
             names.append(name)
             path = folder / name
-            if saved is not None and not (path in self._written and path.exists()):
+            is_untouched = path.exists() and path.stat().st_mtime_ns == self._written.get(path)
+            if saved is not None and not is_untouched:
                 write_policy_files(folder, {name: saved})
-                self._written.add(path)
+                self._written[path] = path.stat().st_mtime_ns
         return names
 
     def load(self, path: Path, task: int) -> Policy:

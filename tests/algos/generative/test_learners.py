@@ -336,3 +336,20 @@ def test_settings_that_cannot_work_are_refused(run, tmp_path, algo, options, mes
     with pytest.raises(UsageError, match=message):
         run(algo=algo, out=tmp_path / "refused", **options)
     assert not (tmp_path / "refused").exists()
+
+
+def test_a_teacher_is_asked_at_one_probe_a_row(monkeypatch):
+    learner, rows, shapes = make_learner("diffusion_bc"), make_rows(70), []
+    student, teacher = (
+        x.groups()[0] for x in (learner, learner.using({"actor": learner.actor.copy()}))
+    )
+    forward = type(learner.actor).__call__
+    monkeypatch.setattr(
+        type(learner.actor),
+        "__call__",
+        lambda *args: shapes.append(args[1].shape) or forward(*args),
+    )
+    student.network.head_block(student.network.weights)[..., -1] += 0.5
+    drifts = student.drift_from(teacher, rows)
+    torch.testing.assert_close(drifts, torch.full((70,), 0.25), atol=1e-4, rtol=0)
+    assert [shape[:2] for shape in shapes] == [(70, 1)] * 2
