@@ -30,7 +30,7 @@ class SweepError(RuntimeError):
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
     """The error for a name that does not exist, with the nearest one that does."""
-    names = sorted(known)
+    names = sorted(set(known))
     by_lower_case = {known.lower(): known for known in names}
     nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.5)
     hint = f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""

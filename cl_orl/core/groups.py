@@ -11,6 +11,7 @@ from torch import Tensor
 from cl_orl.core.batch import Batch
 from cl_orl.kernels import elementwise
 from cl_orl.kernels.launch import takes
+from cl_orl.nets.averages import row_means
 from cl_orl.nets.layer_stack import row_gradient_powers
 from cl_orl.nets.modules import as_network
 from cl_orl.nets.parameters import Parameters, flat_gradients
@@ -128,7 +129,7 @@ class Group:
         """How far the network has moved on each row since it gave this `label`: [rows]."""
         if self.distillation:
             return self.distillation.drift(rows, label)
-        return (self.output(rows) - label).square().mean(1)
+        return row_means((self.output(rows) - label).square())
 
     def drift_from(self, teacher: "Group", rows: Batch) -> Tensor:
         """The `drift` from what another copy of this network gives for these rows now: [rows]."""

@@ -13,6 +13,7 @@ from cl_orl.core.groups import Group
 from cl_orl.errors import UsageError
 from cl_orl.kernels import elementwise
 from cl_orl.kernels.launch import takes
+from cl_orl.kernels.rowwise import restore_idle_heads
 
 
 class Optimiser:
@@ -68,12 +69,15 @@ class Optimiser:
             self._adam(gradient)
             return
         # Momentum and weight decay move weights that have no gradient: put such heads back.
-        reached = self._network.head_block(gradient)[:, self._at_risk].any((0, 2, 3), keepdim=True)
+        own = self._network.head_block(gradient)[:, self._at_risk]
         at_risk = [heads[:, self._at_risk] for heads in self._heads]
         before = [heads.clone() for heads in at_risk]
         self._adam(gradient)
         for heads, old in zip(at_risk, before, strict=True):
-            torch.where(reached, heads, old, out=heads)
+            if takes(own, heads) and gradient.is_contiguous():
+                restore_idle_heads([own.flatten(2), old.flatten(2)], [heads.flatten(2)])
+            else:
+                torch.where(own.any((0, 2, 3), keepdim=True), heads, old, out=heads)
 
     def step_head(self, gradient: Tensor, head: int) -> None:
         """Move only this head. The moments follow every weight, and so are ready for the rest."""

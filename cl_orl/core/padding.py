@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from cl_orl.core.batch import Batch
+from cl_orl.nets.averages import row_means
 from cl_orl.nets.layout import Layout, MixedTasks, Tasks
 
 
@@ -37,6 +38,6 @@ class ActionPadding:
     def mean(self, values: Tensor, task: Tasks) -> Tensor:
         """The mean of one value per action, over the real actions of each row's task."""
         if self._real is None:
-            return values.mean(-1)
+            return row_means(values)
         total = self.masked(values, task).sum(-1)
         return total / self.masked(torch.ones_like(values), task).sum(-1)

@@ -6,6 +6,7 @@ in memory. A backward pass adds up rows in order, and so gives each thread whole
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 from torch import Tensor
 
@@ -19,7 +20,9 @@ from cl_orl.kernels.language import (
     integer,
     intrinsic,
     loop,
+    scratch,
     total,
+    vectors,
     when,
     where,
 )
@@ -198,3 +201,19 @@ def _gated(gradient: _Row, outputs: _Row) -> _Row:
 
 def _fma(left: Value, right: Value, added: Value) -> Value:
     return intrinsic("fma", left, right, added)
+
+
+@partial(Kernel, shared=False)
+def restore_idle_heads(share: Share, gradient: Array, before: Array, heads: Array) -> None:
+    """Each row is a head. Those in which no member has any gradient become as they were."""
+    for head in loop(heads.rows):
+        size = Variable(constant(0.0))
+        for member in loop(gradient.members):
+            for offset, lanes in vectors(gradient.columns):
+                size.value += intrinsic("fabs", gradient.row(member, head).at(offset).load(lanes))
+        (place := scratch(LANES)).store(total(size.value))
+        with when(place.read().equals(0.0)):
+            for member in loop(heads.members):
+                for offset, lanes in vectors(heads.columns):
+                    old = before.row(member, head).at(offset).load(lanes)
+                    heads.row(member, head).at(offset).store(old, lanes)

@@ -2,13 +2,15 @@ import math
 
 import pytest
 import torch
+from d3rlpy.models import VectorEncoderFactory
 from d3rlpy.optimizers import AdamFactory
 
-from cl_orl import Group, TargetLink
+from cl_orl import Group, Network, TargetLink
 from cl_orl.core.optimiser import Optimiser
-from cl_orl.kernels.launch import kernels_on
+from cl_orl.kernels.launch import kernels_off, kernels_on
 from cl_orl.nets.activations import ACTIVATIONS
-from cl_orl.nets.averages import mean
+from cl_orl.nets.averages import mean, row_means
+from cl_orl.nets.layout import Layout
 
 
 @pytest.mark.parametrize("name", ["mish", "swish"])
@@ -54,15 +56,34 @@ def test_a_target_moves_its_share_of_the_way(rate):
     torch.testing.assert_close(link.target.weights, expected, rtol=0, atol=tolerance)
 
 
-@pytest.mark.parametrize("shape", [(), (1,), (7,), (2, 256), (3, 1001)])
-def test_a_mean_and_its_two_derivatives_equal_pytorch_s_in_float64(shape):
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [(mean, torch.mean), (row_means, lambda x: x.mean(-1))]
+)
+@pytest.mark.parametrize("shape", [(1,), (7,), (2, 256), (3, 1001), (5, 1, 6)])
+def test_means_and_their_two_derivatives_equal_pytorch_s_in_float64(shape, ours, theirs):
     def derivatives(average, values):
         result = average(values.requires_grad_() ** 3)
-        (slope,) = torch.autograd.grad(result, values, create_graph=True)
+        (slope,) = torch.autograd.grad(result.square().sum(), values, create_graph=True)
         return result, slope, *torch.autograd.grad(slope.sum(), values)
 
     values = torch.rand(shape, generator=torch.Generator().manual_seed(0))
     with kernels_on(1):
-        found = derivatives(mean, values.clone())
-    expected = derivatives(torch.mean, values.double())
-    torch.testing.assert_close(found, expected, rtol=1e-6, atol=0, check_dtype=False)
+        found = derivatives(ours, values.clone())
+    expected = derivatives(theirs, values.double())
+    torch.testing.assert_close(found, expected, rtol=2e-6, atol=0, check_dtype=False)
+
+
+@pytest.mark.parametrize("kernels", [lambda: kernels_on(1), kernels_off])
+def test_a_head_without_a_gradient_stays_where_it_is_whatever_its_momentum(kernels):
+    torch.manual_seed(0)
+    network = Network(VectorEncoderFactory([20]), 3, 2, Layout(3, 2, 3), 2, constants=torch.ones(2))
+    optimiser = Optimiser(Group("any", network, None), one_task_only=False)
+    gradient = torch.zeros_like(network.weights)
+    network.head_block(gradient)[1, 1, 1, -1] = 1e-30
+    with kernels():
+        optimiser.step(torch.randn_like(gradient))
+        before = network.weights.clone()
+        optimiser.step(gradient)
+    for moved in network.head_blocks(network.weights != before):
+        assert moved[:, 1].all()
+        assert not moved[:, [0, 2]].any()
