@@ -105,6 +105,10 @@ class Value:
     def read(self, kind: str = "float") -> "Value":
         return compute(kind, f"load {kind}, {self}, align 4")
 
+    def prefetch(self) -> None:
+        """Start to bring this place into the cache. It need not be a valid address."""
+        call("void", "llvm.prefetch.p0", self, *(constant(x, "i32") for x in (0, 3, 1)))
+
     def load(self, lanes: "Value | None" = None) -> "Value":
         """The vector here. Only its first `lanes` are read, and the others are zero."""
         if lanes is None:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
+from enum import IntEnum
 from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
@@ -29,10 +30,19 @@ ABSENT = torch.empty(0)
 """Stands for an optional tensor that is not given."""
 
 _WORDS = 7  # A tensor's address, three sizes and three strides.
-# With fewer numbers in a job's largest tensor, moving them between cores costs what sharing saves.
-_LEAST_SHARED = 1 << 17
 _in_use = ContextVar("kernels_in_use", default=False)
 _team = ContextVar[Team | None]("team", default=None)
+
+
+class Sharing(IntEnum):
+    """Which jobs the threads share: those with at least this many numbers in some tensor.
+
+    In a smaller job, moving the numbers between cores costs what sharing saves.
+    """
+
+    LARGE = 1 << 17
+    MEDIUM = 1 << 16
+    NONE = sys.maxsize
 
 
 @contextmanager
@@ -40,13 +50,14 @@ def kernels_on(threads: int) -> Iterator[None]:
     """Let this thread use the kernels, if they are `AVAILABLE`, on so many threads in all."""
     threads_started = team_of(threads) if AVAILABLE and threads > 1 else nullcontext()
     with threads_started as team, _using(AVAILABLE, team):
+        set_sharing(Sharing.LARGE)
         yield
 
 
-def sharing(*, wanted: bool) -> None:
-    """Say whether this thread's helpers, if it has any, take part in the kernels from now on."""
+def set_sharing(sharing: Sharing) -> None:
+    """Say in which kernels this thread's helpers, if it has any, take part from now on."""
     if team := _team.get():
-        team.is_wanted = wanted
+        team.least_size = sharing
 
 
 def kernels_off() -> AbstractContextManager[None]:
@@ -133,25 +144,20 @@ class Kernel:
     def __call__(self, reads: Sequence[Tensor], writes: Sequence[Tensor], *options: float) -> None:
         LAUNCH(self._number, reads, writes, options)
 
-    def bind(
-        self, tensors: Sequence[Tensor], options: Sequence[float] = (), *, is_long: bool = False
-    ) -> Launch:
-        """A function that runs the kernel on the memory that these tensors have now.
-
-        Threads share the work if a tensor is large, or if the caller knows that it `is_long`.
-        """
+    def bind(self, tensors: Sequence[Tensor], options: Sequence[float] = ()) -> Launch:
+        """A function that runs the kernel on the memory that these tensors have now."""
         words: list[int] = []
         for tensor in tensors:
             words += (tensor.data_ptr(), *_geometry(tensor.shape, tensor.stride()))
         arguments = (ctypes.c_int64 * (self._arrays * _WORDS))(*words)
         address, alone = _compiled(self, *options)
-        if not (self._is_shared and (is_long or max(map(Tensor.numel, tensors)) >= _LEAST_SHARED)):
+        if (size := max(map(Tensor.numel, tensors))) < Sharing.MEDIUM or not self._is_shared:
             quickest = partial(alone, arguments, 0, 1)
             vars(quickest).update(keep_alive=tensors)
             return quickest
 
         def launch(keep_alive: Sequence[Tensor] = tensors) -> None:
-            if (team := _team.get()) and team.is_wanted:
+            if (team := _team.get()) and size >= team.least_size:
                 team.run(address, ctypes.addressof(arguments))
             else:
                 alone(arguments, 0, 1)

@@ -43,6 +43,8 @@ _TILES = {4: 6, 2: 8, 1: 8} if LANES == 16 else {2: 6, 1: 8}
 _PANEL = max(_TILES) * LANES
 _WORDS, _ROWS = 256, 384
 """A block of the left factor has at most so many words and rows, to stay in the cache."""
+_FEW_WORDS = 32
+"""With no more than these, a tile would wait for the memory into which it is stored."""
 _STRIP = _WORDS * LANES
 """The packed words of one vector's worth of columns."""
 _BFLOATS = "<32 x bfloat>"
@@ -85,8 +87,7 @@ def matmul(
             is_first, is_last = inner.equals(0), (inner + depth).equals(left.columns)
             block = left.row(member, first).at(inner * left.column_stride)
             if rounded:
-                _pack(block, left.column_stride, left.row_stride, depth, rows, packed_left, 2)
-                row_of, step = partial(_packed_column, packed_left), integer(LANES)
+                row_of, step = _round_left(block, left, depth, rows, packed_left)
             else:
                 row_of, step = partial(_strided_row, block, left.row_stride), left.column_stride
             for column in loop(out.columns, _PANEL):
@@ -111,6 +112,10 @@ def matmul(
                             # Past the last row, a tile computes and stores that row again.
                             own = [at_most(top + row, rows - 1) for row in range(height)]
                             tile = _Tile(own, columns, width, start)
+                            with when(gate.is_given):
+                                tile.fetch(gates)
+                            with when(words <= _FEW_WORDS):
+                                tile.fetch(target)
                             tile.multiply(row_of, step, panel, words, rounded=bool(rounded))
                             with when(floor.is_given & is_last):
                                 tile.raise_to(least.spread())
@@ -134,6 +139,10 @@ class _Tile:
     def _places(self, matrix: _Matrix) -> list[tuple[Value, Value | None]]:
         starts = [_strided_row(*matrix, row) for row in self._rows]
         return [(x.at(v * LANES), lanes) for x in starts for v, lanes in enumerate(self._lanes)]
+
+    def fetch(self, matrix: _Matrix) -> None:
+        for place, _ in self._places(matrix):
+            place.prefetch()
 
     def multiply(
         self,
@@ -170,8 +179,24 @@ def _strided_row(block: Value, stride: Value, row: Value) -> Value:
     return block.at(row * stride)
 
 
-def _packed_column(packed: Value, column: Value) -> Value:
-    return packed.at(column // LANES * _STRIP + column % LANES)
+def _round_left(
+    block: Value, left: Array, depth: Value, rows: Value, packed: Value
+) -> tuple[Callable[[Value], Value], Value]:
+    """Pack a block in the order in which it lies. Give each row's first word, and their stride."""
+    by_row = left.column_stride <= 1
+    with when(by_row):
+        for row in loop(rows):
+            for inner in loop(depth, 2 * LANES):
+                start = block.at(row * left.row_stride + inner)
+                parts = [start.at(at).load(depth - inner - at) for at in (0, LANES)]
+                packed.at(row * _WORDS + inner // 2).store(_as_words(parts, interleave=False))
+    with when(left.column_stride > 1):
+        _pack(block, left.column_stride, integer(1), depth, rows, packed, 2)
+
+    def row_of(row: Value) -> Value:
+        return packed.at(where(by_row, row * _WORDS, row // LANES * _STRIP + row % LANES))
+
+    return row_of, where(by_row, integer(1), LANES)
 
 
 def _pack(

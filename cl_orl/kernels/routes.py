@@ -26,7 +26,6 @@ _AXES = {
 }
 # With fewer for each matrix, PyTorch is done before the kernel has been called.
 _LEAST_MULTIPLICATIONS = 1 << 17
-_LEAST_SHARED_MULTIPLICATIONS = 1 << 23
 
 
 @cache
@@ -73,10 +72,7 @@ def _product(
     if not (is_worth_it and fits and can_pack(right)):
         return None
     bias = added[0] if added else ABSENT
-    arrays = [left, right, bias, ABSENT, ABSENT, out.resize_(shape), ABSENT]
-    return matmul.bind(
-        arrays, [False], is_long=out.numel() * inner >= _LEAST_SHARED_MULTIPLICATIONS
-    )
+    return matmul.bind([left, right, bias, ABSENT, ABSENT, out.resize_(shape), ABSENT], [False])
 
 
 def _is_bias(bias: Tensor, shape: tuple[int, ...]) -> bool:

@@ -20,7 +20,6 @@ from cl_orl.kernels.language import (
     Value,
     at_least,
     at_most,
-    call,
     constant,
     integer,
     intrinsic,
@@ -187,8 +186,8 @@ def _take_rows(share: Share, source: Array, indices: Array, out: Array, fault: A
     for row in loop(out.rows):
         # A dataset is larger than the cache, so later rows are fetched meanwhile.
         later = source.row(integer(0), index_of(at_most(row + _ROWS_AHEAD, out.rows - 1)))
-        for place in (later, later.at(out.columns - 1)):
-            call("void", "llvm.prefetch.p0", place, *(constant(x, "i32") for x in (0, 3, 1)))
+        later.prefetch()
+        later.at(out.columns - 1).prefetch()
         index = index_of(row)
         is_valid = (index > -1) & (index < source.rows)
         with when(is_valid):

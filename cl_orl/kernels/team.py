@@ -40,7 +40,8 @@ class Team:
 
     def __init__(self, threads: int) -> None:
         self.memory = (ctypes.c_int64 * (_LINE * threads))(threads)
-        self.is_wanted = True
+        self.least_size = 0
+        """Callers give it only jobs of at least this size."""
         self._lead = native_function(address_of(_lead))
 
     def run(self, kernel: int, arguments: int) -> None:

@@ -100,7 +100,7 @@ def test_factors_that_do_not_fit_are_refused():
 @pytest.fixture
 def launches(monkeypatch):
     found, bind = [], Kernel.bind
-    monkeypatch.setattr(Kernel, "bind", lambda *x, **named: found.append(x) or bind(*x, **named))
+    monkeypatch.setattr(Kernel, "bind", lambda *given: found.append(given) or bind(*given))
     return found
 
 

@@ -4,7 +4,7 @@ from contextlib import nullcontext
 import pytest
 import torch
 
-from cl_orl.kernels.launch import kernels_on
+from cl_orl.kernels.launch import Sharing, kernels_on
 from cl_orl.kernels.team import Team
 from cl_orl.nets.products import product
 from cl_orl.training.capture.pacing import Pacer
@@ -39,18 +39,16 @@ def test_a_run_has_the_same_numbers_on_any_number_of_threads(run, settings):
     assert numbers(one) == numbers(three)
 
 
-def test_steps_are_shared_only_while_that_is_faster():
-    now, shared = 0.0, []
+def test_steps_are_shared_in_whichever_way_is_fastest_at_the_time():
+    now, ways = 0.0, []
     pacer = Pacer(clock=lambda: now)
 
-    def step(cost_if_shared):
+    def step(fastest):
         nonlocal now
-        now += cost_if_shared if pacer.shares else 1.0
-        shared.append(pacer.shares)
+        now += 0.7 if pacer.sharing is fastest else 1.0
+        ways.append(pacer.sharing)
 
-    for cost in (0.7, 4.0, 0.7):  # Another run starts, and then it ends.
-        for _ in range(1024):
-            pacer.run(lambda cost=cost: step(cost))
-    idle, busy, idle_again = (sum(shared[at : at + 1024]) / 1024 for at in (0, 1024, 2048))
-    assert busy < 0.1
-    assert min(idle, idle_again) > 0.9
+    for fastest in (Sharing.MEDIUM, Sharing.NONE, Sharing.LARGE):
+        for _ in range(1536):
+            pacer.run(lambda fastest=fastest: step(fastest))
+        assert ways[-1536:].count(fastest) > 0.9 * 1536
