@@ -1,6 +1,7 @@
 """Whether bfloat16, or a GPU, gives each learner the scores of float32 on a CPU.
 
-    python benchmarks/agreement.py [--learners bc,iql] [--device cuda] [--json FILE]
+    python benchmarks/agreement.py [--learners bc,iql] [--usual cpu:float32] [--other cuda:float32]
+        [--json FILE]
 
 Each learner runs at `quick` in both ways on the same seeds, with one thread a run. The runs stay in
 `--out`, so the same command goes on where it stopped. By default they learn the first task of
@@ -8,7 +9,7 @@ cheetah_dir_medium. `mopo` learns nothing from such narrow data, and gets cheeta
 
 The verdict is on the differences in performance, seed by seed, and their 95% Student's t interval:
 
-    not learned  float32's mean is below 20 points. Two failures agree whatever their arithmetic.
+    not learned  The usual mean is below 20 points. Two failures agree whatever their arithmetic.
     same         The whole interval lies within 5 points of zero, and the mean within 2.
     differs      Not `same`, and the interval excludes zero.
     undecided    Not `same`, and the interval includes zero.
@@ -66,7 +67,8 @@ def main(
     replay: str = "none",
     steps: int | None = None,
     episodes: int = 50,
-    device: str = "cpu",
+    usual: str = "cpu:float32",
+    other: str = "cpu:bfloat16",
     workers: int | None = None,
     out: Path = Path("results/runs/agreement"),
     json_file: JsonFile = None,
@@ -74,25 +76,24 @@ def main(
     by_dataset: dict[str, list[str]] = {}
     for algo in learners.split(","):
         by_dataset.setdefault(dataset or OWN_DATASETS.get(algo, USUAL_DATASET), []).append(algo)
-    ways = [("cpu", "float32"), (device, "bfloat16" if device == "cpu" else "float32")]
+    ways = [way.rsplit(":", 1) for way in (usual, other)]
     shared = {"seeds": seeds, "tasks": tasks, "replay": replay, "steps": steps}
     schedule, rows = {"eval_points": 1, "eval_episodes": episodes}, {}
     for name, algos in by_dataset.items():
         options = shared | {"dataset": name, "algo": algos, "workers": workers, "reference": False}
         # A run's identity leaves out its device, so each device has a folder.
-        usual, other = (
+        first, second = (
             performances(
                 options
                 | {"device": place, "out": out / place, "set": schedule | {"precision": precision}}
             )
             for place, precision in ways
         )
-        for algo, own in usual.items():
-            row = compare(list(own.values()), list(other[algo].values()))
-            rows[algo] = row | {"dataset": name, "usual": own, "other": other[algo]}
+        for algo, own in first.items():
+            row = compare(list(own.values()), list(second[algo].values()))
+            rows[algo] = row | {"dataset": name, "usual": own, "other": second[algo]}
             print(
-                f"{algo:16}{np.mean(list(own.values())):5.1f} on {name}, and with {ways[1][1]} on "
-                f"{device} "
+                f"{algo:16}{np.mean(list(own.values())):5.1f} on {name}, and with {other} "
                 + "{difference:+.1f} ({low:+.1f} to {high:+.1f}): {verdict}".format(**row),
                 flush=True,
             )

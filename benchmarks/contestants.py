@@ -65,6 +65,15 @@ def ours_in_turns(device: str, threads: int | None, seeds: int) -> Work:
     return together
 
 
+def ours_batched(device: str, threads: int | None, seeds: int) -> Work:
+    import batched_seeds
+    import torch
+    from timing import stay_as_in_a_run
+
+    stay_as_in_a_run(threads)
+    return batched_seeds.updates(arrays(1), _size(device), seeds, torch.device(device))
+
+
 def stock_d3rlpy(device: str, threads: int | None, *, compile_graph: bool = False) -> Work:
     import d3rlpy
     import torch

@@ -46,6 +46,7 @@ def on_gpu(device: str) -> tuple[dict[str, Contestant], list[Ratio]]:
     kinds = {
         "cl-orl": each.ours,
         "cl-orl, 8 seeds": partial(each.ours_in_turns, seeds=8),
+        "8 seeds in one step": partial(each.ours_batched, seeds=8),
         "d3rlpy": each.stock_d3rlpy,
         "d3rlpy, compile_graph": partial(each.stock_d3rlpy, compile_graph=True),
         "JAX": each.jax,
@@ -57,6 +58,7 @@ def on_gpu(device: str) -> tuple[dict[str, Contestant], list[Ratio]]:
         ("cl-orl, 8 seeds", d3rlpy, 30.0),
         ("cl-orl, 8 seeds", ["JAX"], 2.0),
         ("cl-orl, 8 seeds", ["JAX, vmap over 8"], None),
+        ("cl-orl, 8 seeds", ["8 seeds in one step"], None),
     ]
     for algo in ("combo", "diffusion_ql"):
         kinds[algo] = partial(each.ours, algo=algo)

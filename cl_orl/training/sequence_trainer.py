@@ -18,7 +18,7 @@ from cl_orl.settings import EvalSchedule
 from cl_orl.strategies.base.capabilities import overrides
 from cl_orl.strategies.base.stack import keeper_of, parts_of
 from cl_orl.training.agent import Agent
-from cl_orl.training.capture.repeater import capture_is_enabled
+from cl_orl.training.capture.repeater import warn_of_eager_updates
 from cl_orl.training.checkpoint.migration import has_weights
 from cl_orl.training.checkpoint.policy_files import write_policy_files
 from cl_orl.training.checkpoint.tensor_files import Saved, is_intact, readable
@@ -187,12 +187,8 @@ class SequenceTrainer:
             self._within_task.clear()
         else:
             self._note_peak(trainer)
-        wants_graphs = agent.learner.layout.device.type == "cuda" and capture_is_enabled()
-        if wants_graphs and not trainer.is_capturable and task.index == 0:
-            log.warning(
-                "Updates are not captured in CUDA graphs, and so run much slower: the learner, "
-                "its sampler or the strategy is not `capturable`."
-            )
+        if task.index == 0 and not trainer.is_capturable:
+            warn_of_eager_updates(agent.learner.layout.device)
         phases = agent.learner.phases(task.steps)
         blocks_per_point = math.ceil(self._steps / BLOCK / _LOSS_POINTS)
 

@@ -44,6 +44,15 @@ def capture_is_enabled() -> bool:
     return _enabled.get()
 
 
+def warn_of_eager_updates(device: torch.device) -> None:
+    """For a run that is not `capturable`, which costs a GPU most of its speed."""
+    if device.type == "cuda" and capture_is_enabled():
+        log.warning(
+            "Updates are not captured in CUDA graphs, and so run much slower: the learner, its "
+            "sampler or the strategy is not `capturable`."
+        )
+
+
 @dataclass
 class _Replay:
     launch: Step
