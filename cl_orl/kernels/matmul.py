@@ -228,7 +228,9 @@ def _pack(
                     count = where(lane < lanes, depth - inner, 0)
                     parts = [start.at(i * LANES).load(count - i * LANES) for i in range(per_word)]
                     square.at(lane * LANES).store(_as_words(parts, interleave=False))
-                _transpose(square)
+                places = [square.at(row * LANES) for row in range(LANES)]
+                for place, row in zip(places, transpose([x.load() for x in places]), strict=True):
+                    place.store(row)
 
 
 def _as_words(parts: list[Value], *, interleave: bool) -> Value:
@@ -242,15 +244,13 @@ def _as_words(parts: list[Value], *, interleave: bool) -> Value:
     return both.converted("bitcast", VECTOR)
 
 
-def _transpose(square: Value) -> None:
+def transpose(rows: list[Value]) -> list[Value]:
     """Interleaving the upper half of the rows with the lower, log2(LANES) times, transposes."""
-    places, half = [square.at(row * LANES) for row in range(LANES)], LANES // 2
-    rows = [place.load() for place in places]
+    half = LANES // 2
     orders = [[at + i // 2 + i % 2 * LANES for i in range(LANES)] for at in (0, half)]
     for _ in range(LANES.bit_length() - 1):
         rows = [shuffle(rows[i], rows[i + half], order) for i in range(half) for order in orders]
-    for place, row in zip(places, rows, strict=True):
-        place.store(row)
+    return rows
 
 
 def _add_rows(

@@ -53,7 +53,8 @@ def forward_pass(
     """
     values, is_relu = [inputs.expand(len(stack.heads), -1, -1)], stack.activation == "relu"
     for (weight, bias, norm), dtype in zip(stack.layers, stack.types(), strict=True):
-        linear = product(values[-1], weight, bias, dtype=dtype, relu=is_relu)
+        sparse = is_relu and len(values) > 1 and norm is None
+        linear = product(values[-1], weight, bias, dtype=dtype, relu=is_relu, mostly_zero=sparse)
         activated = linear if is_relu else ACTIVATIONS[stack.activation](linear)
         values += [linear, activated, norm.forward(activated) if norm else activated]
     return heads.forward(values[-1]), values
@@ -111,9 +112,12 @@ class StackPass(torch.autograd.Function):
                 delta = ACTIVATIONS[stack.activation].backward(delta, linear)
             if own := places(weight, bias):
                 factors = powered(seen, power).mT, powered(delta, power)
-                product(*factors, dtype=dtype, out=own[0], sums=own[1])
+                product(
+                    *factors, dtype=dtype, out=own[0], sums=own[1], mostly_zero=gated and depth > 0
+                )
             if depth > 0:
-                delta = product(delta, weight.mT, dtype=dtype, gate=seen if gated else None)
+                gate = seen if gated else None
+                delta = product(delta, weight.mT, dtype=dtype, gate=gate, mostly_zero=is_relu)
         of_inputs = product(delta, stack.layers[0].weight.mT) if inputs_need_gradient else None
         if of_inputs is not None and inputs.ndim == 2:  # The members share them.
             of_inputs = of_inputs[0] if len(of_inputs) == 1 else of_inputs.sum(0)

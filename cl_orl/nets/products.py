@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cl_orl.kernels import sparse
 from cl_orl.kernels.launch import ABSENT, takes
 from cl_orl.kernels.matmul import MULTIPLIES_IN, can_pack, matmul
 from cl_orl.nets.second_order import differentiable_gradients
@@ -26,6 +27,7 @@ def product(
     gate: Tensor | None = None,
     out: Tensor | None = None,
     sums: Tensor | None = None,
+    mostly_zero: bool = False,
 ) -> Tensor:
     """bias + left @ right for each member, in code that is not differentiated.
 
@@ -35,6 +37,7 @@ def product(
         gate: The output of a ReLU. Where it is zero, so is the result.
         out: Where to write the result, with consecutive columns.
         sums: Where to write the sum of the rows of `right`, which is a bias's gradient.
+        mostly_zero: Whether a ReLU has zeroed much of `left`. It changes only the speed.
     """
     dtype = dtype or left.dtype
     fits = left.ndim == 3 and left.shape[::2] == right.shape[:2]  # If not, PyTorch says why.
@@ -44,7 +47,11 @@ def product(
         out = left.new_empty(*left.shape[:2], right.shape[2]) if out is None else out
         rows = [ABSENT if x is None else x.contiguous() for x in (bias, gate)]
         reads = [left, right, *rows, _ZERO if relu else ABSENT]
-        matmul(reads, [out, ABSENT if sums is None else sums], dtype == torch.bfloat16)
+        writes = [out, ABSENT if sums is None else sums]
+        if mostly_zero and dtype == torch.float32 and sparse.suits(right):
+            sparse.sparse_matmul(reads, writes)
+        else:
+            matmul(reads, writes, dtype == torch.bfloat16)
         return out
     if sums is not None:
         torch.sum(right, 1, keepdim=True, out=sums)
