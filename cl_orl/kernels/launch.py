@@ -41,7 +41,7 @@ class Sharing(IntEnum):
     """
 
     LARGE = 1 << 17
-    MEDIUM = 1 << 16
+    MEDIUM = 1 << 15
     NONE = sys.maxsize
 
 

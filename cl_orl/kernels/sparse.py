@@ -35,8 +35,8 @@ _PITCH = _DEPTH + 16  # Rows that lie a power of two apart would evict each othe
 
 
 def suits(right: Tensor) -> bool:
-    """Whether its sizes are whole numbers of the kernel's blocks."""
-    return right.shape[1] % _BITS == 0 and right.shape[2] % _PANEL == 0
+    """Whether this right factor is a whole number of panels wide."""
+    return right.shape[2] % _PANEL == 0
 
 
 @Kernel
@@ -67,11 +67,14 @@ def sparse_matmul(
             stride = where(is_transposed, integer(_PITCH), left.row_stride)
             for row in loop(rows):
                 for at in loop(depth, _BITS):
-                    _mask_of(masks, row, at).store(_nonzero(block.at(row * stride + at)))
+                    mask = _nonzero(block.at(row * stride + at), depth - at)
+                    _mask_of(masks, row, at).store(mask)
             for column in loop(out.columns, _PANEL):
                 source = right.row(member, inner).at(column * right.column_stride)
                 with when(right.column_stride > 1):
-                    _copy_transposed(source, right.column_stride, depth, _PANEL, panel, _PANEL)
+                    _copy_transposed(
+                        source, right.column_stride, depth, integer(_PANEL), panel, _PANEL
+                    )
                 with when(right.column_stride <= 1):
                     for row in loop(depth):
                         _store(panel.at(row * _PANEL), _load(source.at(row * right.row_stride)))
@@ -100,6 +103,15 @@ def sparse_matmul(
                     _store(target, [total.value for total in totals])
 
 
+@Kernel
+def transposed(share: Share, values: Array, out: Array) -> None:
+    """out = values.mT, for sizes that `suits` accepts and columns that are consecutive."""
+    first, stop = share.of(out.members)
+    for member in loop(stop, start=first):
+        source, target = values.row(member), out.row(member)
+        _copy_transposed(source, values.row_stride, out.rows, out.columns, target, out.row_stride)
+
+
 def _add_rows(totals: list[Variable], mask: Value, factors: Value, panel: Value) -> None:
     """totals += factors[k] * panel[k], for each bit k of the mask."""
     left = Variable(mask)
@@ -111,11 +123,11 @@ def _add_rows(totals: list[Variable], mask: Value, factors: Value, panel: Value)
             total.value = intrinsic("fma", factor, own, total.value)
 
 
-def _nonzero(start: Value) -> Value:
-    """A bit for each of 64 numbers, which is set unless the number is zero."""
+def _nonzero(start: Value, count: Value) -> Value:
+    """A bit for each of the first 64 of `count` numbers, which is set unless it is zero."""
     mask = integer(-1)
     for at in range(0, _BITS, LANES):
-        bits = start.at(at).load().equals(0.0).converted("bitcast", f"i{LANES}")
+        bits = start.at(at).load(count - at).equals(0.0).converted("bitcast", f"i{LANES}")
         mask -= bits.converted("zext", INT) * (1 << at)
     return mask
 
@@ -125,13 +137,17 @@ def _mask_of(masks: Value, row: Value, at: Value) -> Value:
 
 
 def _copy_transposed(
-    source: Value, stride: Value, rows: Value, columns: Value | int, target: Value, pitch: int
+    source: Value, stride: Value, rows: Value, columns: Value, target: Value, pitch: Value | int
 ) -> None:
-    """Copy a block whose columns lie `stride` apart to one whose rows lie `pitch` apart."""
+    """Copy a block whose columns lie `stride` apart to one whose rows lie `pitch` apart.
+
+    It writes whole squares of LANES by LANES numbers, so `target` needs room for those.
+    """
     for column in loop(columns, LANES):
         for row in loop(rows, LANES):
-            starts = (source.at((column + lane) * stride + row) for lane in range(LANES))
-            for lane, vector in enumerate(transpose([x.load(rows - row) for x in starts])):
+            own = (at_most(column + lane, columns - 1) for lane in range(LANES))
+            vectors = [source.at(each * stride + row).load(rows - row) for each in own]
+            for lane, vector in enumerate(transpose(vectors)):
                 target.at((row + lane) * pitch + column).store(vector)
 
 

@@ -14,7 +14,7 @@ from cl_orl.nets.activations import ACTIVATIONS
 from cl_orl.nets.heads import TaskHeads
 from cl_orl.nets.normalisation import Norm
 from cl_orl.nets.precision import inner_type
-from cl_orl.nets.products import powered, product
+from cl_orl.nets.products import Factor, powered, product
 from cl_orl.nets.second_order import differentiable_gradients
 
 
@@ -53,7 +53,7 @@ def forward_pass(
     """
     values, is_relu = [inputs.expand(len(stack.heads), -1, -1)], stack.activation == "relu"
     for (weight, bias, norm), dtype in zip(stack.layers, stack.types(), strict=True):
-        sparse = is_relu and len(values) > 1 and norm is None
+        sparse: Factor | None = "left" if is_relu and len(values) > 1 and not norm else None
         linear = product(values[-1], weight, bias, dtype=dtype, relu=is_relu, mostly_zero=sparse)
         activated = linear if is_relu else ACTIVATIONS[stack.activation](linear)
         values += [linear, activated, norm.forward(activated) if norm else activated]
@@ -111,13 +111,13 @@ class StackPass(torch.autograd.Function):
             if not is_relu:
                 delta = ACTIVATIONS[stack.activation].backward(delta, linear)
             if own := places(weight, bias):
+                sparse: Factor | None = "left" if gated and depth else "right" if is_relu else None
                 factors = powered(seen, power).mT, powered(delta, power)
-                product(
-                    *factors, dtype=dtype, out=own[0], sums=own[1], mostly_zero=gated and depth > 0
-                )
+                product(*factors, dtype=dtype, out=own[0], sums=own[1], mostly_zero=sparse)
             if depth > 0:
                 gate = seen if gated else None
-                delta = product(delta, weight.mT, dtype=dtype, gate=gate, mostly_zero=is_relu)
+                sparse = "left" if is_relu else None
+                delta = product(delta, weight.mT, dtype=dtype, gate=gate, mostly_zero=sparse)
         of_inputs = product(delta, stack.layers[0].weight.mT) if inputs_need_gradient else None
         if of_inputs is not None and inputs.ndim == 2:  # The members share them.
             of_inputs = of_inputs[0] if len(of_inputs) == 1 else of_inputs.sum(0)

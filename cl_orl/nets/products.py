@@ -4,7 +4,7 @@ On a GPU they avoid `bmm` with an inner size of 1. PyTorch 2.13 sends those to a
 which needs a C compiler and Python's headers (pytorch#196977). Broadcasting gives the same product.
 """
 
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -14,6 +14,7 @@ from cl_orl.kernels.launch import ABSENT, takes
 from cl_orl.kernels.matmul import MULTIPLIES_IN, can_pack, matmul
 from cl_orl.nets.second_order import differentiable_gradients
 
+Factor = Literal["left", "right"]
 _ZERO = torch.zeros(1)
 
 
@@ -27,7 +28,7 @@ def product(
     gate: Tensor | None = None,
     out: Tensor | None = None,
     sums: Tensor | None = None,
-    mostly_zero: bool = False,
+    mostly_zero: Factor | None = None,
 ) -> Tensor:
     """bias + left @ right for each member, in code that is not differentiated.
 
@@ -37,7 +38,7 @@ def product(
         gate: The output of a ReLU. Where it is zero, so is the result.
         out: Where to write the result, with consecutive columns.
         sums: Where to write the sum of the rows of `right`, which is a bias's gradient.
-        mostly_zero: Whether a ReLU has zeroed much of `left`. It changes only the speed.
+        mostly_zero: A factor of which a ReLU has zeroed much, so that a CPU can skip that.
     """
     dtype = dtype or left.dtype
     fits = left.ndim == 3 and left.shape[::2] == right.shape[:2]  # If not, PyTorch says why.
@@ -48,8 +49,14 @@ def product(
         rows = [ABSENT if x is None else x.contiguous() for x in (bias, gate)]
         reads = [left, right, *rows, _ZERO if relu else ABSENT]
         writes = [out, ABSENT if sums is None else sums]
-        if mostly_zero and dtype == torch.float32 and sparse.suits(right):
+        skips = mostly_zero if dtype == torch.float32 and sparse.suits(right) else None
+        is_bare = bias is None and gate is None and not relu
+        if skips == "left":
             sparse.sparse_matmul(reads, writes)
+        elif skips == "right" and is_bare and sparse.suits(left.mT):
+            sparse.transposed([product(right.mT, left.mT, mostly_zero="left")], [out])
+            if sums is not None:
+                torch.sum(right, 1, keepdim=True, out=sums)
         else:
             matmul(reads, writes, dtype == torch.bfloat16)
         return out

@@ -18,7 +18,7 @@ def laid_out(tensor, transposed):
 @given(
     members=st.integers(1, 3),
     rows=st.sampled_from([1, 7, 64, 300]),
-    inner=st.sampled_from([64, 192, 320]),
+    inner=st.sampled_from([1, 13, 64, 100, 321]),
     columns=st.sampled_from([128, 256]),
     density=st.sampled_from([0.0, 0.1, 0.5, 1.0]),
     flags=st.lists(st.booleans(), min_size=6, max_size=6),
@@ -37,7 +37,7 @@ def test_skipping_zeros_changes_no_number(members, rows, inner, columns, density
             options = {"relu": flags[4], "gate": gate if flags[5] else None, "sums": sums}
             return product(*factors, **options, **hint), sums
 
-    torch.testing.assert_close(result(mostly_zero=True), result(), rtol=0, atol=0)
+    torch.testing.assert_close(result(mostly_zero="left"), result(), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("odd", [math.nan, math.inf])
@@ -45,5 +45,17 @@ def test_a_value_that_has_diverged_is_not_skipped(odd):
     left = torch.zeros(1, 3, 64)
     left[0, 1, 63] = odd
     with kernels_on(1):
-        found = product(left, torch.ones(1, 64, 128), relu=True, mostly_zero=True)
+        found = product(left, torch.ones(1, 64, 128), relu=True, mostly_zero="left")
     assert found.isfinite().all(2).tolist() == [[True, False, True]]
+
+
+@pytest.mark.parametrize("shape", [(2, 128, 77, 256), (1, 256, 256, 128), (2, 26, 64, 128)])
+def test_a_weight_s_gradient_can_skip_the_zeros_of_its_right_factor(shape):
+    torch.manual_seed(0)
+    members, rows, inner, columns = shape
+    left, right = torch.randn(members, inner, rows).mT, torch.randn(members, inner, columns).relu()
+    sums = torch.ones(members, 1, columns)
+    with kernels_on(3):
+        found = product(left, right, sums=sums, mostly_zero="right")
+        assert torch.equal(found, product(left, right))
+    torch.testing.assert_close(sums, right.sum(1, keepdim=True))
