@@ -93,7 +93,8 @@ class Evaluator:
             self._apart(),
             thread_sharing.aside() if is_isolated else nullcontext(),
         ):
-            side_by_side = is_isolated and not captures
+            # A process makes one CUDA graph at a time.
+            side_by_side = is_isolated and not (captures and self.layout.device.type == "cuda")
             parts = iter(with_shared_physics(jobs, self.threads, side_by_side=side_by_side))
         found = {task: _joined([next(parts) for _ in spans]) for task in envs}
         if not all(np.isfinite(own["return"]).all() for own in found.values()):
@@ -182,12 +183,14 @@ def _joined(parts: Sequence[Measures]) -> Measures:
 
 
 def _captures(policy: Policy) -> bool:
-    """Whether to capture `act`. A process makes one graph at a time, so then threads are out."""
+    """Whether to capture `act`: on a CPU a built-in learner's, and on a GPU one of many steps."""
+    if type(policy) is not LearnerPolicy:
+        return False
+    learner = policy.learner
+    is_built_in = type(learner).__module__.startswith("cl_orl.")
     return (
-        type(policy) is LearnerPolicy
-        and policy.learner.layout.device.type == "cuda"
+        (is_built_in if learner.layout.device.type == "cpu" else policy.speed_hints.acts_in_steps)
         and capture_is_enabled()
-        and policy.speed_hints.acts_in_steps
-        and is_capturable(type(policy.learner))
-        and all(network.adapter is None for network in policy.learner.networks.values())
+        and is_capturable(type(learner))
+        and all(network.adapter is None for network in learner.networks.values())
     )

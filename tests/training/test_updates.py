@@ -22,9 +22,9 @@ from cl_orl.strategies.joint import Joint
 from cl_orl.strategies.none import FineTune
 from cl_orl.training import task_trainer
 from cl_orl.training.capture.kernels import Kernels
+from cl_orl.training.capture.repeater import capturing
 from cl_orl.training.task_trainer import TaskTrainer
 from tests.helpers import (
-    GENERATIVE,
     LEARNERS,
     learn,
     make_learner,
@@ -80,9 +80,9 @@ def test_recorded_rollouts_equal_eager_ones_bit_for_bit(algo, monkeypatch):
     torch.testing.assert_close(recorded.sampler.state, trainer().sampler.state, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("algo", GENERATIVE)
+@pytest.mark.parametrize("algo", LEARNERS)
 def test_recorded_actions_give_the_returns_of_eager_ones(algo, monkeypatch, caplog):
-    """Only a GPU records them by itself. A hopper's episodes end one by one."""
+    """A hopper's episodes end one by one."""
     env = FamilyTask.parse("hopper:0").env
     small = make_learner(algo)
     learner = type(small)(small.config, Layout(env.observation_size, env.action_size, 1))
@@ -91,8 +91,8 @@ def test_recorded_actions_give_the_returns_of_eager_ones(algo, monkeypatch, capl
     def evaluate():
         return [evaluator.measures({0: LearnerPolicy(learner, 0)}, 4)[0]["return"]]
 
-    eager, replays = evaluate()[0], []
-    monkeypatch.setattr("cl_orl.evaluation.evaluator._captures", lambda learner: True)
+    with capturing(False):
+        eager, replays = evaluate()[0], []
     call = Kernels.__call__
     monkeypatch.setattr(Kernels, "__call__", lambda self: replays.append(call(self)))
     assert evaluate()[0].tolist() == eager.tolist()
