@@ -145,7 +145,9 @@ class Evaluator:
         """What steers one batch of episodes with the policy, and carries the policy's state."""
         device = self.layout.device
         noise = named_stream(device, self.seed, "evaluation noise", numbers.start)
-        reads = [policy.learner] if isinstance(policy, LearnerPolicy) else []
+        # Acting changes nothing in a built-in learner, and watching one takes as long as 30 steps.
+        learners = [policy.learner] if isinstance(policy, LearnerPolicy) else []
+        reads = [learner for learner in learners if not _is_built_in(learner)]
         repeater = Repeater("Actions", device, records=captures, reads=reads)
         kept = torch.empty(len(numbers), self.layout.observation_size, device=device)
         with torch.no_grad():
@@ -156,15 +158,15 @@ class Evaluator:
             if len(now.episodes) < len(running):
                 alive = torch.as_tensor(np.isin(running, now.episodes))
                 state, running = {name: x[alive] for name, x in state.items()}, now.episodes
-            rewards = torch.as_tensor(now.rewards, dtype=torch.float32, device=device)
             if not repeater.records or len(inputs) < len(kept):  # Some episodes have ended.
+                rewards = torch.as_tensor(now.rewards, dtype=torch.float32, device=device)
                 actions, state = policy.act(inputs, rewards, state, noise)
                 return actions
             kept.copy_(inputs)  # What is captured reads neither the rewards nor a state.
-            return repeater.run("act", lambda: policy.act(kept, rewards, {}, noise)[0])
+            return repeater.run("act", lambda: policy.act(kept, kept[:, 0], {}, noise)[0])
 
         def control(now: Moment) -> Array:
-            with turn, torch.no_grad():
+            with turn:
                 inputs = to_inputs(now.observations, self.scaler, self.layout)
                 actions = act(inputs, now).cpu().numpy()[:, : env.action_size]
             if not np.isfinite(actions).all():
@@ -172,10 +174,9 @@ class Evaluator:
             return actions
 
         # One pass over so few rows gains nothing from the kernels.
-        with kernels_on(1) if speed_hints(policy).acts_slowly else kernels_off():
+        with kernels_on(1) if speed_hints(policy).acts_slowly else kernels_off(), torch.no_grad():
             yield control
-            with torch.no_grad():
-                repeater.check()
+            repeater.check()
 
 
 def _joined(parts: Sequence[Measures]) -> Measures:
@@ -186,11 +187,14 @@ def _captures(policy: Policy) -> bool:
     """Whether to capture `act`: on a CPU a built-in learner's, and on a GPU one of many steps."""
     if type(policy) is not LearnerPolicy:
         return False
-    learner = policy.learner
-    is_built_in = type(learner).__module__.startswith("cl_orl.")
+    learner, on_cpu = policy.learner, policy.learner.layout.device.type == "cpu"
     return (
-        (is_built_in if learner.layout.device.type == "cpu" else policy.speed_hints.acts_in_steps)
+        (_is_built_in(learner) if on_cpu else policy.speed_hints.acts_in_steps)
         and capture_is_enabled()
         and is_capturable(type(learner))
         and all(network.adapter is None for network in learner.networks.values())
     )
+
+
+def _is_built_in(learner: object) -> bool:
+    return type(learner).__module__.startswith("cl_orl.")

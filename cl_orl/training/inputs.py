@@ -35,7 +35,7 @@ def fit_scaler(observations: Array) -> StandardObservationScaler:
 
 
 def to_inputs(observations: Array, scaler: Scaler, layout: Layout) -> Tensor:
-    scaled = observations if scaler is None else scaler.transform_numpy(observations)
+    scaled = observations if scaler is None else (observations - scaler.mean) / scaler.std
     return _padded(scaled, layout.observation_size, layout.device)
 
 
