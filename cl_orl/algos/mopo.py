@@ -65,7 +65,6 @@ class MOPO(ModelBased[MOPOConfig]):
         "paper": {"steps": 3_000_000},
     }
     capturable = True
-    bfloat16_steps = 30_000
     penalises_rewards = True
 
     def imagined_rewards(

@@ -10,8 +10,7 @@ from llvmlite import binding as llvm
 from cl_orl.kernels.language import INT, LANES, Function, Value
 
 _writing = threading.Lock()
-_engines: dict[Hashable, Any] = {}
-"""Each owns the machine code of one function."""
+_addresses: dict[Hashable, int] = {}
 
 
 def address_of(write: Callable[..., None], *options: Hashable) -> int:
@@ -20,26 +19,28 @@ def address_of(write: Callable[..., None], *options: Hashable) -> int:
     In C, that function is `void f(void *pointer, int64_t first, int64_t second)`.
     """
     with _writing:
-        if (key := (write, *options)) not in _engines:
+        if (key := (write, *options)) not in _addresses:
             function = Function()
             write(Value("ptr", "%pointer"), Value(INT, "%first"), Value(INT, "%second"), *options)
-            _engines[key] = _compiled(function)
-        return int(_engines[key].get_function_address("kernel"))
+            _addresses[key] = _compiled(function, f"kernel{len(_addresses)}")
+        return _addresses[key]
 
 
 @cache
-def _processor() -> dict[str, str]:
+def _llvm() -> tuple[Any, Any]:
+    """This processor as LLVM sees it, and the engine that owns all machine code."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return {"cpu": llvm.get_host_cpu_name(), "features": llvm.get_host_cpu_features().flatten()}
+    processor = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    machine = llvm.Target.from_default_triple().create_target_machine(*processor, opt=2, jit=True)
+    return machine, llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
 
 
-def _compiled(function: Function) -> Any:
-    processor = _processor()
-    machine = llvm.Target.from_default_triple().create_target_machine(**processor, opt=2, jit=True)
+def _compiled(function: Function, name: str) -> int:
+    machine, engine = _llvm()
     lines = [
         *sorted(function.declarations),
-        "define void @kernel(ptr %pointer, i64 %first, i64 %second) nounwind",
+        f"define void @{name}(ptr %pointer, i64 %first, i64 %second) nounwind",
         f'"min-legal-vector-width"="{32 * LANES}" "probe-stack"="inline-asm" {{',
         *function.variables,
         *function.body,
@@ -54,6 +55,6 @@ def _compiled(function: Function) -> Any:
     passes.add_simplify_cfg_pass()
     passes.add_loop_rotate_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    engine = llvm.create_mcjit_compiler(module, machine)
+    engine.add_module(module)
     engine.finalize_object()
-    return engine
+    return int(engine.get_function_address(name))

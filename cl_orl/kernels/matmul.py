@@ -33,10 +33,8 @@ from cl_orl.kernels.language import (
 )
 from cl_orl.kernels.launch import Array, Kernel, Share
 
-MULTIPLIES_IN = [torch.float32]
-"""The types to which the kernel can round. With Intel's AMX, PyTorch is faster in bfloat16."""
-if LANES == 16 and torch.cpu._is_avx512_bf16_supported() and not torch.cpu._is_amx_tile_supported():
-    MULTIPLIES_IN.append(torch.bfloat16)
+HAS_BFLOAT16 = LANES == 16 and torch.cpu._is_avx512_bf16_supported()
+"""Whether the kernel can be `rounded`."""
 
 _TILES = {4: 6, 2: 8, 1: 8} if LANES == 16 else {2: 6, 1: 8}
 """The rows of a tile that is so many vectors wide. It must fit into the registers."""

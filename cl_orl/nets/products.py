@@ -11,11 +11,13 @@ from torch import Tensor
 
 from cl_orl.kernels import sparse
 from cl_orl.kernels.launch import ABSENT, takes
-from cl_orl.kernels.matmul import MULTIPLIES_IN, can_pack, matmul
+from cl_orl.kernels.matmul import HAS_BFLOAT16, can_pack, matmul
 from cl_orl.nets.second_order import differentiable_gradients
 
 Factor = Literal["left", "right"]
 _ZERO = torch.zeros(1)
+MULTIPLIES_IN = [torch.float32] + [torch.bfloat16] * (not torch.cpu._is_amx_tile_supported())
+"""The types for which the kernels are used. With Intel's AMX, PyTorch is faster in bfloat16."""
 
 
 def product(
@@ -42,7 +44,8 @@ def product(
     """
     dtype = dtype or left.dtype
     fits = left.ndim == 3 and left.shape[::2] == right.shape[:2]  # If not, PyTorch says why.
-    if fits and takes(left, right) and dtype in MULTIPLIES_IN:
+    by_kernel = fits and takes(left, right) and dtype in MULTIPLIES_IN
+    if by_kernel and (dtype == torch.float32 or HAS_BFLOAT16):
         left = left if can_pack(left) else left.contiguous()
         right = right if can_pack(right) and sums is None else right.contiguous()
         out = left.new_empty(*left.shape[:2], right.shape[2]) if out is None else out
@@ -63,6 +66,9 @@ def product(
     if sums is not None:
         torch.sum(right, 1, keepdim=True, out=sums)
     factors = left.to(dtype), right.to(dtype)
+    if by_kernel:  # Rounded factors give the same in float32, and far sooner than in PyTorch.
+        left, right = (factor.float() for factor in factors)
+        return product(left, right, bias, relu=relu, gate=gate, out=out, mostly_zero=mostly_zero)
     if bias is not None:
         result = torch.baddbmm(bias.to(dtype), *factors)
     else:

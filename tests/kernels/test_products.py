@@ -11,12 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cl_orl.kernels.launch import Kernel, kernels_on
-from cl_orl.kernels.matmul import MULTIPLIES_IN
-from cl_orl.nets.products import product
+from cl_orl.nets.products import MULTIPLIES_IN, product
 from cl_orl.training.devices import cpu_threads
 from tests.helpers import ROOT
 
-SIZES = st.sampled_from([1, 2, 5, 7, 15, 16, 17, 31, 33, 48, 63, 65, 130, 257, 385, 513])
+SIZES = st.sampled_from([1, 2, 5, 7, 15, 16, 17, 31, 33, 48, 63, 65, 128, 130, 256, 257, 385, 513])
 
 
 def at_a_cliff(*shape):
@@ -52,9 +51,10 @@ LAYOUTS = st.sampled_from(["plain", "transposed", "shared", "inset", "repeated",
     layouts=st.tuples(LAYOUTS, LAYOUTS),
     dtype=st.sampled_from(MULTIPLIES_IN),
     parts=st.sets(st.sampled_from(["bias", "relu", "gate", "sums"])),
+    hint=st.sampled_from([None, "left", "right"]),
 )
 def test_a_product_equals_that_of_its_rounded_factors_in_float64(
-    members, sizes, layouts, dtype, parts
+    members, sizes, layouts, dtype, parts, hint
 ):
     torch.manual_seed(0)
     rows, inner, columns = sizes
@@ -67,7 +67,8 @@ def test_a_product_equals_that_of_its_rounded_factors_in_float64(
     wider = at_a_cliff(members, rows, columns + 1)
     beside = wider[..., 0].clone()
     with kernels_on(3):
-        product(left, right, dtype=dtype, relu="relu" in parts, out=wider[..., 1:], **given)
+        options = {"dtype": dtype, "relu": "relu" in parts, "mostly_zero": hint}
+        product(left, right, out=wider[..., 1:], **options, **given)
     expected = left.to(dtype).double() @ right.to(dtype).double() + given.get("bias", 0)
     expected = expected.relu() if "relu" in parts else expected
     expected = expected * (given["gate"] > 0) if "gate" in parts else expected
