@@ -26,6 +26,11 @@ def address_of(write: Callable[..., None], *options: Hashable) -> int:
         return _addresses[key]
 
 
+def is_amd() -> bool:
+    """Whether this is one of AMD's Zen processors, or a later one that LLVM takes for one."""
+    return str(llvm.get_host_cpu_name()).startswith("znver")
+
+
 @cache
 def _llvm() -> tuple[Any, Any]:
     """This processor as LLVM sees it, and the engine that owns all machine code."""

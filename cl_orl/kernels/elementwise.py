@@ -92,6 +92,13 @@ def lerp(share: Share, source: Array, target: Array, rate: float) -> None:
 
 
 @Kernel
+def add_scaled_gap(share: Share, scale: Array, first: Array, second: Array, total: Array) -> None:
+    """total += scale * (first - second)."""
+    for place in _places(share, total):
+        place[total] = intrinsic("fma", place[scale], place[first] - place[second], place[total])
+
+
+@Kernel
 def adam(
     share: Share,
     gradient: Array,

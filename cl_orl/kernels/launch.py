@@ -148,7 +148,10 @@ class Kernel:
         """A function that runs the kernel on the memory that these tensors have now."""
         words: list[int] = []
         for tensor in tensors:
-            words += (tensor.data_ptr(), *_geometry(tensor.shape, tensor.stride()))
+            if tensor is ABSENT:
+                words += [0] * _WORDS
+            else:
+                words += (tensor.data_ptr(), *_geometry(tensor.shape, tensor.stride()))
         arguments = (ctypes.c_int64 * (self._arrays * _WORDS))(*words)
         address, alone = _compiled(self, *options)
         if (size := max(map(Tensor.numel, tensors))) < Sharing.MEDIUM or not self._is_shared:

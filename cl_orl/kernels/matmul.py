@@ -50,9 +50,8 @@ _BFLOATS = "<32 x bfloat>"
 
 def can_pack(factor: Tensor) -> bool:
     """Whether its rows or its columns are consecutive in memory, and neither are repeated."""
-    axes = [(factor.shape[axis], factor.stride(axis)) for axis in (-2, -1)]
-    strides = [stride if size > 1 else 1 for size, stride in axes]
-    return min(strides) == 1
+    (rows, columns), (down, across) = factor.shape[-2:], factor.stride()[-2:]
+    return min(down if rows > 1 else 1, across if columns > 1 else 1) == 1
 
 
 @Kernel

@@ -1,11 +1,13 @@
 """Sending PyTorch's matrix products to cl-orl's kernel, whoever calls them: d3rlpy and users too.
 
-PyTorch multiplies through MKL, which runs at half speed on processors that are not Intel's. So
-its four CPU functions are replaced. Wherever the kernels are not in use, and for tensors that they
-do not take, the replacement calls PyTorch's `out=` form, which gives what the function gave.
+PyTorch multiplies through MKL, which leaves the AVX-512 of AMD's processors unused, and so runs at
+half speed. There its four CPU functions are replaced. Wherever the kernels are not in use, and for
+tensors that they do not take, the replacement calls PyTorch's `out=` form, which gives what the
+function gave. On other processors the detour through Python would cost more than it saves.
 """
 
 import warnings
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -13,10 +15,14 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
-from cl_orl.kernels.launch import ABSENT, LAUNCH, Launch, bind_launch, takes
+from cl_orl.kernels.compiler import is_amd
+from cl_orl.kernels.language import LANES
+from cl_orl.kernels.launch import ABSENT, AVAILABLE, LAUNCH, Launch, bind_launch, takes
 from cl_orl.kernels.matmul import can_pack, matmul
 from cl_orl.kernels.stand_ins import stand_in
 
+ROUTED = AVAILABLE and LANES == 16 and is_amd()
+"""Whether products are sent to the kernel on this processor."""
 _aten = torch.ops.aten
 _AXES = {
     _aten.mm.default: 2,
@@ -35,7 +41,8 @@ def install() -> torch.library.Library:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for op in _AXES:
-            library.impl(op, partial(_replacement, op), "CPU")
+            own = getattr(torch, op.overloadpacket.__name__)
+            library.impl(op, partial(_replacement, op, own), "CPU")
     return library
 
 
@@ -44,35 +51,37 @@ def bound(op: OpOverload, args: Any, kwargs: Any, outputs: list[Tensor]) -> Laun
     if op is LAUNCH:
         return bind_launch(*args)
     if op in _AXES:
-        return _product(op, *outputs, *args, **kwargs)
+        is_routed = _routed_shape(op, args, kwargs) is not None
+        return matmul.bind(_arrays(args, *outputs), [False]) if is_routed else None
     return stand_in(op, args, kwargs, outputs) if op.namespace == "aten" else None
 
 
-def _replacement(op: OpOverload, *args: Tensor, **kwargs: Any) -> Tensor:
-    out = args[-1].new_empty(0)
-    if launch := _product(op, out, *args, **kwargs):
-        launch()
-    else:
-        getattr(torch, op.overloadpacket.__name__)(*args, **kwargs, out=out)
+def _replacement(
+    op: OpOverload, own: Callable[..., Tensor], *args: Tensor, **kwargs: Any
+) -> Tensor:
+    if (shape := _routed_shape(op, args, kwargs)) is None:
+        return own(*args, **kwargs, out=args[-1].new_empty(0))
+    matmul.bind(_arrays(args, out := args[-1].new_empty(shape)), [False])()
     return out
 
 
-def _product(
-    op: OpOverload, out: Tensor, *tensors: Tensor, beta: float = 1, alpha: float = 1
-) -> Launch | None:
-    """The kernel that writes this product into `out`, which it resizes, if the kernel suits it."""
-    *added, left, right = tensors
-    if not (left.ndim == right.ndim == _AXES[op] and alpha == beta == 1 and takes(*tensors)):
+def _arrays(args: Sequence[Tensor], out: Tensor) -> list[Tensor]:
+    """What the kernels take, for these arguments of PyTorch's."""
+    return [*args[-2:], args[0] if len(args) == 3 else ABSENT, ABSENT, ABSENT, out, ABSENT]
+
+
+def _routed_shape(op: OpOverload, args: Sequence[Tensor], scales: Any) -> tuple[int, ...] | None:
+    """The shape of this product, if the kernels suit it."""
+    *added, left, right = args
+    if not (ROUTED and left.ndim == right.ndim == _AXES[op]):
         return None
     *members, rows, inner = left.shape
     shape = (*members, rows, columns := right.shape[-1])
-    # PyTorch is quick with a vector.
-    is_worth_it = min(rows, columns) > 1 and rows * inner * columns >= _LEAST_MULTIPLICATIONS
+    if min(rows, columns) == 1 or rows * inner * columns < _LEAST_MULTIPLICATIONS:
+        return None  # PyTorch is quick with a vector too.
     fits = right.shape[:-1] == (*members, inner) and all(_is_bias(x, shape) for x in added)
-    if not (is_worth_it and fits and can_pack(right)):
-        return None
-    bias = added[0] if added else ABSENT
-    return matmul.bind([left, right, bias, ABSENT, ABSENT, out.resize_(shape), ABSENT], [False])
+    is_plain = set(scales.values()) <= {1} and can_pack(left) and can_pack(right)
+    return shape if fits and is_plain and takes(*args) else None
 
 
 def _is_bias(bias: Tensor, shape: tuple[int, ...]) -> bool:

@@ -36,7 +36,7 @@ _PITCH = _DEPTH + 16  # Rows that lie a power of two apart would evict each othe
 
 def suits(right: Tensor) -> bool:
     """Whether this right factor is a whole number of panels wide."""
-    return right.shape[2] % _PANEL == 0
+    return right.shape[-1] % _PANEL == 0
 
 
 @Kernel

@@ -9,7 +9,7 @@ from cl_orl.core.field_types import Positive
 from cl_orl.core.groups import Group
 from cl_orl.core.learner import Learner
 from cl_orl.strategies.base.hooks import Update
-from cl_orl.strategies.base.penalty import NO_ROWS, Penalty
+from cl_orl.strategies.base.penalty import NO_ROWS, Penalty, add_scaled_gap
 from cl_orl.strategies.base.task import Task
 
 
@@ -39,7 +39,7 @@ class PathPenalty(Penalty):
     def change_weights(self, update: Update, group: Group, before: Tensor) -> None:
         if group.name in self.paths:
             gradient = update.scratch[id(self), group.name]
-            self.paths[group.name].addcmul_(gradient, before - group.network.weights)
+            add_scaled_gap(self.paths[group.name], gradient, before, group.network.weights)
 
     def credit(self, group: Group, curvature: Tensor | float = 1.0) -> Tensor:
         """Each weight's score for the ending task: w / (curvature (theta - theta*)^2 + damping)."""

@@ -10,7 +10,7 @@ import torch
 from cl_orl.envs.rollouts import usable_cores
 from cl_orl.errors import UsageError
 from cl_orl.kernels.launch import AVAILABLE, kernels_on
-from cl_orl.kernels.routes import install
+from cl_orl.kernels.routes import ROUTED, install
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +88,7 @@ def cpu_threads(count: int) -> Iterator[None]:
     """
     before = torch.get_num_threads()
     torch.set_num_threads(1 if AVAILABLE else count)
-    if AVAILABLE:
+    if ROUTED:
         install()
     try:
         with kernels_on(count):

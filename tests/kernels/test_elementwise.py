@@ -11,6 +11,7 @@ from cl_orl.kernels.launch import kernels_off, kernels_on
 from cl_orl.nets.activations import ACTIVATIONS
 from cl_orl.nets.averages import mean, row_means
 from cl_orl.nets.layout import Layout
+from cl_orl.strategies.base.penalty import add_scaled_gap
 
 
 @pytest.mark.parametrize("name", ["mish", "swish"])
@@ -87,3 +88,13 @@ def test_a_head_without_a_gradient_stays_where_it_is_whatever_its_momentum(kerne
     for moved in network.head_blocks(network.weights != before):
         assert moved[:, 1].all()
         assert not moved[:, [0, 2]].any()
+
+
+@pytest.mark.parametrize("size", [1, 37, 40_000])
+def test_a_scaled_gap_is_added_as_in_float64(size):
+    total, *others = torch.randn(4, size, generator=torch.Generator().manual_seed(0))
+    scale, first, second = (x.double() for x in others)
+    expected = total + scale * (first - second)
+    with kernels_on(3):
+        add_scaled_gap(total, *others)
+    torch.testing.assert_close(total, expected.float())

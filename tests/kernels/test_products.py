@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cl_orl.kernels.launch import Kernel, kernels_on
+from cl_orl.kernels.routes import install
 from cl_orl.nets.products import MULTIPLIES_IN, product
 from cl_orl.training.devices import cpu_threads
 from tests.helpers import ROOT
@@ -88,6 +89,7 @@ def test_a_nan_reaches_its_own_results_through_a_relu_and_no_others(dtype):
     assert torch.equal(found.isnan(), (left @ right).isnan())
 
 
+@pytest.mark.usefixtures("launches")
 def test_factors_that_do_not_fit_are_refused():
     with cpu_threads(1):
         with pytest.raises(RuntimeError, match="Expected size"):
@@ -100,6 +102,8 @@ def test_factors_that_do_not_fit_are_refused():
 
 @pytest.fixture
 def launches(monkeypatch):
+    install()
+    monkeypatch.setattr("cl_orl.kernels.routes.ROUTED", True)
     found, bind = [], Kernel.bind
     monkeypatch.setattr(Kernel, "bind", lambda *given: found.append(given) or bind(*given))
     return found
@@ -134,6 +138,7 @@ def test_an_ordinary_module_trains_through_the_kernel(launches):
         lambda a, b, c: torch.func.vmap(torch.mm)(a, b),
     ],
 )
+@pytest.mark.usefixtures("launches")
 def test_every_form_of_product_keeps_its_meaning_within_a_run(multiply):
     tensors = torch.randn(3, 2, 64, 64)
     with cpu_threads(1):

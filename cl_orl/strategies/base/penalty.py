@@ -10,6 +10,8 @@ from torch import Tensor
 
 from cl_orl.core.groups import Group
 from cl_orl.core.learner import Learner
+from cl_orl.kernels import elementwise
+from cl_orl.kernels.launch import takes
 from cl_orl.strategies.base.hooks import Strategy, Update
 from cl_orl.strategies.base.task import Task
 
@@ -59,14 +61,23 @@ class Penalty(Strategy, ABC):
     def change_gradient(self, update: Update, group: Group, gradient: Tensor) -> None:
         # The penalty's gradient is known, so it needs no autograd.
         if group.name in self.penalty_slopes:
-            moved = group.network.weights - self.anchors[group.name]
-            gradient.addcmul_(self.penalty_slopes[group.name], moved)
+            slopes, anchor = self.penalty_slopes[group.name], self.anchors[group.name]
+            add_scaled_gap(gradient, slopes, group.network.weights, anchor)
 
     def end_task(self, task: Task, learner: Learner[Any]) -> None:
         self.penalty_slopes = {}
         for group in [] if task.is_last else learner.retained_groups():
             self.measure(group, task)
             self.anchors[group.name] = group.network.weights.clone()
+
+
+def add_scaled_gap(total: Tensor, scale: Tensor, first: Tensor, second: Tensor) -> None:
+    """total += scale * (first - second), for flat vectors. A CPU does it in one pass."""
+    vectors = [scale, first, second, total]
+    if takes(*vectors) and all(x.shape == total.shape and x.stride() == (1,) for x in vectors):
+        elementwise.add_scaled_gap(vectors[:-1], [total])
+    else:
+        total.addcmul_(scale, first - second)
 
 
 def _shares(group: Group, trained_tasks: int) -> Tensor:
