@@ -153,17 +153,29 @@ class Evaluator:
         with torch.no_grad():
             state, running = first_state(policy, len(numbers), device), np.arange(len(numbers))
 
-        def act(inputs: Tensor, now: Moment) -> Tensor:
+        def with_state(inputs: Tensor, now: Moment) -> Tensor:
             nonlocal state, running
             if len(now.episodes) < len(running):
                 alive = torch.as_tensor(np.isin(running, now.episodes))
                 state, running = {name: x[alive] for name, x in state.items()}, now.episodes
-            if not repeater.records or len(inputs) < len(kept):  # Some episodes have ended.
-                rewards = torch.as_tensor(now.rewards, dtype=torch.float32, device=device)
-                actions, state = policy.act(inputs, rewards, state, noise)
-                return actions
-            kept.copy_(inputs)  # What is captured reads neither the rewards nor a state.
-            return repeater.run("act", lambda: policy.act(kept, kept[:, 0], {}, noise)[0])
+            rewards = torch.as_tensor(now.rewards, dtype=torch.float32, device=device)
+            actions, state = policy.act(inputs, rewards, state, noise)
+            return actions
+
+        def in_fixed_shape(inputs: Tensor, now: Moment) -> Tensor:
+            """An episode that has ended keeps its last row, so that one recording serves."""
+            if len(now.episodes) == len(numbers):
+                kept.copy_(inputs)
+                return repeater.run("act", on_kept_rows)
+            rows = torch.as_tensor(now.episodes, device=device)
+            kept.index_copy_(0, rows, inputs)
+            return repeater.run("act", on_kept_rows).index_select(0, rows)
+
+        def on_kept_rows() -> Tensor:
+            return policy.act(kept, kept[:, 0], {}, noise)[0]
+
+        # A learner's own policy reads neither the rewards nor a state.
+        act = in_fixed_shape if type(policy) is LearnerPolicy else with_state
 
         def control(now: Moment) -> Array:
             with turn:
