@@ -40,7 +40,10 @@ def _holding_a_noisy_d3rlpy_critic(config: Config) -> bool:
 
 
 def _every_run(config: Config) -> bool:
-    """Products, Adam and several strategies compute in faster ways, which round differently."""
+    """Products, Adam and several strategies compute in faster ways, which round differently.
+
+    A generative teacher also draws fewer probes, and an evaluation other noise once episodes end.
+    """
     return True
 
 

@@ -78,6 +78,7 @@ class Evaluator:
         )
 
         def job(task: int, span: range, stepper: Stepper) -> Measures:
+            torch.init_num_threads()  # In a new thread, MKL would otherwise take every core.
             with self._acting(envs[task], policies[task], task, span, turn, captures) as acting:
                 return episode_measures(envs[task], acting, self._starts(span), stepper)
 
@@ -153,6 +154,7 @@ class Evaluator:
         with torch.no_grad():
             state, running = first_state(policy, len(numbers), device), np.arange(len(numbers))
 
+        @torch.no_grad()
         def with_state(inputs: Tensor, now: Moment) -> Tensor:
             nonlocal state, running
             if len(now.episodes) < len(running):
@@ -171,6 +173,7 @@ class Evaluator:
             kept.index_copy_(0, rows, inputs)
             return repeater.run("act", on_kept_rows).index_select(0, rows)
 
+        @torch.no_grad()
         def on_kept_rows() -> Tensor:
             return policy.act(kept, kept[:, 0], {}, noise)[0]
 
@@ -186,7 +189,7 @@ class Evaluator:
             return actions
 
         # One pass over so few rows gains nothing from the kernels.
-        with kernels_on(1) if speed_hints(policy).acts_slowly else kernels_off(), torch.no_grad():
+        with kernels_on(1) if speed_hints(policy).acts_slowly else kernels_off():
             yield control
             repeater.check()
 

@@ -1,5 +1,6 @@
 """From a kernel's Python to machine code for this processor, by the LLVM in llvmlite's wheel."""
 
+import re
 import threading
 from collections.abc import Callable, Hashable
 from functools import cache
@@ -26,9 +27,10 @@ def address_of(write: Callable[..., None], *options: Hashable) -> int:
         return _addresses[key]
 
 
-def is_amd() -> bool:
-    """Whether this is one of AMD's Zen processors, or a later one that LLVM takes for one."""
-    return str(llvm.get_host_cpu_name()).startswith("znver")
+def zen_generation() -> int:
+    """Which of AMD's Zen processors this is, or 0 for any other."""
+    match = re.fullmatch(r"znver(\d+)", llvm.get_host_cpu_name())
+    return int(match[1]) if match else 0
 
 
 @cache

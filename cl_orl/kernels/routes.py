@@ -1,9 +1,9 @@
 """Sending PyTorch's matrix products to cl-orl's kernel, whoever calls them: d3rlpy and users too.
 
-PyTorch multiplies through MKL, which leaves the AVX-512 of AMD's processors unused, and so runs at
-half speed. There its four CPU functions are replaced. Wherever the kernels are not in use, and for
-tensors that they do not take, the replacement calls PyTorch's `out=` form, which gives what the
-function gave. On other processors the detour through Python would cost more than it saves.
+PyTorch multiplies through MKL, which leaves the AVX-512 of AMD's processors unused. From Zen 5 on
+that halves its speed, and there its four CPU functions are replaced. Wherever the kernels are not
+in use, and for tensors that they do not take, the replacement calls PyTorch's `out=` form, which
+gives what the function gave. Elsewhere the detour through Python would cost more than it saves.
 """
 
 import warnings
@@ -15,13 +15,13 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
-from cl_orl.kernels.compiler import is_amd
+from cl_orl.kernels.compiler import zen_generation
 from cl_orl.kernels.language import LANES
 from cl_orl.kernels.launch import ABSENT, AVAILABLE, LAUNCH, Launch, bind_launch, takes
 from cl_orl.kernels.matmul import can_pack, matmul
 from cl_orl.kernels.stand_ins import stand_in
 
-ROUTED = AVAILABLE and LANES == 16 and is_amd()
+ROUTED = AVAILABLE and LANES == 16 and zen_generation() >= 5
 """Whether products are sent to the kernel on this processor."""
 _aten = torch.ops.aten
 _AXES = {

@@ -1,6 +1,7 @@
 """Whole runs on a simulated GPU take CUDA's branches, keep its rules, and learn as on a CPU."""
 
 import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import cycle
@@ -19,7 +20,8 @@ from cl_orl.envs.cheetah import MacawCheetah
 from cl_orl.randomness import seeded
 from cl_orl.strategies.selectors.base import selected_rows
 from cl_orl.sweeps.jobs import perform
-from cl_orl.training.task_trainer import BLOCK
+from cl_orl.training.capture.thread_sharing import aside
+from cl_orl.training.task_trainer import BLOCK, TaskTrainer
 from tests.helpers import (
     LEARNERS,
     SMALL,
@@ -214,6 +216,17 @@ def test_runs_that_share_a_gpu_in_threads_have_the_numbers_of_runs_alone(
             assert job.shares_a_gpu
             return self._pool.submit(perform, job, progress, GPU)
 
+    both, end = threading.Barrier(2, timeout=120), TaskTrainer.end
+    tester = threading.current_thread()
+
+    def end_together(trainer):
+        """So the runs have their graphs at the same time."""
+        if threading.current_thread() is not tester:
+            with aside():
+                both.wait()
+        end(trainer)
+
+    monkeypatch.setattr(TaskTrainer, "end", end_together)
     monkeypatch.setattr("cl_orl.sweeps.api.LocalWorkers", InThreads)
     grid = {"replay": "orl", "steps": 10, "device": GPU, "set": SMALL, "progress": False}
     with simulated_gpus():

@@ -44,7 +44,11 @@ def assert_acts_as_released(run, name):
 
 
 @pytest.mark.parametrize("name", EXPECTED)
-def test_a_stopped_run_is_finished_as_that_release_would_have(copy_of, name):
+def test_a_stopped_run_is_finished_as_that_release_would_have(copy_of, name, monkeypatch):
+    # That release drew all its probes for a generative teacher, and so other random numbers.
+    monkeypatch.setattr(
+        cl_orl.Group, "drift_from", lambda own, teacher, rows: own.drift(rows, teacher.label(rows))
+    )
     folder, replay = copy_of(f"stopped/{name}"), EXPECTED[name]["options"]["replay"]
     own = replay if ":" in replay else None
     run = cl_orl.resume(folder, dataset="sequence.json", replay=own, device="cpu", progress=False)

@@ -49,7 +49,14 @@ def test_runs_that_take_turns_have_the_numbers_of_runs_alone(run, tiny, monkeypa
             return self._pool.submit(cl_orl.sweeps.jobs.perform, job, progress, "cpu")
 
     order, end = [], TaskTrainer.check_finite
-    monkeypatch.setattr(TaskTrainer, "check_finite", lambda s: order.append(s.strategy) or end(s))
+
+    def check_finite(trainer):
+        order.append(trainer.strategy)
+        with thread_sharing.aside():  # As long as a GPU might take, so a waiting run gets in.
+            threading.Event().wait(0.02)
+        end(trainer)
+
+    monkeypatch.setattr(TaskTrainer, "check_finite", check_finite)
     monkeypatch.setattr("cl_orl.sweeps.api.LocalWorkers", InThreads)
     monkeypatch.setattr("cl_orl.sweeps.jobs.shares", lambda job, device: job.shares_a_gpu)
     grid = {"steps": 230, "device": "cpu", "set": SMALL | {"eval_points": 2}, "progress": False}
