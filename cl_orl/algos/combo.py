@@ -62,7 +62,6 @@ class COMBO(ModelBased[COMBOConfig]):
         "paper": PAPER_CONSERVATIVE,
     }
     capturable = True
-    bfloat16_steps = 6_000
 
     def rollout_actions(self, rows: Batch) -> Tensor:
         if self.config.rollout_policy == "actor":

@@ -45,7 +45,6 @@ class CQL(SoftActorCritic[CQLConfig]):
         "paper": PAPER_CONSERVATIVE,
     }
     capturable = True
-    bfloat16_steps = 6_000
 
     def build(self) -> None:
         if self.config.soft_q_backup and self.config.max_q_backup:

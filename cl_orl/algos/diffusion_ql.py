@@ -78,7 +78,6 @@ class DiffusionQL(Generative[DiffusionQLConfig]):
         },
     }
     capturable = True
-    bfloat16_steps = 6_000
 
     def build(self) -> None:
         super().build()
