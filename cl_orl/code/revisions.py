@@ -42,7 +42,8 @@ def _holding_a_noisy_d3rlpy_critic(config: Config) -> bool:
 def _every_run(config: Config) -> bool:
     """Products, Adam and several strategies compute in faster ways, which round differently.
 
-    A generative teacher also draws fewer probes, and an evaluation other noise once episodes end.
+    Some random draws differ too: those of a generative teacher, and those of a generative policy
+    in an evaluation whose episodes end at different times.
     """
     return True
 

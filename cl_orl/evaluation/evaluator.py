@@ -29,7 +29,7 @@ from cl_orl.errors import DivergedError
 from cl_orl.kernels.launch import kernels_off, kernels_on
 from cl_orl.nets.layout import Layout
 from cl_orl.randomness import derive_seed, named_stream, seeded
-from cl_orl.strategies.base.capabilities import is_capturable
+from cl_orl.strategies.base.capabilities import is_built_in, is_capturable
 from cl_orl.training.capture import thread_sharing
 from cl_orl.training.capture.repeater import Repeater, capture_is_enabled
 from cl_orl.training.devices import cpu_threads
@@ -146,9 +146,9 @@ class Evaluator:
         """What steers one batch of episodes with the policy, and carries the policy's state."""
         device = self.layout.device
         noise = named_stream(device, self.seed, "evaluation noise", numbers.start)
-        # Acting changes nothing in a built-in learner, and watching one takes as long as 30 steps.
+        # Only a user's learner might change as it acts, so the repeater need watch no other.
         learners = [policy.learner] if isinstance(policy, LearnerPolicy) else []
-        reads = [learner for learner in learners if not _is_built_in(learner)]
+        reads = [learner for learner in learners if not is_built_in(learner)]
         repeater = Repeater("Actions", device, records=captures, reads=reads)
         kept = torch.empty(len(numbers), self.layout.observation_size, device=device)
         with torch.no_grad():
@@ -165,7 +165,7 @@ class Evaluator:
             return actions
 
         def in_fixed_shape(inputs: Tensor, now: Moment) -> Tensor:
-            """An episode that has ended keeps its last row, so that one recording serves."""
+            """Act on a row for every episode, even one that has ended, so one recording serves."""
             if len(now.episodes) == len(numbers):
                 kept.copy_(inputs)
                 return repeater.run("act", on_kept_rows)
@@ -199,17 +199,13 @@ def _joined(parts: Sequence[Measures]) -> Measures:
 
 
 def _captures(policy: Policy) -> bool:
-    """Whether to capture `act`: on a CPU a built-in learner's, and on a GPU one of many steps."""
+    """Whether to capture `act`. A CPU does so for built-in learners, and a GPU for samplers."""
     if type(policy) is not LearnerPolicy:
         return False
     learner, on_cpu = policy.learner, policy.learner.layout.device.type == "cpu"
     return (
-        (_is_built_in(learner) if on_cpu else policy.speed_hints.acts_in_steps)
+        (is_built_in(learner) if on_cpu else policy.speed_hints.acts_in_steps)
         and capture_is_enabled()
         and is_capturable(type(learner))
         and all(network.adapter is None for network in learner.networks.values())
     )
-
-
-def _is_built_in(learner: object) -> bool:
-    return type(learner).__module__.startswith("cl_orl.")

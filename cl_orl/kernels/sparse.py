@@ -93,7 +93,9 @@ def sparse_matmul(
                     totals = list(map(Variable, _load(start)))
                     for at in loop(depth, _BITS):
                         mask = _mask_of(masks, row, at).read(INT)
-                        _add_rows(totals, mask, block.at(row * stride + at), panel.at(at * _PANEL))
+                        _add_scaled(
+                            totals, mask, block.at(row * stride + at), panel.at(at * _PANEL)
+                        )
                     with when(floor.is_given & is_last):
                         for total in totals:
                             total.value = at_least(total.value, least)
@@ -112,7 +114,7 @@ def transposed(share: Share, values: Array, out: Array) -> None:
         _copy_transposed(source, values.row_stride, out.rows, out.columns, target, out.row_stride)
 
 
-def _add_rows(totals: list[Variable], mask: Value, factors: Value, panel: Value) -> None:
+def _add_scaled(totals: list[Variable], mask: Value, factors: Value, panel: Value) -> None:
     """totals += factors[k] * panel[k], for each bit k of the mask."""
     left = Variable(mask)
     with repeat_while(lambda: left.value.equals(0).equals(0)):

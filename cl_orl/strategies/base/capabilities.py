@@ -63,3 +63,8 @@ def _adds_update_code(base: type, cls: type) -> bool:
         for name, value in vars(base).items()
         if name not in harmless and not name.startswith("__")
     )
+
+
+def is_built_in(learner: Learner[Any]) -> bool:
+    """Whether its class is one of cl-orl's own, and not a user's subclass of one."""
+    return type(learner).__module__.startswith("cl_orl.")

@@ -21,7 +21,7 @@ class Pacer:
         self._clock, self._steps = clock, 0
         self._seconds: dict[Sharing, float] = {}
         self.sharing = Sharing.LARGE
-        """That of the latest step."""
+        """Which kernels the threads shared in the latest step."""
 
     def run(self, step: Callable[[], Tensor]) -> Tensor:
         trial, place = divmod(self._steps % _ROUND, _SETTLING + _TIMED)

@@ -45,7 +45,7 @@ def capture_is_enabled() -> bool:
 
 
 def warn_of_eager_updates(device: torch.device) -> None:
-    """For a run that is not `capturable`, which costs a GPU most of its speed."""
+    """Warn that a run is not `capturable`, if it would otherwise use CUDA graphs."""
     if device.type == "cuda" and capture_is_enabled():
         log.warning(
             "Updates are not captured in CUDA graphs, and so run much slower: the learner, its "

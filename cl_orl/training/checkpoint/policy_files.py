@@ -20,6 +20,7 @@ from cl_orl.core.policy_hashes import policy_hashes, tensors_hash
 from cl_orl.errors import UsageError
 from cl_orl.nets.layout import Layout
 from cl_orl.randomness import named_stream, seeded
+from cl_orl.strategies.base.capabilities import is_built_in
 from cl_orl.training.checkpoint.classes import StoredClasses
 from cl_orl.training.checkpoint.decoding import Decoder
 from cl_orl.training.checkpoint.encoding import Encoder
@@ -171,7 +172,7 @@ class PolicyFiles:
 def _acting_weights(learner: Learner[Any]) -> dict[str, torch.Tensor]:
     """Its snapshot, and its target networks too if it is a user's and acts with those."""
     snapshot, layout = learner.snapshot(), learner.layout
-    if type(learner).__module__.startswith("cl_orl.") or not learner.target_links():
+    if is_built_in(learner) or not learner.target_links():
         return snapshot
 
     def actions(acting: Learner[Any]) -> torch.Tensor:
