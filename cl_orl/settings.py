@@ -22,6 +22,10 @@ PRESETS: dict[str, dict[str, Any]] = {
     "paper": {"eval_episodes": 100, "curve_episodes": 20, "eval_points": 30},
 }
 """What a preset sets for every learner. Each learner adds its budget and its sizes."""
+UNRECORDED = "unrecorded"
+"""The preset under which a stored run is resumed. It has only what a strategy did before a setting
+existed. Any other setting that the run does not record takes its class's default."""
+ScalingRule = Literal["auto", "first_task", "none"]
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,9 @@ class Role:
     """When a report's row names it. `within a method` compares only the rows of one learner and
     strategy, for a setting whose default depends on those. Runs share a row whatever their value
     of a setting that is `never` named."""
+    formerly: Any = None
+    """What runs did before the setting existed, if that is not its default. For `unless default`,
+    this value is the one that an identity leaves out."""
 
 
 _OF_RUN = Role()
@@ -85,6 +92,9 @@ class TrainingSettings(Strict):
     n_begin_steps: Annotated[int, Role(identity="unless default", first_task="never")] = Field(
         0, ge=0
     )
+    observation_scaling: Annotated[
+        ScalingRule, Role(identity="unless default", formerly="first_task")
+    ] = "auto"
     reward_scale: Annotated[
         Annotated[float, Field(gt=0)] | Literal["range"],
         WrapValidator(_number_or_range),
@@ -135,7 +145,7 @@ SET_DEFAULTS: dict[str, Any] = {
 }
 """The default of each general setting that `--set` takes."""
 OMITTED_DEFAULTS: dict[str, Any] = {
-    name: field.default
+    name: field.default if ROLES[name].formerly is None else ROLES[name].formerly
     for name, field in GeneralSettings.model_fields.items()
     if ROLES[name].identity == "unless default"
 }

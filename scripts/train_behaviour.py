@@ -1,6 +1,7 @@
 """Train the policies that generate data, and measure their returns.
 
     python scripts/train_behaviour.py train hopper:0    # one task's own policy
+    python scripts/train_behaviour.py train hopper:2 --seed 1
     python scripts/train_behaviour.py train ant_dir     # one policy for a whole family
     python scripts/train_behaviour.py train antmaze     # the ant that the planner steers
     python scripts/train_behaviour.py choose hopper:0   # pick checkpoints, into tasks/
@@ -18,7 +19,7 @@ from typing import Any
 import ppo
 import torch
 import typer
-from training_envs import Steering, side_by_side
+from training_envs import BouncingHopper, Steering, side_by_side
 
 from cl_orl.envs.behaviour import GaussianBehaviour, behaviours, mean_return
 from cl_orl.envs.families import FamilyTask, family_file
@@ -30,6 +31,7 @@ RECIPES = {
     "ant_dir": ppo.Recipe(4_000_000, width=96, gamma=0.98, log_noise=-1.2),
     "walker_dir": ppo.Recipe(3_000_000, width=96),
     "hopper": ppo.Recipe(2_500_000, learning_rate=5e-4, gamma=0.995),
+    "hopper:2": ppo.Recipe(2_500_000, learning_rate=5e-4),
     "halfcheetah": ppo.Recipe(2_500_000),
     "walker2d": ppo.Recipe(4_000_000, learning_rate=7e-4, gamma=0.995),
     "antmaze": ppo.Recipe(2_000_000, width=96, gamma=0.97),
@@ -61,10 +63,15 @@ def train(name: str, seed: int = 0) -> None:
     env = Steering() if family == "antmaze" else side_by_side(slots)
     if name == "hopper:1":
         env.alive_bonus = 0.3  # At the full bonus it learns to stand still.
+    if name == "hopper:2":
+        env = BouncingHopper()
     folder = CHECKPOINTS / name.replace(":", "-")
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    for update, (behaviour, earned) in enumerate(ppo.train(env, RECIPES[family], seed)):
+    recipe = RECIPES.get(name) or RECIPES[family]
+    for update, (behaviour, earned) in enumerate(ppo.train(env, recipe, seed)):
+        if isinstance(env, BouncingHopper):
+            env.bounce = max(0.0, 1 - update / 300)
         behaviour.save(folder / f"{update:04}.safetensors")
         if update % 25 == 0:
             print(f"update {update}: recent episodes return {earned:.0f}", flush=True)
@@ -110,8 +117,9 @@ def halfway(task: FamilyTask, files: list[Path], episodes: int) -> int:
         return mean_return(task, make, episodes, CHOICE_SEED)
 
     low, high = 0, len(files) - 1
-    random = mean_return(task, behaviours(task, "random")[0], episodes, CHOICE_SEED)
-    goal, tolerance = (random + earned(high)) / 2, 0.02 * (earned(high) - random)
+    unskilled = (behaviours(task, quality)[0] for quality in ("idle", "random"))
+    zero = max(mean_return(task, each, episodes, CHOICE_SEED) for each in unskilled)
+    goal, tolerance = (zero + earned(high)) / 2, 0.02 * (earned(high) - zero)
     while high - low > 1 and abs(earned(middle := (low + high) // 2) - goal) > tolerance:
         low, high = (middle, high) if earned(middle) < goal else (low, middle)
     return min((low, high), key=lambda u: abs(earned(u) - goal)) if high - low == 1 else middle
@@ -119,11 +127,11 @@ def halfway(task: FamilyTask, files: list[Path], episodes: int) -> int:
 
 @app.command()
 def measure(family: str, episodes: int = 100, only: list[int] | None = None) -> None:
-    """Measure the mean return of each task's random, medium and expert behaviour."""
+    """Measure the mean return of each task's idle, random, medium and expert behaviour."""
     rows = family_file(family, "returns")
     for task in tasks_of(family, only):
         row = rows[task.number] = {"episodes": episodes}
-        for quality in ("random", "medium", "expert"):
+        for quality in ("idle", "random", "medium", "expert"):
             row[quality] = round(mean_return(task, behaviours(task, quality)[0], episodes), 2)
         print(task, row, flush=True)
     write_rows(family, "returns", rows)

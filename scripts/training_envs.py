@@ -8,6 +8,7 @@ import numpy as np
 from cl_orl.envs.ant import body_frame_inputs
 from cl_orl.envs.antmaze import maze_simulator
 from cl_orl.envs.base import Array
+from cl_orl.envs.locomotion import Hopper
 from cl_orl.envs.robot import Robot, effort
 
 
@@ -21,6 +22,23 @@ def side_by_side(envs: Sequence[Robot]) -> Robot:
         models = [env.simulator.model for env in envs]
         joined.simulator.models = lambda count: models
     return joined
+
+
+class BouncingHopper(Hopper):
+    """A backward hopper that is also paid for its vertical speed, or it would only shuffle."""
+
+    alive_bonus = 0.7
+    bounce = 1.0
+    """The weight of that speed. Training lowers it to zero."""
+    seconds_per_step = 0.008
+
+    def __init__(self) -> None:
+        super().__init__(direction=-1)
+
+    def step(self, states: Array, actions: Array) -> tuple[Array, Array, Array]:
+        after, rewards, fallen = super().step(states, actions)
+        speed = np.abs(after[:, 2] - states[:, 2]) / self.seconds_per_step
+        return after, rewards + self.bounce * speed, fallen
 
 
 class Steering(Robot):

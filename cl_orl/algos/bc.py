@@ -1,5 +1,6 @@
 """Behaviour cloning with a deterministic policy."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -7,12 +8,18 @@ from d3rlpy.algos import BCConfig
 from torch import Tensor, nn
 
 from cl_orl.algos.common.as_d3rlpy import HasD3rlpyForm
+from cl_orl.algos.common.cloning import QUICK_CLONING, CloningSettings, cloning_error
 from cl_orl.algos.common.diagnostics import logged_as
 from cl_orl.core.batch import Batch
 from cl_orl.core.groups import Group
 from cl_orl.core.learner import Learner
 from cl_orl.nets.layout import Tasks
 from cl_orl.nets.network import Network
+
+
+@dataclass
+class BCSettings(CloningSettings, BCConfig):
+    """d3rlpy's `BCConfig`, and `CloningSettings`."""
 
 
 class BC(Learner[BCConfig], HasD3rlpyForm):
@@ -23,15 +30,15 @@ class BC(Learner[BCConfig], HasD3rlpyForm):
     Pomerleau, "ALVINN: An Autonomous Land Vehicle in a Neural Network", 1988.
 
     Args:
-        config: d3rlpy's `BCConfig`. It reads `batch_size`, `learning_rate`, `optim_factory` and
-            `encoder_factory`, which describes the hidden layers.
+        config: A `BCSettings`. Of d3rlpy's fields it reads `batch_size`, `learning_rate`,
+            `optim_factory` and `encoder_factory`, which describes the hidden layers.
         layout: The sizes, tasks, heads and device that its networks are built for.
     """
 
-    config_class = BCConfig
+    config_class = BCSettings
     presets = {
-        # On a handful of episodes, a third layer and a short budget clone far more reliably.
-        "quick": {"steps": 3_000, "algo.encoder_factory.hidden_units": (256, 256, 256)},
+        "quick": QUICK_CLONING
+        | {"steps": 6_000, "algo.learning_rate": 2e-3, "algo.batch_size": 256},
         "paper": {"steps": 150_000, "algo.batch_size": 1024},
     }
     capturable = True
@@ -53,7 +60,7 @@ class BC(Learner[BCConfig], HasD3rlpyForm):
     def actor_loss(self, batch: Batch) -> Tensor:
         """Compute the cloning loss: mean (pi(s) - a)^2."""
         actions = self.act(batch.observations, batch.task)
-        return self.action_error(actions, batch)
+        return cloning_error(self, actions, batch)
 
     def groups(self) -> list[Group]:
         actor = self.actor_group(

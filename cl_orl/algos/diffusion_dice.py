@@ -149,7 +149,7 @@ class DiffusionDICE(Generative[DiffusionDICEConfig], InSample[DiffusionDICEConfi
 
     def decide(self, rows: Batch) -> Tensor:
         """Sample candidate actions with guidance, and choose one by the critics' mean."""
-        candidates = self.generate(self.guided(rows), rows, self.config.n_candidates)
+        candidates = self.acting_samples(self.guided(rows), rows, self.config.n_candidates)
         critic = self.judges if self._has_judges else self.critic
         scores = q_values(critic, rows.observations, candidates, rows.task).mean(0)
         return best_of(candidates, scores, self.config.selection, rows)

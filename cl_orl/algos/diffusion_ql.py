@@ -86,7 +86,7 @@ class DiffusionQL(Generative[DiffusionQLConfig]):
 
     def decide(self, rows: Batch) -> Tensor:
         """Sample candidate actions, and choose one by Qmin."""
-        candidates = self.generate(self.actor, rows, self.config.n_candidates)
+        candidates = self.acting_samples(self.actor, rows, self.config.n_candidates)
         scores = q_values(self.critic, rows.observations, candidates, rows.task).amin(0)
         return best_of(candidates, scores, self.config.selection, rows)
 

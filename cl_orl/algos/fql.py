@@ -89,7 +89,7 @@ class FQL(Generative[FQLConfig]):
         return self.masked(outputs.squeeze(1), rows.task)
 
     def decide(self, rows: Batch) -> Tensor:
-        return self.shortcut(rows, self.noise(rows)).clamp(-1.0, 1.0)
+        return self.shortcut(rows, self.config.temperature * self.noise(rows)).clamp(-1.0, 1.0)
 
     def critic_loss(self, batch: Batch) -> Losses:
         """Compute the TD loss, with the one-step policy's next actions."""

@@ -1,5 +1,6 @@
 """Implicit Q-learning, which never evaluates an action that is not in the data."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ from d3rlpy.algos import IQLConfig
 from torch import Tensor, nn
 
 from cl_orl.algos.common.as_d3rlpy import HasD3rlpyForm
+from cl_orl.algos.common.cloning import QUICK_ACTOR_CRITIC, CloningSettings, cloning_targets
 from cl_orl.algos.common.gaussian import kl_distillation, log_density
 from cl_orl.algos.common.in_sample import InSample, exponential_weights
 from cl_orl.core.batch import Batch
@@ -15,6 +17,18 @@ from cl_orl.nets.layout import Tasks
 from cl_orl.nets.network import Network
 
 _LEAST_LOG_STD, _MOST_LOG_STD = -5.0, 2.0
+
+
+@dataclass
+class IQLSettings(CloningSettings, IQLConfig):
+    """d3rlpy's `IQLConfig`, `CloningSettings`, and one more.
+
+    Args:
+        normalise_advantages: Whether the actor's advantages are centred in each task and divided
+            by their mean size, so that `weight_temp` suits any reward scale.
+    """
+
+    normalise_advantages: bool = False
 
 
 class IQL(InSample[IQLConfig], HasD3rlpyForm):
@@ -29,14 +43,21 @@ class IQL(InSample[IQLConfig], HasD3rlpyForm):
     Kostrikov et al., "Offline Reinforcement Learning with Implicit Q-Learning", 2021.
 
     Args:
-        config: d3rlpy's `IQLConfig`, whose `help()` explains each field.
+        config: An `IQLSettings`.
         layout: The sizes, tasks, heads and device that its networks are built for.
     """
 
-    config_class = IQLConfig
+    config_class = IQLSettings
     presets = {
-        # At the default of 3, the weights would follow the errors of a briefly trained critic.
-        "quick": {"steps": 6_000, "algo.weight_temp": 0.3},
+        "quick": QUICK_ACTOR_CRITIC
+        | {
+            "steps": 6_000,
+            "algo.value_encoder_factory.hidden_units": (128, 128),
+            "algo.normalise_advantages": True,
+            "algo.weight_temp": 1.0,
+            "algo.max_weight": 20.0,
+            "algo.expectile": 0.8,
+        },
         "paper": {"steps": 1_000_000, "reward_scale": "range"},
     }
     capturable = True
@@ -61,10 +82,14 @@ class IQL(InSample[IQLConfig], HasD3rlpyForm):
 
     def actor_loss(self, batch: Batch) -> Losses:
         """Compute the cloning loss -log pi(a | s), weighted by the exponentiated advantage."""
-        config = self.config
-        weights = exponential_weights(self.advantages(batch), config.weight_temp, config.max_weight)
+        config, advantages = self.config, self.advantages(batch)
+        if getattr(config, "normalise_advantages", False):
+            advantages = advantages - batch.task_mean(advantages)
+            advantages = advantages / batch.mean_abs_per_task(advantages)
+        weights = exponential_weights(advantages, config.weight_temp, config.max_weight)
         mean, log_std = self.gaussian(batch)
-        densities = log_density((batch.actions - mean) * (-log_std).exp(), log_std)
+        gaps = cloning_targets(self, mean, batch) - mean
+        densities = log_density(gaps * (-log_std).exp(), log_std)
         return -weights * self.masked(densities, batch.task).sum(1), {"advantage_weight": weights}
 
     def groups(self) -> list[Group]:

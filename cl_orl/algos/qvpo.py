@@ -101,7 +101,7 @@ class QVPO(Weighted[QVPOConfig]):
 
     def decide(self, rows: Batch) -> Tensor:
         """Sample candidate actions, and take the best by Qmin."""
-        candidates = self.generate(self.actor, rows, self.config.n_candidates)
+        candidates = self.acting_samples(self.actor, rows, self.config.n_candidates)
         return best_of(candidates, self.scores(rows, candidates), "argmax", rows)
 
     def transformed(self, q: Tensor, baseline: Tensor, every: Tensor, batch: Batch) -> Tensor:

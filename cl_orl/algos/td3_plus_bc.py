@@ -1,18 +1,39 @@
 """TD3+BC: an actor-critic whose policy is held close to the data by a cloning term."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import torch
 from d3rlpy.algos import TD3PlusBCConfig
 from torch import Tensor, nn
 
 from cl_orl.algos.common.as_d3rlpy import HasD3rlpyForm
+from cl_orl.algos.common.cloning import (
+    QUICK_ACTOR_CRITIC,
+    CloningSettings,
+    cloning_error,
+    slope_gain,
+)
 from cl_orl.algos.common.critics import critic_group, critic_td_loss, new_critic, q_values
 from cl_orl.core.batch import Batch
 from cl_orl.core.groups import Group, Losses, TargetLink
 from cl_orl.core.learner import Learner
 from cl_orl.nets.layout import Tasks
 from cl_orl.nets.network import Network
+
+
+@dataclass
+class TD3PlusBCSettings(CloningSettings, TD3PlusBCConfig):
+    """d3rlpy's `TD3PlusBCConfig`, `CloningSettings`, and one more.
+
+    Args:
+        q_unit: What Q is divided by in the actor's loss. `value` is the paper's mean |Q|, under
+            which the right `alpha` depends on the rewards' offset and on the data's quality. With
+            `slope`, the policy leaves the data's mean action by about `alpha` times the variance
+            of the data's actions, whatever the rewards.
+    """
+
+    q_unit: Literal["value", "slope"] = "value"
 
 
 class TD3PlusBC(Learner[TD3PlusBCConfig], HasD3rlpyForm):
@@ -22,19 +43,18 @@ class TD3PlusBC(Learner[TD3PlusBCConfig], HasD3rlpyForm):
         L_actor = mean (pi(s) - a)^2 - alpha Q_1(s, pi(s)) / mean |Q_1|
 
     Here Qbar are the target critics, and a' is the target actor's action with clipped noise.
+    The `quick` preset divides Q by its slope in the action, in place of mean |Q_1|.
 
     Fujimoto and Gu, "A Minimalist Approach to Offline Reinforcement Learning", 2021.
 
     Args:
-        config: d3rlpy's `TD3PlusBCConfig`, whose `help()` explains each field. A larger `alpha`
-            trusts the critic more, and the data less.
+        config: A `TD3PlusBCSettings`. A larger `alpha` trusts the critic more, and the data less.
         layout: The sizes, tasks, heads and device that its networks are built for.
     """
 
-    config_class = TD3PlusBCConfig
+    config_class = TD3PlusBCSettings
     presets = {
-        # In so few updates the critic stays rough, and the paper's alpha of 2.5 trusts it too much.
-        "quick": {"steps": 6_000, "algo.alpha": 1.0},
+        "quick": QUICK_ACTOR_CRITIC | {"steps": 6_000, "algo.q_unit": "slope", "algo.alpha": 0.8},
         "paper": {"steps": 150_000, "algo.batch_size": 1024},
     }
     capturable = True
@@ -67,12 +87,19 @@ class TD3PlusBC(Learner[TD3PlusBCConfig], HasD3rlpyForm):
         return critic_td_loss(self.critic, batch, next_values.amin(0), config.gamma)
 
     def actor_loss(self, batch: Batch) -> Losses:
-        """Compute mean (pi(s) - a)^2 - alpha Q_1(s, pi(s)) / its task's mean |Q_1|."""
+        """Compute mean (pi(s) - a)^2 - alpha Q_1(s, pi(s)) / its task's unit of Q."""
+
+        def q(actions: Tensor) -> Tensor:
+            return q_values(self.critic, batch.observations, actions, batch.task, 1).squeeze(0)
+
         actions = self.act(batch.observations, batch.task)
-        values = q_values(self.critic, batch.observations, actions, batch.task, 1).squeeze(0)
-        lam = self.config.alpha / batch.mean_abs_per_task(values)
-        errors = self.action_error(actions, batch)
-        return errors - lam * values, {"cloning_error": errors, "policy_q": values}
+        errors = cloning_error(self, actions, batch)
+        if getattr(self.config, "q_unit", "value") == "slope":
+            gains, values = slope_gain(self, q, actions, batch)
+        else:
+            values = q(actions)
+            gains = values / batch.mean_abs_per_task(values)
+        return errors - self.config.alpha * gains, {"cloning_error": errors, "policy_q": values}
 
     def groups(self) -> list[Group]:
         config = self.config

@@ -48,12 +48,21 @@ def _every_run(config: Config) -> bool:
     return True
 
 
+def _every_run_by_its_scale(config: Config) -> bool:
+    """A measured score's zero is the better of acting at random and doing nothing.
+
+    Columns that vary very little are standardised too, where they used to count as constant.
+    """
+    return True
+
+
 CHANGES: list[Callable[[Config], bool]] = [
     _oer_with_a_sampling_or_scheduled_actor,
     _selecting_by_the_values_of_diffusion_dice,
     _clipping_while_a_head_warms_up,
     _holding_a_noisy_d3rlpy_critic,
     _every_run,
+    _every_run_by_its_scale,
 ]
 """Each says whether it affects a run with this config. Revision n is the n-th."""
 

@@ -115,8 +115,8 @@ def _adapted(plugin: Plugin, config: LearnableConfig) -> ChosenLearner:
     ours_too = isinstance(scaler, StandardObservationScaler) and not scaler.built
     if config.action_scaler or (scaler and not ours_too):
         raise UsageError(
-            "cl-orl standardises observations by the first task's statistics, and scales actions "
-            "to their bounds. Leave those scalers out of the config."
+            "cl-orl standardises observations, and scales actions to their bounds. "
+            "Leave those scalers out of the config."
         )
     if config.reward_scaler:
         raise UsageError(

@@ -10,23 +10,36 @@ from typing import Any
 import torch
 from d3rlpy.base import LearnableConfig
 
-from cl_orl.config.learners import choose_learner
+from cl_orl.config.learners import ChosenLearner, choose_learner
 from cl_orl.config.options import Options, flag
 from cl_orl.config.plugins import Plugin
+from cl_orl.config.published import published_settings
 from cl_orl.config.strategies import ChosenStrategy, choose_strategy
 from cl_orl.config.values import respelled
 from cl_orl.core.learner import Learner
 from cl_orl.errors import UsageError, unknown_name
 from cl_orl.nets.layout import Layout
 from cl_orl.randomness import seeded
-from cl_orl.settings import DEFAULT_MEMORY, FEW_TASKS, PRESETS, ROLES, SET_DEFAULTS, GeneralSettings
+from cl_orl.settings import (
+    DEFAULT_MEMORY,
+    FEW_TASKS,
+    PRESETS,
+    ROLES,
+    SET_DEFAULTS,
+    UNRECORDED,
+    GeneralSettings,
+)
 from cl_orl.strategies.base.capabilities import bfloat16_steps, is_capturable, unused
 from cl_orl.strategies.independent import Independent
+from cl_orl.tasks.plan import Plan
 from cl_orl.tasks.sequence import SequenceTask
+from cl_orl.tasks.task_source import steps_factor
 from cl_orl.training.agent import Agent
 from cl_orl.training.devices import choose_precision
 from cl_orl.training.dynamics.cache import fit_or_load
 from cl_orl.training.inputs import RewardScaling
+from cl_orl.training.rules.single_head import is_told_its_task
+from cl_orl.training.scaling import Scaling
 from cl_orl.training.task_loader import Budget, FitModel, TaskLoader
 from cl_orl.validation import checked
 
@@ -99,8 +112,10 @@ class RunConfig:
             strategy = self.strategy.make(self.config, learner)
         rewards = RewardScaling(general.reward_scale, general.reward_shift)
         sees_all = any(part.cls.sees_earlier_tasks for part in self.strategy.parts.values())
+        is_told = is_told_its_task(layout, strategy)
+        scaling = Scaling.of(sequence, general.observation_scaling, is_told=is_told)
         tasks = TaskLoader(
-            sequence, learner, self.budget, rewards, fit_model, keeps_earlier=sees_all
+            sequence, learner, self.budget, scaling, rewards, fit_model, keeps_earlier=sees_all
         )
         return Agent(learner, strategy, tasks, precision or self.precision(device))
 
@@ -110,11 +125,16 @@ class RunConfig:
         return choose_precision(self.general.precision, device, proven=proven)
 
 
-def resolve(options: Options, task_count: int = 1, *, lenient: bool = False) -> RunConfig:
+def resolve(
+    options: Options, plan: Plan | None = None, *, lenient: bool = False, stored: bool = False
+) -> RunConfig:
     """Settle every setting: the options override the preset, which overrides the defaults.
 
-    The default of `eval_tasks` depends on `task_count`, the length of the sequence.
-    If `lenient`, settings that this learner or strategy lacks are passed over in silence.
+    Args:
+        plan: The sequence. Its length decides `eval_tasks`, and its tasks may add to the preset.
+        lenient: Whether settings that this learner or strategy lacks are passed over in silence.
+        stored: Whether the options are all that a stored run records. Today's preset then adds
+            nothing, so that a setting which is newer than the run has no effect on it.
     """
     learner, strategy = (
         choose_learner(options.algo),
@@ -127,15 +147,17 @@ def resolve(options: Options, task_count: int = 1, *, lenient: bool = False) -> 
     check_keys(options.set)
     asked = {key: value for key, value in options if key in ROLES and value is not None}
     asked |= options.set
-    given = {**PRESETS[options.preset], **learner.preset(options.preset), **asked}
+    given = ({} if stored else _preset(options.preset, learner, plan)) | asked
     names = {option: plugins[option].name for option in ("algo", "replay")}
     defaults: dict[str, Any] = {} if options.memory_total else {"memory": DEFAULT_MEMORY}
-    defaults |= {"eval_tasks": "seen"} if task_count > FEW_TASKS else {}
+    defaults |= {"eval_tasks": "seen"} if plan and len(plan.entries) > FEW_TASKS else {}
     general = _general(defaults | given | names | {"select": strategy.selector_name})
     _check_warm_up(general)
     learner_config, own = learner.configure(given)
     own |= strategy.settings(
-        given | {"replay_alpha": general.replay_alpha}, options.preset, learner.cls
+        given | {"replay_alpha": general.replay_alpha},
+        UNRECORDED if stored else options.preset,
+        learner.cls,
     )
 
     ignored_by = dict.fromkeys(sorted(strategy.unused), f"strategy {general.replay}")
@@ -180,6 +202,15 @@ def check_keys(keys: Iterable[str]) -> None:
     for key in keys:
         if key in (*Options.model_fields, "dataset", "tasks", "source"):
             raise UsageError(f"{key} is an option of its own: use {flag(key)}, not --set.")
+
+
+def _preset(name: str, learner: ChosenLearner, plan: Plan | None) -> dict[str, Any]:
+    """What this preset sets for this learner on this sequence."""
+    preset = {**PRESETS[name], **learner.preset(name)}
+    entries = plan.entries if plan else []
+    if name == "paper":
+        return preset | published_settings(learner.plugin.name, entries)
+    return preset | {"steps": preset["steps"] * max(map(steps_factor, entries), default=1)}
 
 
 def _general(given: Mapping[str, Any]) -> GeneralSettings:

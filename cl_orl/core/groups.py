@@ -133,8 +133,12 @@ class Group:
 
     def drift_from(self, teacher: "Group", rows: Batch) -> Tensor:
         """The `drift` from what another copy of this network gives for these rows now: [rows]."""
-        cheaper = teacher.distillation and teacher.distillation.label_for_one_use
-        return self.drift(rows, cheaper(rows).detach() if cheaper else teacher.label(rows))
+        return self.drift(rows, teacher.label_for_one_use(rows))
+
+    def label_for_one_use(self, rows: Batch) -> Tensor:
+        """A `label` that need serve only one call of `drift`, and so may cost less."""
+        cheaper = self.distillation and self.distillation.label_for_one_use
+        return cheaper(rows).detach() if cheaper else self.label(rows)
 
 
 @dataclass(frozen=True, eq=False)

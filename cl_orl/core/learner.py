@@ -121,6 +121,7 @@ class Learner(ABC, Generic[Config]):
         def output(rows: Batch) -> Tensor:
             return self.act(rows.observations, rows.task)
 
+        settings.setdefault("cosine_decay", getattr(self.config, "cosine_decay", False))
         return Group("actor", actor, loss, output, learning_rate, optimiser, **settings)
 
     def once(self, name: str, compute: Callable[[], T]) -> T:

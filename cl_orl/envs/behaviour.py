@@ -61,8 +61,15 @@ def random_actions(env: Environment, stream: np.random.Generator) -> Controller:
     return lambda now: stream.uniform(-1.0, 1.0, (len(now.episodes), size)).astype(np.float32)
 
 
+def no_actions(env: Environment, stream: np.random.Generator) -> Controller:
+    return lambda now: np.zeros((len(now.episodes), env.action_size), np.float32)
+
+
 def behaviours(task: FamilyTask, quality: str) -> list[Behaviour]:
-    """The behaviours that each record an equal share of a task's data of this quality."""
+    """The behaviours that each record an equal share of a task's data of this quality.
+
+    `idle` does nothing. It is measured as a reference, and records no data.
+    """
     env = task.env
     if quality == "medium_expert":
         return behaviours(task, "medium") + behaviours(task, "expert")
@@ -71,6 +78,8 @@ def behaviours(task: FamilyTask, quality: str) -> list[Behaviour]:
         return [partial(Planner, env, gait, STYLES[quality])]
     if quality == "random":
         return [partial(random_actions, env)]
+    if quality == "idle":
+        return [partial(no_actions, env)]
     files = task.behaviour_files(quality)
     if not files or (task.is_changed and not FAMILIES[task.family].one_policy):
         changed = " with these parameters" if files else ""

@@ -29,6 +29,8 @@ class Family(NamedTuple):
     """How many a generated dataset has by default."""
     one_policy: bool = False
     """Whether its behaviour policies take the task's parameters, and so serve any."""
+    steps_factor: int = 1
+    """How many times its usual updates the `quick` preset gives a learner on these tasks."""
 
 
 FAMILIES = {
@@ -40,8 +42,9 @@ FAMILIES = {
     "halfcheetah": Family(HalfCheetah, 100_000),
     "walker2d": Family(Walker2d, 100_000),
     "ant": Family(D4rlAnt, 100_000),
-    "antmaze": Family(AntMaze, 50_000, one_policy=True),
-    "ant_umaze": Family(AntMaze, 50_000, one_policy=True),
+    # A policy has to learn a gait for every heading, and the heading for every place.
+    "antmaze": Family(AntMaze, 50_000, one_policy=True, steps_factor=3),
+    "ant_umaze": Family(AntMaze, 50_000, one_policy=True, steps_factor=3),
 }
 
 

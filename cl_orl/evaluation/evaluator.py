@@ -46,13 +46,13 @@ class Evaluator:
     Args:
         envs: Each task's simulator, or None.
         layout: The sizes and the device of the policies' inputs.
-        scaler: What normalises the observations.
+        scalers: What normalises each task's observations.
         threads: How many threads share the work. It changes no return.
     """
 
     envs: Sequence[Environment | None]
     layout: Layout
-    scaler: Scaler
+    scalers: Sequence[Scaler]
     seed: int
     threads: int
 
@@ -182,7 +182,7 @@ class Evaluator:
 
         def control(now: Moment) -> Array:
             with turn:
-                inputs = to_inputs(now.observations, self.scaler, self.layout)
+                inputs = to_inputs(now.observations, self.scalers[task], self.layout)
                 actions = act(inputs, now).cpu().numpy()[:, : env.action_size]
             if not np.isfinite(actions).all():
                 raise DivergedError(f"The policy of task {task} gave an action that is not finite")

@@ -1,10 +1,14 @@
 """Scoring a run's policies without playing the same episodes twice."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
 
 from cl_orl.core.policy import LearnerPolicy, Policy
-from cl_orl.core.policy_hashes import policy_hashes
+from cl_orl.core.policy_hashes import policy_hashes, tensors_hash
 from cl_orl.evaluation.evaluator import Evaluator
+from cl_orl.training.inputs import Scaler
 
 
 class Scorer:
@@ -14,28 +18,32 @@ class Scorer:
     end a shared first task with the same policy.
 
     Attributes:
-        known: The mean returns so far, by the task, the number of episodes and the policy's hash.
+        known: The mean returns so far, by the task, the number of episodes, and the hashes of the
+            policy and its scaler.
     """
 
     def __init__(self, evaluator: Evaluator) -> None:
         self._evaluator = evaluator
         self.known: dict[str, float | None] = {}
 
-    def mean_returns(self, policies: Sequence[Policy | None], episodes: int) -> list[float | None]:
+    def mean_returns(
+        self, policies: Sequence[Policy | None], scalers: Sequence[Scaler], episodes: int
+    ) -> list[float | None]:
         """The mean return of `policies[j]` on task j, or None without a policy or a simulator."""
-        envs = self._evaluator.envs
+        evaluator = replace(self._evaluator, scalers=scalers)
+        envs = evaluator.envs
         if not all(env is None or env.thread_safe for env in envs):
             # It may draw on the global generators, and so depend on which others are played.
-            return self._evaluator.mean_returns(policies, episodes)
+            return evaluator.mean_returns(policies, episodes)
         playable = {
             task: policy
             for task, policy in enumerate(policies)
             if policy is not None and envs[task] is not None
         }
         names = zip(playable, _names(list(playable.values())), strict=True)
-        keys = {task: f"{task} {episodes} {name}" for task, name in names}
+        keys = {task: f"{task} {episodes} {name} {_hash(scalers[task])}" for task, name in names}
         new = {task: playable[task] for task, key in keys.items() if key not in self.known}
-        means = self._evaluator.mean_returns([new.get(task) for task in range(len(envs))], episodes)
+        means = evaluator.mean_returns([new.get(task) for task in range(len(envs))], episodes)
         self.known |= {keys[task]: means[task] for task in new}
         return [self.known[keys[task]] if task in keys else None for task in range(len(policies))]
 
@@ -49,6 +57,10 @@ def _names(policies: Sequence[Policy]) -> list[str]:
     return [
         hashes[_source(x)] + (f" {x.task}" if type(x) is LearnerPolicy else "") for x in policies
     ]
+
+
+def _hash(scaler: Scaler) -> str:
+    return "" if scaler is None else tensors_hash(map(torch.tensor, (scaler.mean, scaler.std)))
 
 
 def _source(policy: Policy) -> object:

@@ -12,7 +12,7 @@ from cl_orl.reporting.identity import DATA_KEYS, Settings
 from cl_orl.reporting.labels import sequence_label
 from cl_orl.reporting.learning import learned
 from cl_orl.reporting.methods import Lineup, Method, methods_of
-from cl_orl.reporting.provenance import origin
+from cl_orl.reporting.provenance import has_idle_zero, origin
 from cl_orl.reporting.runs import DivergedRun, ReportedRun
 from cl_orl.reporting.statistics import Array
 
@@ -100,6 +100,11 @@ class Comparison:
         return f"{' to '.join(ends)} updates a task"
 
     @property
+    def steps_factor(self) -> int:
+        """How many times its usual updates the `quick` preset gives a learner on this sequence."""
+        return max(dataset.get("steps_factor", 1) for dataset in self.datasets)
+
+    @property
     def is_scored(self) -> bool:
         """Whether every task has a simulator."""
         return not np.isnan(self._first.scores[-1]).any()
@@ -143,8 +148,10 @@ def compare(runs: Iterable[ReportedRun], diverged: Sequence[DivergedRun] = ()) -
     pools = list(sort_into(by_seed, lambda run: frozenset(run.settings.items())).values())
     by_data: dict[tuple[Hashable, ...], dict[Method, list[ReportedRun]]] = defaultdict(dict)
     for pool, method in zip(pools, methods_of([pool[0].settings for pool in pools]), strict=True):
-        by_data[tuple(pool[0].settings[key] for key in DATA_KEYS)][method] = pool
-    sequences = [dict(zip(DATA_KEYS, values, strict=True)) for values in by_data]
+        # The same data has another scale in results whose zero is always the random return.
+        zero = "idle" if has_idle_zero(pool[0].provenance["datasets"]) else "random"
+        by_data[(*(pool[0].settings[key] for key in DATA_KEYS), zero)][method] = pool
+    sequences = [dict(zip((*DATA_KEYS, "zero"), values, strict=True)) for values in by_data]
     comparisons = [
         _comparison(sequence_label(sequence, sequences), members, diverged)
         for sequence, members in zip(sequences, by_data.values(), strict=True)

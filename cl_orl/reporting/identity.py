@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cl_orl.settings import OMITTED_DEFAULTS, role_of
+from cl_orl.tasks.facts import MEASURED
 
 Settings = Mapping[str, Any]
 
@@ -22,7 +23,7 @@ def identity(
     settings = {key: value for key, value in config.items() if _identifies(key, value)}
     # Measured references follow from the environment, and may differ in their last digits.
     scales = [dataset["references"] for dataset in datasets]
-    scales = [scale if scale and scale["source"] != "measured" else None for scale in scales]
+    scales = [scale if scale and scale["source"] not in MEASURED else None for scale in scales]
     settings["data_sha256"] = [dataset["sha256"] for dataset in datasets]
     simulators = [[data["environment"] for data in datasets], scales]
     simulators += [code["environments"]] if "environments" in code else []

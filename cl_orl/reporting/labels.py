@@ -55,7 +55,7 @@ def sequence_label(sequence: Settings, sequences: Sequence[Settings]) -> str:
     """Its name, and as little else as sets it apart from others of that name."""
     namesakes = [other for other in sequences if other["dataset"] == sequence["dataset"]]
     details = {}
-    for key in ("tasks", "data_sha256", "environment_sha256"):
+    for key in ("tasks", "data_sha256", "environment_sha256", "zero"):
         if any(other[key] != sequence[key] for other in namesakes):
             details[key] = digest(sequence[key]) if key == "data_sha256" else sequence[key]
             namesakes = [other for other in namesakes if other[key] == sequence[key]]

@@ -1,7 +1,8 @@
 """Continual-learning metrics, as functions of a score matrix."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
+from typing import Any
 
 DEFINITIONS = {
     "performance": ("higher", "mean final score over all T tasks"),
@@ -35,3 +36,8 @@ def metrics(scores: Sequence[Sequence[float | None]]) -> dict[str, float | None]
     if earlier and untrained:
         result["zero_shot_transfer"] = fmean(after[j][j + 1] - untrained[j + 1] for j in earlier)
     return result
+
+
+def is_meaningful(metric: str, settings: Mapping[str, Any]) -> bool:
+    """Whether to show it for such a run. Zero-shot transfer would score an untrained head."""
+    return metric != "zero_shot_transfer" or settings.get("heads") != "per_task"

@@ -12,6 +12,7 @@ _ORIGINS: dict[Origin, str] = {
 }
 _SCALES: dict[Scale, str] = {
     "measured": "as cl-orl measured them",
+    "measured_idle": "as cl-orl measured them",
     "d4rl": "by D4RL's references",
     "minari": "by Minari's references",
     "given": "by the sequence file's references",
@@ -22,8 +23,14 @@ def origin(datasets: Sequence[Settings]) -> str:
     return " and ".join(sorted({_ORIGINS[dataset["origin"]] for dataset in datasets}))
 
 
+def has_idle_zero(datasets: Sequence[Settings]) -> bool:
+    """Whether doing nothing scores 0 on any of these tasks, and random actions less."""
+    return any((each["references"] or {}).get("source") == "measured_idle" for each in datasets)
+
+
 def scale(datasets: Sequence[Settings]) -> str:
     references = [dataset["references"] for dataset in datasets]
     if sources := dict.fromkeys(_SCALES[entry["source"]] for entry in references if entry):
-        return f"0 is random and 100 expert, {' and '.join(sources)}."
+        zero = "the better of random and idle," if has_idle_zero(datasets) else "random"
+        return f"0 is {zero} and 100 expert, {' and '.join(sources)}."
     return "Scores are raw returns, for want of reference returns."

@@ -46,6 +46,7 @@ def _suites(comparisons: Sequence[Comparison]) -> list[Suite]:
     for comparison in comparisons:
         for group in comparison.groups:
             ran[group.method][comparison] = group
+    _join_longer_budgets(ran)
     sets = dict.fromkeys(tuple(groups) for groups in ran.values() if len(groups) > 1)
     return [
         Suite(
@@ -58,3 +59,16 @@ def _suites(comparisons: Sequence[Comparison]) -> list[Suite]:
         )
         for members in sorted(sets, key=len, reverse=True)
     ]
+
+
+def _join_longer_budgets(ran: dict[Method, dict[Comparison, MethodRuns]]) -> None:
+    """Count a method whose budget the preset lengthened on some sequences as the usual one."""
+    by_settings = {frozenset(method.settings.items()): method for method in ran}
+    for method, groups in ran.items():
+        factors = {comparison.steps_factor for comparison in groups}
+        if len(factors) == 1 and (factor := factors.pop()) > 1:
+            settings = {**method.settings, "steps": method.settings["steps"] / factor}
+            usual = by_settings.get(frozenset(settings.items()))
+            if usual and not ran[usual].keys() & groups.keys():
+                ran[usual] |= groups
+                groups.clear()

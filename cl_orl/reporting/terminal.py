@@ -1,10 +1,12 @@
 """One run's score matrix and metrics, as plain text."""
 
 from collections.abc import Iterator, Sequence
+from textwrap import fill
 
-from cl_orl.reporting.metrics import DEFINITIONS
+from cl_orl.reporting.metrics import DEFINITIONS, is_meaningful
 from cl_orl.reporting.provenance import origin, scale
 from cl_orl.reporting.result import Result
+from cl_orl.reporting.shortfall import shortfall_note
 from cl_orl.reporting.text import blocks, lines, number, pad
 
 
@@ -21,15 +23,17 @@ def run_table(result: Result, width: int = 100) -> str:
         ]
         for j, name in enumerate(result.tasks)
     ]
-    values = [number(result.metrics[name]) for name in DEFINITIONS]
-    meanings = [f"{better} is better: {meaning}" for better, meaning in DEFINITIONS.values()]
-    metrics = lines(pad(list(DEFINITIONS), "<"), pad(values, ">"), meanings)
+    shown = [name for name in DEFINITIONS if is_meaningful(name, config)]
+    values = [number(result.metrics[name]) for name in shown]
+    meanings = ["{} is better: {}".format(*DEFINITIONS[name]) for name in shown]
+    metrics = lines(pad(shown, "<"), pad(values, ">"), meanings)
     paragraphs = [
         f"{config['dataset']} ({origin(datasets)} data): {config['algo']} with replay "
         f"{config['replay']}, seed {config['seed']}\n" + _scale(result),
         *blocks(pad(labels, "<"), [pad(column, ">") for column in columns], width),
         *_model_errors(result, width),
         metrics,
+        *(fill(note, width) for note in shortfall_note(result)),
         f"{cost['updates']:,} updates in {cost['total_seconds']:.0f} s on "
         f"{result.provenance['device']}; {_strategy_costs(result)}",
     ]

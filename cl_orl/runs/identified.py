@@ -42,6 +42,7 @@ def identify(
     sequence: list[SequenceTask] | None = None,
     *,
     lenient: bool = False,
+    stored: bool = False,
     parent: Path = RUNS,
     planned_code: RunCode | None = None,
 ) -> IdentifiedRun:
@@ -50,11 +51,12 @@ def identify(
     Args:
         sequence: The plan's tasks, if they have been prepared already.
         lenient: As in `resolve`.
+        stored: As in `resolve`.
         parent: Where the run's folder goes, unless `options.out` names it.
         planned_code: In a sweep's worker, the hashes that the sweep made. Those made here would
             differ, since a pickled class brings its globals as they are by now.
     """
-    settings = resolve(options, len(plan.entries), lenient=lenient)
+    settings = resolve(options, plan, lenient=lenient, stored=stored)
     check_installed(settings.general.logs)
     sequence = sequence or prepare(plan)
     code = RunCode.of(settings, sequence)

@@ -201,7 +201,8 @@ class Run(Result):
         import cl_orl.algos  # noqa: F401  (before d3rlpy, to keep it quiet)
         from cl_orl.runs.saved_policies import SavedPolicies
 
-        return SavedPolicies(self, self._recorded(), files, self.algo or name, self.replay, device)
+        code = self.algo or name, self.replay
+        return SavedPolicies(self, self._recorded(), files, self._after(after), *code, device)
 
 
 def _checked(option: str, value: Any, default: Any) -> Any:

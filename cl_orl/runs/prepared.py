@@ -133,9 +133,8 @@ class PreparedRun:
                 precision=self._precision,
             )
             with folder.claimed(owner, command_of(self.run.plan, self.run.settings)):
-                evaluator = Evaluator(
-                    envs, agent.learner.layout, agent.tasks.scaler, general.seed, self.threads
-                )
+                layout, scalers = agent.learner.layout, agent.tasks.scaling.scalers(None)
+                evaluator = Evaluator(envs, layout, scalers, general.seed, self.threads)
                 files = _files(folder, owner)
                 yield SequenceTrainer(agent, Scorer(evaluator), stop, files, general, started)
 

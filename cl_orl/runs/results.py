@@ -8,10 +8,11 @@ from cl_orl.training.history import History
 
 def result_of(run: IdentifiedRun, history: History) -> Result:
     """The content of its result.json."""
-    scores = [
-        [task.score(value) for task, value in zip(run.sequence, row, strict=True)]
-        for row in history.returns
-    ]
+
+    def scored(returns: list[float | None]) -> list[float | None]:
+        return [task.score(value) for task, value in zip(run.sequence, returns, strict=True)]
+
+    scores = list(map(scored, history.returns))
     return Result(
         config=run.config,
         provenance={
@@ -24,7 +25,8 @@ def result_of(run: IdentifiedRun, history: History) -> Result:
         tasks=[task.name for task in run.sequence],
         returns=history.returns,
         scores=scores,
-        curves=history.curves,
+        # A run that an earlier release began may have scored its first points on another scale.
+        curves=[point | {"scores": scored(point["returns"])} for point in history.curves],
         metrics=metrics(scores),
         cost={
             "updates": history.curves[-1]["updates"],

@@ -84,7 +84,7 @@ def resume(
     display = Display(visible=progress)
     with display.notices():
         chosen = choose_device(options.device)
-        run = _as_stored(identify(options, plan, lenient=True), stored)
+        run = _as_stored(identify(options, plan, lenient=True, stored=True), stored)
         PreparedRun(run, chosen, options.threads).finish(display, started)
     return load_run(place.path, algo, replay=replay)
 
@@ -183,13 +183,15 @@ def _as_stored(run: "IdentifiedRun", stored: Identity) -> "IdentifiedRun":
 
     def is_stored(code: "RunCode") -> bool:
         own = run.identity_with(code)
-        return stored in (own, as_first_released(own, code.provenance))
+        forms = own, as_first_released(own, code.provenance)
+        return any(stored == _without_newer_settings(form, stored) for form in forms)
 
     if not is_stored(code):
         if not is_stored(unverified):
+            own = _without_newer_settings(run.identity_with(code), stored)
             raise UsageError(
                 f"The run in {run.folder.path} cannot go on: "
-                f"{differences(stored, run.identity_with(code))}. Give its sequence with "
+                f"{differences(stored, own)}. Give its sequence with "
                 "--dataset, --tasks, --source and --data-dir and its code as it was, or start anew."
             )
         log.warning("This run's folder cannot tell whether all of your code is as it was.")
@@ -201,3 +203,12 @@ def _as_stored(run: "IdentifiedRun", stored: Identity) -> "IdentifiedRun":
             "finished with today's code, and is never reused or pooled as either release's."
         )
     return replace(run, identity=stored, code=code)
+
+
+def _without_newer_settings(own: Identity, stored: Identity) -> Identity:
+    """This identity, without settings that a learner or strategy has gained since the run began."""
+    return {
+        key: value
+        for key, value in own.items()
+        if key in stored or not option_of(key) or key.endswith("_sha256")
+    }

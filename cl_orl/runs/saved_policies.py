@@ -42,6 +42,7 @@ class SavedPolicies:
 
     Args:
         files: `files[j]` holds the policy of task j.
+        after: The task that had just been learned, or None before any.
         algo: The run's learner, as `--algo` names it.
         replay: The run's strategy, if the policies need classes from its file.
     """
@@ -51,12 +52,13 @@ class SavedPolicies:
         result: Result,
         tasks: list[RecordedTask],
         files: dict[int, Path],
+        after: int | None,
         algo: Any,
         replay: Any,
         device: str,
     ) -> None:
         self._tasks, self._paths, self._device = tasks, files, choose_device(device)
-        self._chosen, self._replay = choose_learner(algo), replay
+        self._chosen, self._replay, self._after = choose_learner(algo), replay, after
         plugin, recorded = self._chosen.plugin, result.provenance["plugins"].get("algo")
         if recorded and recorded not in (plugin.fingerprint.sha256, text_hash(plugin)):
             log.warning("The code of %s is not what the run used.", self._chosen.plugin.name)
@@ -138,7 +140,9 @@ class SavedPolicies:
             self._loaded[path] = files.load(path, task)
         learner = files.bare_learner(self._loaded[path])  # Its one file serves every task.
         policy = self._loaded[path] if learner is None else LearnerPolicy(learner, task)
-        return RawPolicy(policy, files.layout, task, files.scaler, bounds)
+        return RawPolicy(
+            policy, files.layout, task, files.scaling.scaler(task, self._after), bounds
+        )
 
     def _without_history(self, task: int, user: str) -> RawPolicy:
         if (policy := self._load(task)).has_history():
@@ -151,7 +155,8 @@ class SavedPolicies:
     def _evaluator(self, envs: dict[int, Environment], seed: int) -> Evaluator:
         files = self._opened(next(iter(envs)))
         every = [envs.get(task) for task in range(len(self._tasks))]
-        return Evaluator(every, files.layout, files.scaler, seed, default_threads())
+        scalers = files.scaling.scalers(self._after)
+        return Evaluator(every, files.layout, scalers, seed, default_threads())
 
     def _row(self, task: int) -> dict[str, Any]:
         recorded = self._tasks[task]

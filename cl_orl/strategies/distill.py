@@ -37,6 +37,8 @@ class Distill(CloneOutputs):
     """Scales the noise. At 0, the policy is held on the kept states alone."""
     critic_share: NonNegativeFloat = 0.1
     """The other networks are held as in `bc`, with this share of alpha."""
+    _rescaled: Tensor | None = None
+    """What has multiplied the states' columns since the teacher learned them."""
 
     def __init__(self) -> None:
         self.teacher: Learner[Any] | None = None
@@ -61,7 +63,12 @@ class Distill(CloneOutputs):
             self._widen_after_eviction()
             if len(kept):
                 self.widening[task.index] = measure_widening(states, kept)
-        self.teacher = learner.using(copied_policy(learner))
+        self.teacher, self._rescaled = learner.using(copied_policy(learner)), None
+
+    def rescale(self, factors: Tensor) -> None:
+        self.factors, self._rescaled = factors[:, None] * self.factors, factors
+        for _, widest in self.widening.values():
+            widest *= factors.outer(factors)
 
     def _widen_after_eviction(self) -> None:
         """Fewer kept states leave wider gaps, and the data to measure them on is gone.
@@ -86,8 +93,11 @@ class Distill(CloneOutputs):
             held = super().add_loss(update, group) if self.critic_share else None
             return None if held is None else self.critic_share * held
         rows = update.once(id(self), lambda: self.neighbours(self.rehearsed(update)))
-        teachers = {g.name: g for g in self.teacher.groups()}
-        return self.alpha * rows.average(group.drift_from(teachers[group.name], rows))
+        teacher = next(g for g in self.teacher.groups() if g.name == group.name)
+        as_taught = rows
+        if self._rescaled is not None:
+            as_taught = replace(rows, observations=rows.observations / self._rescaled)
+        return self.alpha * rows.average(group.drift(rows, teacher.label_for_one_use(as_taught)))
 
     def neighbours(self, rows: Batch) -> Batch:
         """These rows, with each state s replaced by s + spread * F z."""

@@ -31,7 +31,8 @@ class EWC(Penalty):
     The penalty is F (theta - theta*)^2 / 2. Each task's end sets F to (F + its `fisher`) / 2.
     """
 
-    alpha = 1e6
+    alpha = 10.0
+    normalise: bool = True
     unused = NO_ROWS
     samples: PositiveInt = 500
     """The rows of a task on which importance is measured."""

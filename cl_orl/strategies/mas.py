@@ -16,7 +16,8 @@ class MAS(Penalty):
     to Omega.
     """
 
-    alpha = 1e5
+    alpha = 10.0
+    normalise: bool = True
     unused = NO_ROWS
     samples: PositiveInt = 500
     """The rows of a task on which importance is measured."""

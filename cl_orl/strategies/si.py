@@ -53,7 +53,8 @@ class SI(PathPenalty):
     The penalty is Omega (theta - theta*)^2, where each task adds its `credit` to Omega.
     """
 
-    alpha = 1e6
+    alpha = 10.0
+    normalise: bool = True
     unused = NO_ROWS
 
     def measure(self, group: Group, task: Task) -> None:

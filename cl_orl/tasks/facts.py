@@ -8,7 +8,9 @@ from typing_extensions import TypedDict
 from cl_orl.tasks.sequence_file import Part, Quality
 
 Origin = Literal["generated", "official", "file"]
-Scale = Literal["measured", "d4rl", "minari", "given"]
+Scale = Literal["measured", "measured_idle", "d4rl", "minari", "given"]
+MEASURED = ("measured", "measured_idle")
+"""The scales that cl-orl finds for itself, from a task's simulator."""
 
 
 class RecordedReferences(TypedDict):

@@ -100,10 +100,12 @@ def _choose(sequence: SequenceFile, numbers: Sequence[int]) -> list[TaskEntry]:
         return [entries[number] for number in numbers]
     (family,) = families
     recipes = {(entry.generate, entry.transitions) for entry in entries}
-    plain = all(entry.model_fields_set <= {"task", "generate", "transitions"} for entry in entries)
+    keys = {"task", "generate", "transitions", "data"}
+    plain = all(entry.generate and entry.model_fields_set <= keys for entry in entries)
     chosen = []
     for task in (f"{family}:{number}" for number in numbers):
         if task not in by_task and not (plain and len(recipes) == 1):
             raise UsageError(f"--tasks: {sequence.name} has only {', '.join(map(str, by_task))}.")
-        chosen.append(by_task.get(task) or entries[0].model_copy(update={"task": task}))
+        other = {"task": task, "data": None}
+        chosen.append(by_task.get(task) or entries[0].model_copy(update=other))
     return chosen

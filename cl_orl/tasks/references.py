@@ -8,15 +8,23 @@ from cl_orl.envs.families import FAMILIES
 from cl_orl.tasks.task_source import TaskSource
 
 _EPISODES = 50
+_MEASURED = ("idle", "random", "expert")
 
 
 class References(NamedTuple):
     """The returns that a score of 0 and a score of 100 stand for."""
 
     random: float
+    """The return of random actions or, for `measured_idle`, the higher one of doing nothing."""
     expert: float
     source: str
-    """`given`, `d4rl`, `minari` or `measured`."""
+    """`given`, `d4rl`, `minari`, `measured` or `measured_idle`."""
+
+    @classmethod
+    def measured(cls, idle: float, random: float, expert: float) -> "References | None":
+        """The scale whose zero needs no learning, unless the expert does no better than that."""
+        source = "measured_idle" if idle > random else "measured"
+        return cls(max(idle, random), expert, source) if max(idle, random) < expert else None
 
 
 def references_of(task_source: TaskSource) -> References | None:
@@ -35,8 +43,8 @@ def references_of(task_source: TaskSource) -> References | None:
     if task is None:
         return None
     if not task.is_changed and task.references:
-        return References(task.references["random"], task.references["expert"], "measured")
+        return References.measured(*(task.references[name] for name in _MEASURED))
     if not FAMILIES[task.family].one_policy:
         return None
-    low, high = (mean_return(task, behaviours(task, q)[0], _EPISODES) for q in ("random", "expert"))
-    return References(low, high, "measured") if low < high else None
+    returns = (mean_return(task, behaviours(task, name)[0], _EPISODES) for name in _MEASURED)
+    return References.measured(*returns)

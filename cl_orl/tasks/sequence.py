@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from cl_orl.data.moments import Moments
 from cl_orl.data.transitions import Transitions
 from cl_orl.envs.action_bounds import clipping_note, to_unit_range
 from cl_orl.envs.base import Environment
@@ -21,7 +22,7 @@ from cl_orl.tasks.physics_check import (
 )
 from cl_orl.tasks.plan import Plan
 from cl_orl.tasks.references import references_of
-from cl_orl.tasks.task_source import TaskSource
+from cl_orl.tasks.task_source import TaskSource, steps_factor
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +37,8 @@ class SequenceTask:
     read: Callable[[], Transitions]
     """Reads the data anew, so that a long sequence holds one dataset at a time."""
     provenance: dict[str, Any]
+    moments: Moments
+    """Of its observations."""
 
     @property
     def sizes(self) -> tuple[int, int]:
@@ -115,11 +118,13 @@ def _prepare(task_source: TaskSource, position: int, is_macaw: bool) -> Sequence
         "observation_size": sizes[0],
         "action_size": sizes[1],
         "action_bounds": list(bounds),
+        "steps_factor": steps_factor(entry),
         "repairs": repairs,
         **errors._asdict(),
         "references": references and references._asdict(),
     }
-    task = SequenceTask(name, env, env.robot if env else str(sizes), task_source.read, provenance)
+    robot, moments = env.robot if env else str(sizes), Moments.of(data.observations)
+    task = SequenceTask(name, env, robot, task_source.read, provenance, moments)
     _report(task)
     return task
 

@@ -12,6 +12,7 @@ from cl_orl.envs.families import FamilyTask, family_file
 from cl_orl.errors import UsageError, unknown_name
 from cl_orl.tasks import splitter
 from cl_orl.tasks.export import Written, write_sequence
+from cl_orl.tasks.facts import MEASURED
 from cl_orl.tasks.inspection import task_source_for
 from cl_orl.tasks.references import references_of
 from cl_orl.tasks.sequence_file import MOST_TASKS, Part
@@ -63,7 +64,7 @@ def _simulator(task_source: TaskSource) -> dict[str, Any]:
     entry: dict[str, Any] = (
         {"task": str(task_source.task)} if task_source.task else task_source.description
     )
-    if (references := references_of(task_source)) and references.source != "measured":
+    if (references := references_of(task_source)) and references.source not in MEASURED:
         entry["references"] = references[:2]
     return entry
 

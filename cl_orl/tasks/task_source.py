@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cl_orl.data import generation
+from cl_orl.data.catalogue import d4rl_files
 from cl_orl.data.loading import naming, read_dataset
 from cl_orl.data.readers import pickles
 from cl_orl.data.transitions import Transitions
@@ -110,6 +111,13 @@ class TaskSource:
 def usual_transitions(task: FamilyTask | None) -> int:
     """How many are generated, unless the entry says."""
     return FAMILIES[task.family].transitions if task else _RANDOM_TRANSITIONS
+
+
+def steps_factor(entry: TaskEntry) -> int:
+    """That of the entry's family, or 1 if it has none."""
+    official = d4rl_files().get(entry.data.lower()) if isinstance(entry.data, str) else None
+    family = FAMILIES.get((entry.task or (official.task if official else "")).partition(":")[0])
+    return family.steps_factor if family else 1
 
 
 def describe(simulator: FamilyTask | GymnasiumTask | None) -> dict[str, Any]:

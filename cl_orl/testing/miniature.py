@@ -12,6 +12,7 @@ from torch import Tensor
 import cl_orl.algos  # noqa: F401  (before d3rlpy, to keep it quiet)
 from cl_orl.config.run_config import RunConfig
 from cl_orl.core.policy import LearnerPolicy, Policy
+from cl_orl.data.moments import Moments
 from cl_orl.data.transitions import Transitions
 from cl_orl.tasks.sequence import SequenceTask
 from cl_orl.training.agent import Agent
@@ -104,4 +105,4 @@ def _made_up_task(index: int, rows: int) -> SequenceTask:
         "transitions": rows,
     }
     facts |= {"sha256": data.fingerprint(), "action_bounds": [[-1] * _ACTIONS, [1] * _ACTIONS]}
-    return SequenceTask(f"task {index}", None, "made up", lambda: data, facts)
+    return SequenceTask(f"task {index}", None, "made up", lambda: data, facts, Moments.of(states))

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from cl_orl.core.learner import Learner
 from cl_orl.core.policy import LearnerPolicy, Policy
@@ -11,12 +12,11 @@ from cl_orl.errors import UsageError
 from cl_orl.randomness import seeded
 from cl_orl.strategies.base.hooks import Strategy
 from cl_orl.strategies.base.stack import parts_of
-from cl_orl.strategies.independent import Independent
 from cl_orl.training.checkpoint.checkpointer import Checkpointer
 from cl_orl.training.checkpoint.policy_files import PolicyFiles
 from cl_orl.training.hooks import with_adapters
 from cl_orl.training.rules.memory_limit import check_memory
-from cl_orl.training.rules.single_head import check_same_policy
+from cl_orl.training.rules.single_head import check_same_policy, is_told_its_task
 from cl_orl.training.task_loader import TaskLoader
 from cl_orl.training.task_trainer import TaskTrainer
 
@@ -43,16 +43,18 @@ class Agent:
             precision,
         )
         self.checkpointer = Checkpointer(learner, strategy, tasks.world)
-        self.policy_files = PolicyFiles(learner, map(type, parts_of(strategy)), tasks.scaler)
-        # `independent` stands for a separate run on each task, so it has a policy for each.
-        single = learner.layout.heads == "single" and type(strategy) is not Independent
-        self._hides_task = single and len(tasks.sequence) > 1
+        self.policy_files = PolicyFiles(learner, map(type, parts_of(strategy)), tasks.scaling)
+        self._hides_task = (
+            not is_told_its_task(learner.layout, strategy) and learner.layout.tasks > 1
+        )
         if self._hides_task:
             self.policies()  # Whatever can tell the tasks apart already is refused now.
 
     def trainer(self, index: int, *, steps: int | None = None, begun: bool = False) -> TaskTrainer:
         """Start on this task, or with `begun` go on. `steps` replaces its number of updates."""
         task = self.tasks.load(index)
+        if not begun and (factors := self.tasks.scaling.change_at(index)) is not None:
+            self._rescale(torch.as_tensor(factors, device=self.learner.layout.device))
         return TaskTrainer(
             self.learner,
             self.strategy,
@@ -61,6 +63,14 @@ class Agent:
             begun=begun,
             precision=self.precision,
         )
+
+    def _rescale(self, factors: Tensor) -> None:
+        """Bring what the strategy holds of earlier tasks to the scale of the one that begins."""
+        for rows in set(self.checkpointer.measure().batches):
+            states, successors = rows.observations * factors, rows.next_observations * factors
+            vars(rows).update(observations=states, next_observations=successors)
+        for part in parts_of(self.strategy):
+            part.rescale(factors)
 
     def policies(
         self, learner: Learner[Any] | None = None, tasks: range | None = None

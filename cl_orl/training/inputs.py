@@ -1,6 +1,5 @@
 """From a task's raw rows to what the networks take: normalised, padded and on the device."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,27 +10,18 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from cl_orl.core.batch import Batch
+from cl_orl.data.moments import Moments
 from cl_orl.data.transitions import Transitions
 from cl_orl.envs.base import Array
 from cl_orl.nets.layout import Layout
-from cl_orl.tasks.sequence import SequenceTask
 
 Scaler = StandardObservationScaler | None
 
 
-def sequence_scaler(sequence: Sequence[SequenceTask]) -> Scaler:
-    """The first task's statistics. They would mean nothing for another robot, so then None."""
-    if len({(task.robot, task.sizes) for task in sequence}) > 1:
-        return None
-    return fit_scaler(sequence[0].load().observations)
-
-
 def fit_scaler(observations: Array) -> StandardObservationScaler:
     """Standardise each column. One that is constant, up to rounding, keeps its scale."""
-    mean = observations.mean(0, dtype=np.float64)
-    std = np.array([column.std(dtype=np.float64) for column in observations.T])
-    std[std <= 1e-6 * np.maximum(np.abs(mean), 1.0)] = 1.0
-    return StandardObservationScaler(mean.astype(np.float32), std.astype(np.float32), eps=0.0)
+    mean, std = (x.astype(np.float32) for x in Moments.of(observations))
+    return StandardObservationScaler(mean, np.where(std > 0, std, 1), eps=0.0)
 
 
 def to_inputs(observations: Array, scaler: Scaler, layout: Layout) -> Tensor:
@@ -41,11 +31,12 @@ def to_inputs(observations: Array, scaler: Scaler, layout: Layout) -> Tensor:
 
 def statistics(scaler: Scaler, layout: Layout) -> tuple[Tensor, Tensor]:
     """The mean and the standard deviation that `to_inputs` takes out."""
-    if scaler is None:
-        zeros = torch.zeros(layout.observation_size, device=layout.device)
-        return zeros, zeros + 1
-    mean, std = (torch.as_tensor(x, device=layout.device) for x in (scaler.mean, scaler.std))
-    return mean, std
+    mean, std = torch.zeros(layout.observation_size), torch.ones(layout.observation_size)
+    if scaler is not None:
+        for padded, own in ((mean, scaler.mean), (std, scaler.std)):
+            assert own is not None
+            padded[: len(own)] = torch.as_tensor(own)
+    return mean.to(layout.device), std.to(layout.device)
 
 
 @dataclass(frozen=True)

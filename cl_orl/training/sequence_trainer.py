@@ -108,7 +108,8 @@ class SequenceTrainer:
             self._begin()
             within_task = self._learn_task().state()
             # Runs whose `end_task` leaves the policies as they are need not play them again.
-            self._scorer.mean_returns(self._policies(0), self._schedule.eval_episodes)
+            scalers = self._agent.tasks.scaling.scalers(0)
+            self._scorer.mean_returns(self._policies(0), scalers, self._schedule.eval_episodes)
             self.history.known_returns = self._scorer.known
             self._save(within_task)
 
@@ -258,7 +259,8 @@ class SequenceTrainer:
     def _evaluate(
         self, policies: list[Policy | None], trained: int | None, updates: int, episodes: int
     ) -> list[float | None]:
-        returns = self._scorer.mean_returns(policies, episodes)
+        scalers = self._agent.tasks.scaling.scalers(trained)
+        returns = self._scorer.mean_returns(policies, scalers, episodes)
         scores = [
             task.score(r) for task, r in zip(self._agent.tasks.sequence, returns, strict=True)
         ]

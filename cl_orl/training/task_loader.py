@@ -19,7 +19,8 @@ from cl_orl.nets.layout import Layout
 from cl_orl.strategies.base.memory import WholeTasks, equal_shares
 from cl_orl.strategies.base.task import Task
 from cl_orl.tasks.sequence import SequenceTask
-from cl_orl.training.inputs import RewardScaling, sequence_scaler, statistics, to_batch
+from cl_orl.training.inputs import RewardScaling, statistics, to_batch
+from cl_orl.training.scaling import Scaling
 
 FitModel = Callable[[Ensemble, Batch], None]
 """Fits a dynamics model to a task's raw rows."""
@@ -47,6 +48,7 @@ class TaskLoader:
 
     Args:
         learner: Gives the sizes and the device, and adds its `extras` to the rows.
+        scaling: What normalises the observations.
         rewards: How the datasets' rewards are scaled and shifted.
         fit_model: Fits a dynamics model, when a learner or a selector asks for one.
         keeps_earlier: Whether to keep every earlier task's rows too, as `joint` needs.
@@ -57,26 +59,31 @@ class TaskLoader:
         sequence: Sequence[SequenceTask],
         learner: Learner[Any],
         budget: Budget,
+        scaling: Scaling,
         rewards: RewardScaling,
         fit_model: FitModel,
         *,
         keeps_earlier: bool,
     ) -> None:
-        self.sequence, self.budget, self.scaler = sequence, budget, sequence_scaler(sequence)
+        self.sequence, self.budget, self.scaling = sequence, budget, scaling
+        self._current = 0
         self._learner, self._rewards, self._fit_model = learner, rewards, fit_model
         self.updates_per_task = learner.model_updates + budget.steps
         learner.phases(self.updates_per_task)  # A budget that cannot be shared out is refused now.
         self.world = self.world_of(0)
         """One object that always describes the current task, so keeping it keeps no old data."""
-        self.earlier = WholeTasks(sum(self.sizes(len(sequence) - 2))) if keeps_earlier else None
+        self.earlier = self._room_for_earlier() if keeps_earlier else None
         self.data: Batch | None = None
         """The current task's rows."""
 
     def load(self, index: int) -> Task:
         """Make this the current task, and return all that the strategy is shown of it."""
         self.data = None  # The last task's rows go before this one's are read.
+        self._current = index
         self.world.become(self.world_of(index))
         if self.earlier is not None:
+            if self.scaling.change_at(index) is not None:
+                self.earlier = self._room_for_earlier()
             for old in range(len(self.earlier.sizes), index):
                 self.earlier.add(self.rows(old)[0])
         transitions = self.sequence[index].load()
@@ -107,7 +114,7 @@ class TaskLoader:
         return [min(self.budget.memory, size) for size in self.sizes(index)]
 
     def rows(self, index: int) -> tuple[Batch, Tensor]:
-        """A task's dataset as the learner sees it, and each row's episode."""
+        """A task's dataset as the learner sees it now, and each row's episode."""
         return self._rows(self.sequence[index].load(), index)
 
     def world_of(self, index: int) -> World:
@@ -116,11 +123,15 @@ class TaskLoader:
         def fit(config: EnsembleConfig) -> Ensemble:
             return self._fitter(self.sequence[index].load(), index)(config)
 
-        return World(*statistics(self.scaler, self._learner.layout), self._termination(index), fit)
+        scaler = self.scaling.scaler(index, self._current)
+        return World(*statistics(scaler, self._learner.layout), self._termination(index), fit)
+
+    def _room_for_earlier(self) -> WholeTasks:
+        return WholeTasks(sum(self.sizes(len(self.sequence) - 2)))
 
     def _rows(self, data: Transitions, index: int) -> tuple[Batch, Tensor]:
-        layout = self._learner.layout
-        rows = to_batch(data, index, self.scaler, layout, self._rewards)
+        layout, scaler = self._learner.layout, self.scaling.scaler(index, self._current)
+        rows = to_batch(data, index, scaler, layout, self._rewards)
         episodes = torch.tensor(data.episode_ids, device=layout.device)
         return replace(rows, extras=self._learner.extras(rows, episodes)), episodes
 

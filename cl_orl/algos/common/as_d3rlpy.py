@@ -1,7 +1,7 @@
 """Turning one task's networks into the d3rlpy algorithm that acts as they do."""
 
 from abc import abstractmethod
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any, ClassVar
 
 import torch
@@ -27,8 +27,10 @@ class HasD3rlpyForm:
         """Pair each network with its members' modules, from the d3rlpy algorithm's `modules`."""
 
     def d3rlpy_config(self) -> LearnableConfig:
-        """The config of the d3rlpy algorithm: by default, the learner's own."""
-        config: LearnableConfig = self.config
+        """The config of the d3rlpy algorithm: the learner's own, without what a subclass adds."""
+        cls = next(base for base in type(self.config).__mro__ if "create" in vars(base))
+        values = {field.name: getattr(self.config, field.name) for field in fields(cls)}
+        config: LearnableConfig = cls(**values)
         return config
 
     def d3rlpy_tensors(self, modules: Any, task: int) -> list[tuple[nn.Module, list[Tensor]]]:

@@ -1,11 +1,8 @@
 """SAC on real and imagined rows: the base of MOPO and COMBO."""
 
-from dataclasses import fields
 from typing import TypeVar
 
 import torch
-from d3rlpy.algos import SACConfig
-from d3rlpy.base import LearnableConfig
 from torch import Tensor
 
 from cl_orl.algos.common.soft_actor_critic import QUICK, SoftActorCritic
@@ -124,6 +121,3 @@ class ModelBased(SoftActorCritic[Config]):
         )
         model.choose_elites(world.raw_rows(held_out))
         return model
-
-    def d3rlpy_config(self) -> LearnableConfig:
-        return SACConfig(**{f.name: getattr(self.config, f.name) for f in fields(SACConfig)})

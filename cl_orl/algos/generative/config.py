@@ -44,6 +44,8 @@ class GenerativeConfig(LearnableConfig):
         n_timesteps: The passes of the denoiser that make one sample.
         discrete_time: Whether it is trained only at the times that sampling visits.
         eta: The fresh noise in each step of sampling: 0 is an ODE, and 1 is DDPM.
+        temperature: Scales all the noise from which the policy acts. Below 1, it keeps to the
+            middle of each mode, and does not repeat the noise that the data's actions have.
         clip_sample: Whether each step clips its estimate of the action to [-1, 1].
         second_order: Whether sampling takes the second-order steps of DPM-Solver++.
     """
@@ -63,6 +65,7 @@ class GenerativeConfig(LearnableConfig):
     eta: Share = 1.0
     clip_sample: bool = True
     second_order: bool = False
+    temperature: float = 1.0
 
     def __post_init__(self) -> None:
         keeps_signal = self.process().path.keeps_signal

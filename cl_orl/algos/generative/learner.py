@@ -57,7 +57,7 @@ class Generative(Learner[Config]):
 
     def decide(self, rows: Batch) -> Tensor:
         """The policy's actions in the states of these rows: by default, one sample each."""
-        return self.generate(self.actor, rows).squeeze(1)
+        return self.acting_samples(self.actor, rows).squeeze(1)
 
     def act(
         self, observations: Tensor, task: Tasks | Tensor, stream: torch.Generator | None = None
@@ -92,12 +92,25 @@ class Generative(Learner[Config]):
         return implied_action
 
     def generate(
-        self, model: Denoiser | Estimate, rows: Batch, count: int = 1, start: Tensor | None = None
+        self,
+        model: Denoiser | Estimate,
+        rows: Batch,
+        count: int = 1,
+        start: Tensor | None = None,
+        temperature: float = 1.0,
     ) -> Tensor:
         """Sample `count` actions for each state, from the noise `start` or from new noise."""
+
+        def noise() -> Tensor:
+            z = self.noise(rows, count)
+            return z if temperature == 1 else temperature * z
+
         estimate = self.estimate(model, rows) if isinstance(model, Denoiser) else model
-        start = self.noise(rows, count) if start is None else start
-        return self.solver(estimate, start, lambda: self.noise(rows, count)).clamp(-1.0, 1.0)
+        return self.solver(estimate, noise() if start is None else start, noise).clamp(-1.0, 1.0)
+
+    def acting_samples(self, model: Denoiser | Estimate, rows: Batch, count: int = 1) -> Tensor:
+        """The samples that the policy acts with, which are drawn at its `temperature`."""
+        return self.generate(model, rows, count, temperature=self.config.temperature)
 
     def denoising_loss(
         self,

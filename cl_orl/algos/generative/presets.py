@@ -11,10 +11,12 @@ QUICK: dict[str, Any] = {
     "algo.actor_learning_rate": 2e-3,
     "algo.cosine_decay": True,
     "algo.batch_size": 256,
+    "algo.temperature": 0.5,
 }
 QUICK_CRITIC = QUICK | {
     "algo.critic_encoder_factory.hidden_units": (128, 128),
     "algo.critic_encoder_factory.activation": "relu",
+    "algo.critic_encoder_factory.use_layer_norm": True,
     "algo.critic_learning_rate": 1e-3,
     "algo.tau": 0.03,  # At 0.005, values look only 30 steps ahead after 6,000 updates.
 }

@@ -4,7 +4,7 @@ from cl_orl.reporting.comparisons import Comparison, MethodRuns
 from cl_orl.reporting.metrics import DEFINITIONS
 from cl_orl.reporting.statistics import Estimate, mean
 from cl_orl.reporting.tables import context
-from cl_orl.reporting.tables.measures import MEASURES, TERMS
+from cl_orl.reporting.tables.measures import MEASURES, TERMS, if_meaningful, recorded
 from cl_orl.reporting.tables.table import Table, spread
 
 _SHOWN = ("performance", "forgetting", "zero_shot_transfer")
@@ -20,21 +20,25 @@ def differences(comparison: Comparison, baseline: str | None) -> Table:
     pairs = [(by_method[ours], by_method[theirs]) for ours, theirs in baselines.items()]
     seeds = [sorted({*ours.seeds} & {*theirs.seeds}) for ours, theirs in pairs]
     rows = [_differences(ours, theirs) for ours, theirs in pairs]
-    digits = context.score_digits(comparison)
+    digits, names = context.score_digits(comparison), recorded(_SHOWN, comparison.runs)
+
+    def column(name: str) -> list[Estimate]:
+        return [if_meaningful(name, row[name], *x) for row, x in zip(rows, pairs, strict=True)]
+
     return Table(
         title=f"Paired differences on {comparison.title}",
         columns=[
             context.strategy_column([ours for ours, _ in pairs], comparison, "Strategy"),
             context.strategy_column([theirs for _, theirs in pairs], comparison, "Baseline"),
             context.seed_column(seeds),
-            *(MEASURES[name].column([row[name] for row in rows], digits) for name in _SHOWN),
+            *(MEASURES[name].column(column(name), digits) for name in names),
         ],
         sources=[context.sources(comparison)],
         definitions=[
             _PAIRED,
             context.STUDENT,
             TERMS,
-            *(MEASURES[name].definition for name in _SHOWN),
+            *(MEASURES[name].definition for name in names),
             *context.marks_explained(comparison),
         ],
         records=[

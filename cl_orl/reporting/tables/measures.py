@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import isnan
 
-from cl_orl.reporting.metrics import DEFINITIONS
+from cl_orl.reporting.comparisons import MethodRuns
+from cl_orl.reporting.metrics import DEFINITIONS, is_meaningful
 from cl_orl.reporting.runs import ReportedRun
 from cl_orl.reporting.statistics import Estimate
 from cl_orl.reporting.tables.table import Column
@@ -80,9 +81,16 @@ _NOT_IN_OLDER_RESULTS = ("peak_bytes", "rehearsed_rows")
 
 
 def recorded(names: Iterable[str], runs: Sequence[ReportedRun]) -> list[str]:
-    """These measures, without any that all of the runs are too old to have."""
+    """These measures, without any that means nothing for these runs or that all are too old for."""
     return [
         name
         for name in names
-        if name not in _NOT_IN_OLDER_RESULTS or any(not isnan(run.measures[name]) for run in runs)
+        if any(is_meaningful(name, run.settings) for run in runs)
+        and (name not in _NOT_IN_OLDER_RESULTS or any(not isnan(x.measures[name]) for x in runs))
     ]
+
+
+def if_meaningful(name: str, estimate: Estimate, *groups: MethodRuns) -> Estimate:
+    """This estimate of a measure, or a blank one if it means nothing for any of the groups."""
+    is_shown = all(is_meaningful(name, group.method.settings) for group in groups)
+    return estimate if is_shown else Estimate()

@@ -8,7 +8,7 @@ from cl_orl.reporting.comparisons import Comparison, MethodRuns, sort_into
 from cl_orl.reporting.learning import forward_transfer
 from cl_orl.reporting.statistics import Estimate, mean
 from cl_orl.reporting.tables import context
-from cl_orl.reporting.tables.measures import MEASURES, TERMS, recorded
+from cl_orl.reporting.tables.measures import MEASURES, TERMS, if_meaningful, recorded
 from cl_orl.reporting.tables.table import Table, spread
 from cl_orl.settings import role_of
 
@@ -39,13 +39,17 @@ def summary(comparison: Comparison) -> Table:
     }
     contenders = {name: contenders[name] for name in recorded(contenders, comparison.runs)}
     digits = context.score_digits(comparison)
+
+    def column(name: str) -> list[Estimate]:
+        return [if_meaningful(name, row[name], x) for row, x in zip(rows, groups, strict=True)]
+
     return Table(
         title=f"Metrics on {comparison.title}",
         columns=[
             context.strategy_column(groups, comparison, "Strategy"),
             context.seed_column(group.seeds for group in groups),
             *(
-                MEASURES[name].column([row[name] for row in rows], digits, ranked)
+                MEASURES[name].column(column(name), digits, ranked)
                 for name, ranked in contenders.items()
             ),
         ],

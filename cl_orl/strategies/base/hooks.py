@@ -100,6 +100,13 @@ class Strategy(Configurable):
         """`alpha`, unless `replay_alpha` is set."""
         return cls.alpha
 
+    def rescale(self, factors: Tensor) -> None:
+        """Called before `begin_task` if the columns of old states must be multiplied by `factors`.
+
+        That happens only with `heads=single`, when a task needs a wider scale than those before
+        it. The engine has rescaled every `Batch` already, so this is for states in other forms.
+        """
+
     def begin_task(self, task: Task, learner: Learner[Any]) -> None:
         """Called before the task's first update."""
 

@@ -12,6 +12,7 @@ from cl_orl.core.groups import Group
 from cl_orl.core.learner import Learner
 from cl_orl.kernels import elementwise
 from cl_orl.kernels.launch import takes
+from cl_orl.settings import UNRECORDED
 from cl_orl.strategies.base.hooks import Strategy, Update
 from cl_orl.strategies.base.task import Task
 
@@ -22,14 +23,24 @@ NO_ROWS = ("memory", "replay_batch")
 class Penalty(Strategy, ABC):
     """A strategy that pulls each weight towards its old value, in proportion to its importance.
 
-    L = L_current + alpha sum_tensors mean importance (theta - theta*)^2
+    With `normalise`, the task's gradient g becomes
 
-    theta* is the weights at the end of the previous task. A head that has not been trained yet
-    is free, whatever its importance.
+        g + alpha |g| Omega (theta - theta*) / |theta*|
+
+    where theta* is the weights at the end of the previous task. Each task's `importance` is scaled
+    to a mean of 1, and Omega is their average. So one alpha serves any size of loss, network and
+    sequence: a drift of |theta*| / alpha pulls about as hard as the task does. Without it,
+
+        L = L_current + alpha sum_tensors mean importance (theta - theta*)^2
+
+    Either way, a head that has not been trained yet is free, whatever its importance.
     """
 
     capturable = True
     first_task = "plain"
+    presets = {UNRECORDED: {"normalise": False}}
+    normalise: bool = False
+    """Whether the penalty is relative to the sizes of the importance, weights and gradient."""
 
     @cached_property
     def anchors(self) -> dict[str, Tensor]:
@@ -38,7 +49,15 @@ class Penalty(Strategy, ABC):
 
     @cached_property
     def measured(self) -> defaultdict[Any, Any]:
-        """A place for `measure` to keep its results. Each entry starts at zero."""
+        """A place for `measure` to keep its results. Each entry starts at zero.
+
+        With `normalise` it does so at every task, since this class then combines the tasks.
+        """
+        return defaultdict(float)
+
+    @cached_property
+    def relative_importance(self) -> defaultdict[str, Any]:
+        """With `normalise`, the sum over the earlier tasks of their scaled importance."""
         return defaultdict(float)
 
     def measure(self, group: Group, task: Task) -> None:
@@ -53,15 +72,14 @@ class Penalty(Strategy, ABC):
 
     def begin_task(self, task: Task, learner: Learner[Any]) -> None:
         groups = learner.retained_groups() if task.index > 0 else []
-        self.penalty_slopes = {
-            group.name: 2 * self.alpha * self.importance(group) * _shares(group, task.index)
-            for group in groups
-        }
+        self.penalty_slopes = {group.name: self._slopes(group, task.index) for group in groups}
 
     def change_gradient(self, update: Update, group: Group, gradient: Tensor) -> None:
         # The penalty's gradient is known, so it needs no autograd.
         if group.name in self.penalty_slopes:
             slopes, anchor = self.penalty_slopes[group.name], self.anchors[group.name]
+            if self.normalise:
+                slopes = slopes * gradient.dot(gradient).sqrt()
             add_scaled_gap(gradient, slopes, group.network.weights, anchor)
 
     def end_task(self, task: Task, learner: Learner[Any]) -> None:
@@ -69,6 +87,19 @@ class Penalty(Strategy, ABC):
         for group in [] if task.is_last else learner.retained_groups():
             self.measure(group, task)
             self.anchors[group.name] = group.network.weights.clone()
+            if self.normalise:
+                own = torch.zeros_like(group.network.weights) + self.importance(group)
+                self.relative_importance[group.name] += _ratio(own, _trunk(group, own).mean())
+        if self.normalise:
+            self.measured.clear()
+
+    def _slopes(self, group: Group, trained_tasks: int) -> Tensor:
+        """What multiplies each weight's drift in the penalty's gradient."""
+        shares = _shares(group, trained_tasks)
+        if not self.normalise:
+            return 2 * self.alpha * self.importance(group) * shares
+        importance = self.relative_importance[group.name] / trained_tasks * (shares > 0)
+        return self.alpha * _ratio(importance, _trunk(group, self.anchors[group.name]).norm())
 
 
 def add_scaled_gap(total: Tensor, scale: Tensor, first: Tensor, second: Tensor) -> None:
@@ -87,3 +118,13 @@ def _shares(group: Group, trained_tasks: int) -> Tensor:
     for tensor in (*network.shared_tensors(shares), *heads):
         tensor.fill_(1 / tensor.numel())
     return shares
+
+
+def _trunk(group: Group, flat: Tensor) -> Tensor:
+    """The entries that all tasks share, whose number does not grow with the sequence."""
+    return torch.cat([x.flatten() for x in group.network.shared_tensors(flat) or [flat]])
+
+
+def _ratio(values: Tensor, unit: Tensor) -> Tensor:
+    """These values in this unit, or zeros if it is zero."""
+    return torch.where(unit > 0, values / unit, 0.0)

@@ -12,7 +12,6 @@ from typing import Any
 
 import torch
 from d3rlpy.base import LearnableConfig
-from d3rlpy.preprocessing import StandardObservationScaler
 
 from cl_orl.core.learner import Learner
 from cl_orl.core.policy import LearnerPolicy, Policy
@@ -32,7 +31,7 @@ from cl_orl.training.checkpoint.tensor_files import (
     readable,
     write_tensors,
 )
-from cl_orl.training.inputs import Scaler
+from cl_orl.training.scaling import Scaling
 
 
 class PolicyFiles:
@@ -41,12 +40,12 @@ class PolicyFiles:
     Args:
         learner: The run's learner, before any hook has changed it.
         strategies: The classes of the strategy's parts, whose files may define a policy's classes.
-        scaler: What normalises the run's observations.
+        scaling: What normalises the run's observations.
     """
 
-    def __init__(self, learner: Learner[Any], strategies: Iterable[type], scaler: Scaler) -> None:
+    def __init__(self, learner: Learner[Any], strategies: Iterable[type], scaling: Scaling) -> None:
         self._built, self._strategies = as_built(learner), strategies
-        self.layout, self.scaler = learner.layout, scaler
+        self.layout, self.scaling = learner.layout, scaling
         self._written: dict[Path, int] = {}
         """When each file was last changed, as of the moment it was known to be intact."""
 
@@ -62,11 +61,13 @@ class PolicyFiles:
         """The `PolicyFiles` of the finished run that wrote this policy file."""
         tensors, content = read_tensors(path)
         with readable(path):
-            built, scaler = learner(config, Layout(**content["layout"], device=device)), None
-            if "mean" in tensors:
-                mean, std = tensors["mean"].numpy(), tensors["std"].numpy()
-                scaler = StandardObservationScaler(mean, std, eps=0.0)
-        return cls(built, strategies, scaler)
+            layout = Layout(**content["layout"], device=device)
+            sizes = [layout.size_of(task)[0] for task in range(layout.tasks)]
+            scaling = Scaling.none(sizes)
+            if "mean" in tensors:  # In format 1, one row serves all tasks.
+                means, stds = (tensors[x].expand(len(sizes), -1).numpy() for x in ("mean", "std"))
+                scaling = Scaling(means, stds, sizes, content.get("shared_scaling", False))
+            return cls(learner(config, layout), strategies, scaling)
 
     def own_learner(self, policy: Policy) -> Learner[Any] | None:
         """The policy's learner, if it has the networks that `build` made, without adapters."""
@@ -140,9 +141,9 @@ class PolicyFiles:
                 continue
             source = self.bare_learner(policy) or policy
             stem, (tensors, content) = self._content(source)
-            if self.scaler is not None:
-                statistics = {"mean": self.scaler.mean, "std": self.scaler.std}
-                tensors |= {key: torch.as_tensor(x) for key, x in statistics.items()}
+            tensors |= {"mean": torch.tensor(self.scaling.means)}
+            tensors |= {"std": torch.tensor(self.scaling.stds)}
+            content |= {"shared_scaling": self.scaling.is_shared}
             names[source] = f"{stem}.safetensors"
             content |= {"layout": self.layout.portable(), "fingerprint": stem}
             yield names[source], (tensors, content)

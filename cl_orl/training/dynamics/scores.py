@@ -22,6 +22,8 @@ class ModelScores:
         agent = self._agent
         if not agent.learner.layout.replay_model:
             return [*earlier, list(model.holdout_errors)]  # Each task keeps its own model.
+        if agent.tasks.scaling.change_at(task) is not None:
+            self._held_out.clear()
         for index in range(len(self._held_out), task + 1):
             rows, _ = agent.tasks.rows(index)
             self._held_out.append(rows[holdout_split(len(rows), agent.learner.layout.seed)[1]])

@@ -9,8 +9,15 @@ from cl_orl.core.policy import LearnerPolicy, Policy, first_state
 from cl_orl.errors import UnsupportedError
 from cl_orl.nets.layout import Layout
 from cl_orl.randomness import named_stream
+from cl_orl.strategies.base.hooks import Strategy
+from cl_orl.strategies.independent import Independent
 
 _PROBES = 8
+
+
+def is_told_its_task(layout: Layout, strategy: Strategy) -> bool:
+    """Whether the policy may know its task. `independent` stands for a separate run on each."""
+    return layout.heads != "single" or type(strategy) is Independent
 
 
 def told_its_task(culprit: str) -> UnsupportedError:
