@@ -57,7 +57,7 @@ def agent_for(algo: str, device: torch.device, settings: Mapping[str, Any] = {})
 
 def evaluator_of(agent: Agent, threads: int) -> Evaluator:
     envs = [task.env for task in agent.tasks.sequence]
-    return Evaluator(envs, agent.learner.layout, agent.tasks.scaler, 0, threads)
+    return Evaluator(envs, agent.learner.layout, agent.tasks.scaling.scalers(1), 0, threads)
 
 
 def updating(algo: str, updates: int, device: torch.device, threads: int, ours: bool) -> Work:
@@ -72,7 +72,7 @@ def evaluating(device: torch.device, threads: int, ours: bool) -> Work:
     if ours:
         play = partial(evaluator_of(agent, threads).mean_returns, agent.policies(), EPISODES)
     else:
-        algo = agent.learner.to_d3rlpy(1, agent.tasks.scaler)
+        algo = agent.learner.to_d3rlpy(1, agent.tasks.scaling.scaler(1, 1))
         play = partial(d3rlpy.metrics.EnvironmentEvaluator(cheetah(), 2 * EPISODES), algo, None)
 
     def work() -> int:
@@ -120,7 +120,11 @@ def phase_rates(agent: Agent) -> dict[str, float]:
 def one_state_at_a_time(agent: Agent) -> Work:
     """One episode, through the same simulator and policy."""
     evaluator = Evaluator(
-        [agent.tasks.sequence[0].env], agent.learner.layout, agent.tasks.scaler, 0, threads=1
+        [agent.tasks.sequence[0].env],
+        agent.learner.layout,
+        agent.tasks.scaling.scalers(1),
+        0,
+        threads=1,
     )
     return lambda: len(evaluator.mean_returns(agent.policies()[:1], 1)) * HORIZON
 

@@ -24,7 +24,11 @@ def main(device: str = "cpu", threads: int = default_threads(), rounds: int = 5)
         agent = start("td3_plus_bc", "none", sequence, choose_device(device))
         train = our_updates(agent, updates=agent.tasks.budget.steps // usual.eval_points)
         evaluator = Evaluator(
-            [task.env for task in sequence], agent.learner.layout, agent.tasks.scaler, 0, threads
+            [task.env for task in sequence],
+            agent.learner.layout,
+            agent.tasks.scaling.scalers(1),
+            0,
+            threads,
         )
         frozen = agent.policies(agent.learner.copy())
 

@@ -1,11 +1,11 @@
-"""Two default runs at once against one alone, and the lone run against another commit's.
+"""Two runs at once against one alone, and the lone run against another commit's.
 
     python benchmarks/sharing.py [--against COMMIT] [--learners cql=300] [--json FILE]
 
-Each is a `cl-orl run` on the same two cores, with no option but a short `--steps`, which follows
-its learner's name. Start-up and evaluation are far more of such a run than of a real one, so the
-targets hold for its training alone as well as for the whole command. Of the runs made at once the
-slowest in any round counts, and of the lone runs the median.
+Each is a `cl-orl run` on the same two cores, with the same settings and a short `--steps`, which
+follows its learner's name. Start-up and evaluation are far more of such a run than of a real one,
+so the targets hold for its training alone as well as for the whole command. Of the runs made at
+once the slowest in any round counts, and of the lone runs the median.
 
 The exit status is 1 if a target is missed. It takes about three minutes. Run it on an idle machine.
 """
@@ -18,7 +18,7 @@ from typing import Any
 
 from outcome import JsonFile, conclude, judged, launch, missed
 from race import at_once, two_cores
-from trees import BASELINE, CHECKOUT, unpacked
+from trees import BASELINE, CHECKOUT, as_options, like_for_like, unpacked
 
 MOST_AT_ONCE, MOST_ALONE = 2.5, 1.0
 RUN = ("-m", "cl_orl", "run", "--dataset", "cheetah_dir_medium", "--device", "cpu")
@@ -66,7 +66,8 @@ def main(
             timed = seconds[algo] = {name: [] for name in ways}
             for _ in range(rounds):
                 for name, (tree, count) in ways.items():
-                    timed[name] += runs(tree, count, "--algo", algo, "--steps", steps)
+                    same = as_options(like_for_like(algo)) if tree == CHECKOUT else []
+                    timed[name] += runs(tree, count, "--algo", algo, "--steps", steps, *same)
             rows |= ratios(algo, timed, against)
     figures = {"against": against, "learners": learners, "seconds": seconds, "ratios": rows}
     conclude(figures, json_file, missed(rows))

@@ -24,6 +24,7 @@ from contestants import DATASET, arrays
 from outcome import JsonFile, conclude, judged, launch, missed
 from peer_runs import Job
 from race import Cores, at_once, two_cores
+from trees import as_options, like_for_like
 
 import cl_orl
 
@@ -74,6 +75,7 @@ def main(
             np.savez(file, **arrays(index))
         sweep = ["-m", "cl_orl", "sweep", "--dataset", DATASET, "--replay", replays]
         sweep += ["--seeds", seeds, "--device", device, "--out", folder]
+        sweep += as_options(like_for_like("td3_plus_bc"))
         (ours,) = at_once([sweep + ["--steps", steps] * bool(steps)], both)
         runs = [cl_orl.load_run(path.parent) for path in folder.glob("*-seed*/result.json")]
         count, config, precision = len(runs), runs[0].config, runs[0].provenance["precision"]

@@ -83,7 +83,7 @@ def their_updates(agent: Agent, updates: int = 3 * BLOCK) -> Work:
     buffer = d3rlpy.dataset.MDPDataset(
         data.observations, data.actions, data.rewards, data.terminals, data.timeouts
     )
-    algo = agent.learner.to_d3rlpy(1, agent.tasks.scaler)
+    algo = agent.learner.to_d3rlpy(1, agent.tasks.scaling.scaler(1, 1))
     silent = {"logger_adapter": d3rlpy.logging.NoopAdapterFactory(), "show_progress": False}
 
     def work() -> int:

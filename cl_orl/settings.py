@@ -22,6 +22,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     "paper": {"eval_episodes": 100, "curve_episodes": 20, "eval_points": 30},
 }
 """What a preset sets for every learner. Each learner adds its budget and its sizes."""
+SPARSE_REWARD = "sparse_reward"
+"""The entry of a learner's `presets` that adds to `quick` if every task pays only at its goal."""
 UNRECORDED = "unrecorded"
 """The preset under which a stored run is resumed. It has only what a strategy did before a setting
 existed. Any other setting that the run does not record takes its class's default."""

@@ -1,6 +1,7 @@
 """Conservative Q-learning, which lowers the values of actions that are not in the data."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -22,6 +23,19 @@ from cl_orl.nets.parameters import Constants
 _LARGEST_MULTIPLIER = 1e6
 
 
+@dataclass
+class CQLSettings(CQLConfig):
+    """d3rlpy's `CQLConfig`, and two more settings. Their defaults act as d3rlpy does.
+
+    Args:
+        cloning_weight: The weight of imitating the data in the actor's loss.
+        cosine_decay: Whether the actor's and the critics' rates fall to zero over a task.
+    """
+
+    cloning_weight: float = 0.0
+    cosine_decay: bool = False
+
+
 class CQL(SoftActorCritic[CQLConfig]):
     """Conservative Q-learning: SAC, with a penalty that lowers Q outside the data.
 
@@ -35,13 +49,15 @@ class CQL(SoftActorCritic[CQLConfig]):
     Kumar et al., "Conservative Q-Learning for Offline Reinforcement Learning", 2020.
 
     Args:
-        config: d3rlpy's `CQLConfig`, whose `help()` explains each field.
+        config: A `CQLSettings`.
         layout: The sizes, tasks, heads and device that its networks are built for.
     """
 
-    config_class = CQLConfig
+    config_class = CQLSettings
     presets = {
-        "quick": QUICK | QUICK_CONSERVATIVE | {"steps": 6_000, "algo.alpha_learning_rate": 0.0},
+        "quick": QUICK
+        | QUICK_CONSERVATIVE
+        | {"steps": 6_000, "algo.alpha_learning_rate": 0.0, "algo.cosine_decay": True},
         "paper": PAPER_CONSERVATIVE,
     }
     capturable = True

@@ -2,7 +2,7 @@
 
 from cl_orl.algos.generative.config import GenerativeConfig
 from cl_orl.algos.generative.learner import Generative
-from cl_orl.algos.generative.presets import QUICK
+from cl_orl.algos.generative.presets import FINE_CLONING, QUICK
 from cl_orl.core.groups import Group
 
 
@@ -23,7 +23,7 @@ class DiffusionBC(Generative[GenerativeConfig]):
 
     config_class = GenerativeConfig
     presets = {
-        "quick": QUICK | {"steps": 12_000, "algo.n_timesteps": 15},
+        "quick": QUICK | FINE_CLONING | {"steps": 12_000, "algo.n_timesteps": 15},
         "paper": {"steps": 2_000_000, "algo.cosine_decay": True, "algo.denoiser.time_size": 16},
     }
     capturable = True

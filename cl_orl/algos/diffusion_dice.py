@@ -91,7 +91,7 @@ class DiffusionDICE(Generative[DiffusionDICEConfig], InSample[DiffusionDICEConfi
         | {
             "steps": 20_000,
             "algo.behaviour_share": 0.7,
-            "algo.behaviour_batch_size": 256,
+            "algo.behaviour_batch_size": 128,
             "algo.guidance.hidden_units": (128, 128),
             "algo.guidance_scale": 0.5,
             "algo.n_timesteps": 7,

@@ -15,6 +15,7 @@ from cl_orl.core.batch import Batch
 from cl_orl.core.groups import Group, Losses
 from cl_orl.nets.layout import Tasks
 from cl_orl.nets.network import Network
+from cl_orl.settings import SPARSE_REWARD
 
 _LEAST_LOG_STD, _MOST_LOG_STD = -5.0, 2.0
 
@@ -58,6 +59,8 @@ class IQL(InSample[IQLConfig], HasD3rlpyForm):
             "algo.max_weight": 20.0,
             "algo.expectile": 0.8,
         },
+        # Far from the goal an advantage is mostly noise, and large weights would waste those rows.
+        SPARSE_REWARD: {"algo.weight_temp": 0.3, "algo.max_weight": 3.0},
         "paper": {"steps": 1_000_000, "reward_scale": "range"},
     }
     capturable = True

@@ -51,13 +51,12 @@ class MOPO(ModelBased[MOPOConfig]):
     presets = {
         "quick": QUICK_ROLLOUTS
         | {
-            "steps": 30_000,
-            "algo.tau": 0.01,
+            "steps": 8_000,
             # The predicted spread is as large on the cheetah's back as on its feet, and lets the
             # policy settle there. The members' disagreement is not.
             "algo.penalty": "uncertainty",
-            "algo.lam": 0.3,
-            "algo.real_ratio": 0.25,
+            "algo.lam": 3.0,
+            "algo.real_ratio": 0.5,
             "algo.rollout_horizon": 1,
             "algo.rollout_batch_size": 10_000,
             "algo.rollouts_kept": 20,

@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor
 
 from cl_orl.algos.generative.config import PathName
-from cl_orl.algos.generative.presets import QUICK_IN_SAMPLE
+from cl_orl.algos.generative.presets import FINE_CLONING, QUICK_IN_SAMPLE
 from cl_orl.algos.generative.selection import best_of
 from cl_orl.algos.generative.weighted import Weighted, WeightedConfig
 from cl_orl.core.batch import Batch
@@ -72,12 +72,13 @@ class QVPO(Weighted[QVPOConfig]):
     config_class = QVPOConfig
     presets = {
         "quick": QUICK_IN_SAMPLE
+        | FINE_CLONING
         | {
             "steps": 16_000,
             "algo.n_timesteps": 5,
             "algo.n_candidates": 2,
             "algo.expectile": 0.5,
-            "algo.weight_floor": 1.0,
+            "algo.weight_floor": 4.0,
             "algo.n_action_samples": 8,
         },
         "paper": {

@@ -26,6 +26,7 @@ from cl_orl.settings import (
     PRESETS,
     ROLES,
     SET_DEFAULTS,
+    SPARSE_REWARD,
     UNRECORDED,
     GeneralSettings,
 )
@@ -33,7 +34,7 @@ from cl_orl.strategies.base.capabilities import bfloat16_steps, is_capturable, u
 from cl_orl.strategies.independent import Independent
 from cl_orl.tasks.plan import Plan
 from cl_orl.tasks.sequence import SequenceTask
-from cl_orl.tasks.task_source import steps_factor
+from cl_orl.tasks.task_source import family_of, steps_factor
 from cl_orl.training.agent import Agent
 from cl_orl.training.devices import choose_precision
 from cl_orl.training.dynamics.cache import fit_or_load
@@ -210,6 +211,8 @@ def _preset(name: str, learner: ChosenLearner, plan: Plan | None) -> dict[str, A
     entries = plan.entries if plan else []
     if name == "paper":
         return preset | published_settings(learner.plugin.name, entries)
+    if entries and all(family and family.has_sparse_reward for family in map(family_of, entries)):
+        preset |= learner.cls.presets.get(SPARSE_REWARD, {})
     return preset | {"steps": preset["steps"] * max(map(steps_factor, entries), default=1)}
 
 

@@ -48,7 +48,10 @@ class Learner(ABC, Generic[Config]):
     config_class: ClassVar[type[LearnableConfig]]
     """The dataclass of its settings."""
     presets: ClassVar[Mapping[str, Mapping[str, Any]]]
-    """For each preset, `steps` and any other setting, by its `--set` key."""
+    """For each preset, `steps` and any other setting, by its `--set` key.
+
+    An entry `sparse_reward` adds to `quick` where every task pays only at its goal.
+    """
     fixed: ClassVar[tuple[str, ...]] = ()
     """The config's fields that this learner does not read, and that therefore cannot be set."""
     capturable: ClassVar[bool] = True

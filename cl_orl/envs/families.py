@@ -31,8 +31,11 @@ class Family(NamedTuple):
     """Whether its behaviour policies take the task's parameters, and so serve any."""
     steps_factor: int = 1
     """How many times its usual updates the `quick` preset gives a learner on these tasks."""
+    has_sparse_reward: bool = False
 
 
+# A policy has to learn a gait for every heading, and the heading for every place.
+_MAZE = Family(AntMaze, 50_000, one_policy=True, steps_factor=3, has_sparse_reward=True)
 FAMILIES = {
     "cheetah_dir": Family(CheetahDir, 50_000),
     "cheetah_vel": Family(CheetahVel, 50_000, one_policy=True),
@@ -42,9 +45,8 @@ FAMILIES = {
     "halfcheetah": Family(HalfCheetah, 100_000),
     "walker2d": Family(Walker2d, 100_000),
     "ant": Family(D4rlAnt, 100_000),
-    # A policy has to learn a gait for every heading, and the heading for every place.
-    "antmaze": Family(AntMaze, 50_000, one_policy=True, steps_factor=3),
-    "ant_umaze": Family(AntMaze, 50_000, one_policy=True, steps_factor=3),
+    "antmaze": _MAZE,
+    "ant_umaze": _MAZE,
 }
 
 

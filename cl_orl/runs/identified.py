@@ -7,7 +7,7 @@ from typing import Any
 from cl_orl.config.options import Options
 from cl_orl.config.run_config import RunConfig, resolve
 from cl_orl.errors import UsageError
-from cl_orl.reporting.identity import as_first_released, identity
+from cl_orl.reporting.identity import identity
 from cl_orl.runs.folder import RUNS, Identity, RunFolder
 from cl_orl.runs.logs import check_installed
 from cl_orl.runs.run_code import RunCode
@@ -66,17 +66,13 @@ def identify(
             "or a file that has been edited since. Run the sweep again."
         )
     code = planned_code or code
-
-    def folder_of(owner: Identity) -> RunFolder:
-        if options.out:
-            return RunFolder(options.out.expanduser())
-        return RunFolder.default(plan.name, owner, parent)
-
     own = _identity(_config(settings, plan, sequence), sequence, code)
-    earlier = as_first_released(own, code.provenance)
-    if earlier != own and folder_of(earlier).identity() == earlier:
-        own = earlier  # cl-orl 0.1.0 began this run.
-    return IdentifiedRun(settings, plan, sequence, code, own, folder_of(own))
+    folder = (
+        RunFolder(options.out.expanduser())
+        if options.out
+        else RunFolder.default(plan.name, own, parent)
+    )
+    return IdentifiedRun(settings, plan, sequence, code, own, folder)
 
 
 def _config(settings: RunConfig, plan: Plan, sequence: list[SequenceTask]) -> dict[str, Any]:

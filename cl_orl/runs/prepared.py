@@ -16,7 +16,6 @@ from cl_orl.errors import DivergedError
 from cl_orl.evaluation.evaluator import Evaluator
 from cl_orl.evaluation.scorer import Scorer
 from cl_orl.reporting.identity import digest
-from cl_orl.reporting.result import read_json
 from cl_orl.resources import within_free_memory
 from cl_orl.runs.command import command_of
 from cl_orl.runs.folder import Identity, RunFolder
@@ -65,13 +64,8 @@ class PreparedRun:
         return self.run.folder.path
 
     def is_finished(self) -> bool:
-        """Whether its result is there. One of cl-orl 0.1.0 has to pass today's rules too."""
-        finished = self.run.folder.is_finished(self.run.identity)
-        if finished and "command" not in read_json(self.run.folder.owner):
-            with self._running_users_code():
-                self.run.settings.start(self.run.sequence, self.device)
-                preflight(self.run.settings, self.run.sequence, self.device)
-        return finished
+        """Whether its result is there."""
+        return self.run.folder.is_finished(self.run.identity)
 
     def preflight(self) -> None:
         """Find the mistakes that show only once the learner and the strategy are running."""

@@ -31,7 +31,7 @@ class EWC(Penalty):
     The penalty is F (theta - theta*)^2 / 2. Each task's end sets F to (F + its `fisher`) / 2.
     """
 
-    alpha = 10.0
+    alpha = 30.0
     normalise: bool = True
     unused = NO_ROWS
     samples: PositiveInt = 500

@@ -16,7 +16,7 @@ class MAS(Penalty):
     to Omega.
     """
 
-    alpha = 10.0
+    alpha = 30.0
     normalise: bool = True
     unused = NO_ROWS
     samples: PositiveInt = 500

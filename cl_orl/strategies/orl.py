@@ -15,7 +15,7 @@ class Replay(KeepsRows):
     """
 
     # Each kept row is seen hundreds of times. At full weight the policy learns its noise.
-    alpha = 0.03
+    alpha = 0.02
     capturable = True
     first_task = "plain"
 

@@ -24,8 +24,9 @@ class PackNet(Strategy):
     capturable = True
     first_task = "own"
     unused = ("memory", "replay_batch", "replay_alpha")
-    retrain_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
-    """The share of a network's updates that comes after it is pruned."""
+    retrain_share: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    """The share of a network's updates that comes after it is pruned. A rate that decays
+    is still high enough by then to mend the damage."""
 
     def __init__(self) -> None:
         self.owners: dict[str, Tensor] = {}

@@ -17,7 +17,7 @@ class RWalk(PathPenalty):
     Each task's end sets S to (S + max(0, w / (F (theta - theta*)^2 + damping))) / 2.
     """
 
-    alpha = 10.0
+    alpha = 30.0
     normalise: bool = True
     unused = NO_ROWS
     samples: PositiveInt = 500

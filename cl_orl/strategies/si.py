@@ -53,7 +53,7 @@ class SI(PathPenalty):
     The penalty is Omega (theta - theta*)^2, where each task adds its `credit` to Omega.
     """
 
-    alpha = 10.0
+    alpha = 30.0
     normalise: bool = True
     unused = NO_ROWS
 

@@ -17,7 +17,7 @@ from cl_orl.envs.action_bounds import from_unit_range
 from cl_orl.envs.antmaze import AntMaze
 from cl_orl.envs.base import Environment
 from cl_orl.envs.behaviour import random_actions
-from cl_orl.envs.families import FAMILIES, FamilyTask
+from cl_orl.envs.families import FAMILIES, Family, FamilyTask
 from cl_orl.envs.from_gymnasium import GymnasiumTask
 from cl_orl.errors import UsageError
 from cl_orl.host_randomness import HostStates
@@ -113,11 +113,15 @@ def usual_transitions(task: FamilyTask | None) -> int:
     return FAMILIES[task.family].transitions if task else _RANDOM_TRANSITIONS
 
 
+def family_of(entry: TaskEntry) -> Family | None:
+    """The built-in family of the entry's task, or of its D4RL dataset's."""
+    official = d4rl_files().get(entry.data.lower()) if isinstance(entry.data, str) else None
+    return FAMILIES.get((entry.task or (official.task if official else "")).partition(":")[0])
+
+
 def steps_factor(entry: TaskEntry) -> int:
     """That of the entry's family, or 1 if it has none."""
-    official = d4rl_files().get(entry.data.lower()) if isinstance(entry.data, str) else None
-    family = FAMILIES.get((entry.task or (official.task if official else "")).partition(":")[0])
-    return family.steps_factor if family else 1
+    return family.steps_factor if (family := family_of(entry)) else 1
 
 
 def describe(simulator: FamilyTask | GymnasiumTask | None) -> dict[str, Any]:

@@ -77,4 +77,4 @@ def test_orl_s_weight_suits_the_learner_unless_a_subclass_has_its_own(run):
         run(algo=algo, replay=replay, steps=1, tasks=[0]).config["replay_alpha"]
         for algo, replay in (("iql", "orl"), ("cql", "orl"), ("cql", hardest), ("cql", Own))
     ]
-    assert weights == [0.03, 0.5, 0.5, 0.03]
+    assert weights == [0.02, 0.5, 0.5, 0.03]

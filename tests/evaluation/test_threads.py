@@ -31,7 +31,7 @@ def played(name, episodes, threads, own_policy):
     env.step = noted
     layout, small = Layout(env.observation_size, env.action_size, 1), make_learner("bc")
     policy = Jitters() if own_policy else LearnerPolicy(type(small)(small.config, layout), 0)
-    measures = Evaluator([env], layout, None, 0, threads).measures({0: policy}, episodes)
+    measures = Evaluator([env], layout, [None], 0, threads).measures({0: policy}, episodes)
     return measures[0]["return"].tolist(), len(stepping)
 
 

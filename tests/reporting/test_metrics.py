@@ -28,7 +28,7 @@ def test_three_tasks_worked_by_hand():
 
 def test_one_task_has_no_forgetting_or_transfer(run):
     assert {k: v for k, v in metrics([[3], [40]]).items() if v is not None} == {"performance": 40}
-    assert str(run(tasks=[1])).count("n/a") == 4
+    assert str(run(tasks=[1])).count("n/a") == 3
 
 
 @given(st.integers(2, 6), st.randoms(use_true_random=False), st.floats(-50, 50))

@@ -31,7 +31,7 @@ def test_two_tasks_worked_by_hand(add):
     ]
     assert rows("runs")["scores"].tolist() == [[[1, 2], [80, 10], [50, 90]]]
     printed = Report("runs").render().splitlines()[3].split()
-    assert printed == ["orl", "0", "70.0", "30.0", "-30.0", "n/a", "8.0", "2.5", "7.0"]
+    assert printed == ["orl", "0", "70.0", "30.0", "-30.0", "n/a", "2.5", "7.0"]
 
 
 def test_one_task_has_no_forgetting_and_no_transfer(add):

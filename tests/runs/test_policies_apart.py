@@ -230,7 +230,7 @@ class Tallying(Policy):
 
 
 def test_each_episode_keeps_its_own_state_as_others_end():
-    evaluator = Evaluator([FamilyTask.parse("hopper:0").env], Layout(11, 3, 1), None, 0, 1)
+    evaluator = Evaluator([FamilyTask.parse("hopper:0").env], Layout(11, 3, 1), [None], 0, 1)
     Tallying.seen = []
     found = evaluator.measures({0: Tallying()}, 5)[0]
     assert len(set(found["length"])) > 2

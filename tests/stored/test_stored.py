@@ -28,12 +28,9 @@ def test_a_finished_run_opens_with_its_policies(stored):
     assert_acts_as_expected(run, stored)
 
 
-@pytest.mark.usefixtures("_as_if_unrevised")
 def test_a_run_stopped_halfway_finishes(stored):
-    options = json.loads((stored / "expected.json").read_text())["options"]
-    assert_acts_as_expected(
-        cl_orl.run(stored / "sequence.json", out=stored / "halfway", **options), stored
-    )
+    run = cl_orl.resume(stored / "halfway", dataset=stored / "sequence.json", device="cpu")
+    assert_acts_as_expected(run, stored)
 
 
 def test_a_newer_format_asks_for_an_upgrade(stored):
@@ -43,14 +40,14 @@ def test_a_newer_format_asks_for_an_upgrade(stored):
         cl_orl.load_run(path.parent)
 
 
-@pytest.mark.usefixtures("_as_if_unrevised")
 @pytest.mark.parametrize("name", ["teacher", "iql", "combo", "rebrac", "diffusion_dice"])
 def test_each_kind_of_learner_and_state_goes_on_from_its_checkpoint(name):
     """Each was stopped ten updates before the end. Task 0's policy is read from its file."""
     here = Path(__file__).parent
     shutil.copytree(here / "format1_learners", ".", dirs_exist_ok=True)
     expected = json.loads(Path(name, "expected.json").read_text())
-    run = cl_orl.run(here / "format1" / "sequence.json", out=name, **expected["options"])
+    own = {key: x for key, x in expected["options"].items() if ".py:" in str(x)}
+    run = cl_orl.resume(name, dataset=here / "format1" / "sequence.json", device="cpu", **own)
     for task, actions in enumerate(expected["actions"]):
         policy = run.policy(task, after=task)
         torch.manual_seed(0)

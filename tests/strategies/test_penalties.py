@@ -40,14 +40,14 @@ def task_of(index, data):
     return replace(make_task(index, count=9), data=data)
 
 
-def pull(strategy, line, task, moved):
-    """The penalty's gradient in this task, once the weights have moved so far."""
+def pull(strategy, line, task, moved, own=(0.0, 0.0)):
+    """What the penalty adds to the task's `own` gradient, once the weights have moved so far."""
     strategy.begin_task(task, line)
-    gradient, before = torch.zeros(2), line.net.weights.clone()
+    gradient, before = torch.tensor(own), line.net.weights.clone()
     line.net.weights += torch.tensor(moved)
     strategy.change_gradient(Update(task, line, 0, task.data), line.group, gradient)
     line.net.weights.copy_(before)
-    return gradient.tolist()
+    return (gradient - torch.tensor(own)).tolist()
 
 
 def walk(strategy, line, task, steps):
@@ -61,9 +61,9 @@ def walk(strategy, line, task, steps):
     strategy.end_task(task, line)
 
 
-def with_alpha(cls, alpha):
+def with_alpha(cls, alpha, normalise=False):
     strategy = cls()
-    strategy.alpha = alpha
+    strategy.alpha, strategy.normalise = alpha, normalise
     return strategy
 
 
@@ -85,6 +85,36 @@ def test_ewc_by_hand():
     walk(strategy, line, second, [((0.0, 0.0), (5.0, 5.0))])
     # F = ((2.5, 1) + (4, 4)) / 2, and d counts from where the second task ended.
     assert pull(strategy, line, task_of(2, first.data), (1.0, -2.0)) == pytest.approx([16.25, -25])
+
+
+def test_normalised_ewc_by_hand():
+    strategy, line, own = with_alpha(EWC, 10.0, normalise=True), Line(3.0, 4.0), (0.6, 0.8)
+    first, second = task_of(0, states((3.0, 1.0))), task_of(1, states((0.0, 700.0)))
+    walk(strategy, line, first, [])
+    # F = (9, 1) has the mean 5, |theta*| is 5 and |g| is 1.
+    assert pull(strategy, line, second, (1.0, -2.0), own) == pytest.approx([3.6, -0.8])
+    walk(strategy, line, second, [])
+    # Each task counts the same, however large its F: Omega = ((1.8, 0.2) + (0, 2)) / 2.
+    third = task_of(2, first.data)
+    assert pull(strategy, line, third, (1.0, -2.0), own) == pytest.approx([1.8, -4.4])
+
+
+@given(st.sampled_from([EWC, MAS, L2]), *[st.sampled_from([1e-3, 1.0, 1e3])] * 3)
+def test_a_normalised_pull_is_one_share_of_the_gradient_at_any_scale(cls, weights, inputs, loss):
+    def share(weights, inputs, loss):
+        strategy, line = with_alpha(cls, 5.0, normalise=True), Line(weights, -2 * weights)
+        data = states((inputs, 2 * inputs), (3 * inputs, 0.0))
+        walk(strategy, line, task_of(0, data), [])
+        found = pull(strategy, line, task_of(1, data), (weights, weights), (loss, loss))
+        return [each / loss for each in found]
+
+    assert share(weights, inputs, loss) == pytest.approx(share(1.0, 1.0, 1.0), rel=1e-3)
+
+
+def test_a_task_without_any_importance_holds_nothing():
+    strategy, line, data = with_alpha(EWC, 1.0, normalise=True), Line(1.0, 1.0), states((0.0, 0.0))
+    walk(strategy, line, task_of(0, data), [])
+    assert pull(strategy, line, task_of(1, data), (1.0, 1.0), (1.0, 1.0)) == [0, 0]
 
 
 def test_mas_by_hand():

@@ -233,7 +233,7 @@ def returns_of(cls, monkeypatch, captures):
     env, small = FamilyTask.parse("cheetah_dir:0").env, make_learner("bc")
     learner = cls(small.config, Layout(env.observation_size, env.action_size, 1))
     monkeypatch.setattr(evaluation, "_captures", lambda learner: captures)
-    evaluator = evaluation.Evaluator([env], learner.layout, None, 0, threads=1)
+    evaluator = evaluation.Evaluator([env], learner.layout, [None], 0, threads=1)
     return evaluator.mean_returns([LearnerPolicy(learner, 0)], 1)
 
 

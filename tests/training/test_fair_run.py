@@ -3,6 +3,7 @@
 import gc
 import random
 import weakref
+from dataclasses import replace
 from types import FunctionType, ModuleType
 
 import gymnasium
@@ -113,7 +114,7 @@ def test_2_what_comes_later_changes_nothing_before_it(run, tmp_path):
     assert same.policies[2] != other.policies[2]
 
 
-def test_2_every_task_is_scaled_by_the_first_and_constant_columns_by_one(run):
+def test_2_every_task_is_scaled_by_its_own_data_and_constant_columns_by_one(run):
     seen = {}
 
     class Watches(Strategy):
@@ -121,11 +122,10 @@ def test_2_every_task_is_scaled_by_the_first_and_constant_columns_by_one(run):
             seen[task.index] = task.data.observations.numpy()
 
     run(replay=Watches)
-    first = dataset(0).observations.astype(float)
-    scale = np.where(first.std(0) == 0, 1, first.std(0))
-    assert scale[18] == 1
     for task in (0, 1):
-        expected = (dataset(task).observations - first.mean(0)) / scale
+        own = dataset(task).observations.astype(float)
+        assert own.std(0)[18] == 0
+        expected = (own - own.mean(0)) / np.where(own.std(0) == 0, 1, own.std(0))
         np.testing.assert_allclose(seen[task], expected, atol=1e-4)
     assert fit_scaler(np.full((1000, 1), 0.1, np.float32)).std.tolist() == [1]
 
@@ -231,6 +231,14 @@ def test_7_other_data_under_the_same_name_is_another_run(run, tiny):
         run(out=finished.folder)
 
 
+class PlaysEverything:
+    def __init__(self, evaluator):
+        self.evaluator = evaluator
+
+    def mean_returns(self, policies, scalers, episodes):
+        return replace(self.evaluator, scalers=scalers).mean_returns(policies, episodes)
+
+
 def test_a_policy_that_has_not_changed_is_not_played_again(run, monkeypatch):
     played, measures = [], Evaluator.measures
 
@@ -241,7 +249,7 @@ def test_a_policy_that_has_not_changed_is_not_played_again(run, monkeypatch):
     monkeypatch.setattr(Evaluator, "measures", noted)
     saving = run(replay="independent")
     assert played == [[0, 1], [0], [1]]
-    monkeypatch.setattr("cl_orl.runs.prepared.Scorer", lambda evaluator: evaluator)
+    monkeypatch.setattr("cl_orl.runs.prepared.Scorer", PlaysEverything)
     assert numbers(saving) == numbers(run(replay="independent"))
 
 
@@ -254,5 +262,5 @@ def test_simulators_that_share_the_global_generators_are_all_played_again(run, m
     gymnasium.register("Gusty-v0", Gusty, max_episode_steps=9)
     tasks = [{"env": "Gusty-v0", "generate": "random", "transitions": 90}] * 2
     saving = run({"tasks": tasks}, replay="independent")
-    monkeypatch.setattr("cl_orl.runs.prepared.Scorer", lambda evaluator: evaluator)
+    monkeypatch.setattr("cl_orl.runs.prepared.Scorer", PlaysEverything)
     assert numbers(saving) == numbers(run({"tasks": tasks}, replay="independent"))

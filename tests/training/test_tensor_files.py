@@ -17,6 +17,7 @@ from cl_orl.core.policy import LearnerPolicy
 from cl_orl.files import remove_leftovers
 from cl_orl.training.checkpoint.policy_files import PolicyFiles
 from cl_orl.training.checkpoint.tensor_files import read_tensors, readable, write_tensors
+from cl_orl.training.scaling import Scaling
 from tests.helpers import ROOT, make_learner, make_rows, make_world, posix_only
 
 TENSORS = {
@@ -63,7 +64,7 @@ def test_a_policy_that_is_not_the_one_scored_is_refused(run, released, fault):
 
 def test_saving_a_policy_again_mends_its_file_and_leaves_an_intact_one_alone(tmp_path):
     learner = make_learner("bc")
-    files, policies = PolicyFiles(learner, [], None), [LearnerPolicy(learner, 0)]
+    files, policies = PolicyFiles(learner, [], Scaling.none([5] * 3)), [LearnerPolicy(learner, 0)]
     path = tmp_path / files.save(tmp_path, policies)[0]
     os.utime(path, (0, 0))
     files.save(tmp_path, policies)

@@ -86,7 +86,7 @@ def test_recorded_actions_give_the_returns_of_eager_ones(algo, monkeypatch, capl
     env = FamilyTask.parse("hopper:0").env
     small = make_learner(algo)
     learner = type(small)(small.config, Layout(env.observation_size, env.action_size, 1))
-    evaluator = Evaluator([env], learner.layout, None, 0, threads=1)
+    evaluator = Evaluator([env], learner.layout, [None], 0, threads=1)
 
     def evaluate():
         return [evaluator.measures({0: LearnerPolicy(learner, 0)}, 4)[0]["return"]]

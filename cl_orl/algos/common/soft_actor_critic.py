@@ -24,11 +24,19 @@ Gaussian = tuple[Tensor, Tensor]
 QUICK: dict[str, Any] = {
     "algo.actor_encoder_factory.hidden_units": (128, 128),
     "algo.critic_encoder_factory.hidden_units": (128, 128),
-    "algo.actor_learning_rate": 1e-3,
+    "algo.critic_encoder_factory.use_layer_norm": True,
+    "algo.actor_learning_rate": 2e-3,
     "algo.critic_learning_rate": 1e-3,
+    "algo.tau": 0.05,
+    # So small a critic cannot single out an expert's actions, however long the actor follows it.
+    "algo.cloning_weight": 0.02,
 }
 # A briefly trained critic is inaccurate, and needs a larger conservative penalty.
-QUICK_CONSERVATIVE = {"algo.conservative_weight": 15.0, "algo.n_action_samples": 3}
+QUICK_CONSERVATIVE = {
+    "algo.conservative_weight": 15.0,
+    "algo.n_action_samples": 3,
+    "algo.batch_size": 128,
+}
 PAPER_CONSERVATIVE = {
     "steps": 1_000_000,
     "algo.actor_encoder_factory.hidden_units": (256, 256, 256),
@@ -143,12 +151,26 @@ class SoftActorCritic(Learner[Config], HasD3rlpyForm):
         return -self.temperature(batch.task).exp().squeeze(1) * shortfall
 
     def actor_loss(self, batch: Batch) -> Losses:
-        """Compute temperature * log pi(b | s) - Qmin(s, b), for a sampled action b."""
+        """Compute temperature * log pi(b | s) - Qmin(s, b), for a sampled action b.
+
+        With a `cloning_weight` w, each real row adds w mean |Q| e / mean e, where e is the squared
+        error of the policy's mean. That holds it firmly to precise data, and barely to noisy data.
+        """
         actions, densities = self._own_actions(batch)
         values = q_values(self.critic, batch.observations, actions.squeeze(1), batch.task)
-        temperature = self.temperature(batch.task).exp()
+        temperature, values = self.temperature(batch.task).exp(), values.min(0).values
         logged = {"entropy": -densities.detach(), "temperature": temperature}
-        return (temperature * densities).squeeze(1) - values.min(0).values, logged
+        losses = (temperature * densities).squeeze(1) - values
+        if weight := getattr(self.config, "cloning_weight", 0.0):
+            mean = self.masked(self.policy(batch)[0].tanh(), batch.task)
+            errors = self.action_error(mean, batch) * self.is_real(batch)
+            unit = batch.mean_abs_per_task(values) / batch.mean_abs_per_task(errors)
+            losses = losses + weight * unit * errors
+        return losses, logged
+
+    def is_real(self, batch: Batch) -> Tensor | float:
+        """1.0 for each row that comes from a dataset, and 0.0 for one that a model made."""
+        return 1.0
 
     def coefficient_groups(self, name: str, loss: Any, rate: float, optimiser: Any) -> list[Group]:
         """The group that learns the logarithm in the attribute `name`, unless `rate` is zero."""
@@ -176,7 +198,7 @@ class SoftActorCritic(Learner[Config], HasD3rlpyForm):
             config.actor_learning_rate,
             config.actor_optim_factory,
             phase=self.policy_phase,
-            cosine_decay=self.decays_actor_rate,
+            cosine_decay=self.decays_actor_rate or getattr(config, "cosine_decay", False),
             distillation=kl_distillation(
                 lambda rows: self.gaussian(rows.observations, rows.task), self.padding.mean
             ),

@@ -20,6 +20,7 @@ class ModelBasedConfig(SACConfig):
     Args:
         actor_learning_rate: The actor's first rate. It falls to zero over a task, along a cosine.
         temp_learning_rate: The temperature's learning rate. Zero fixes the temperature.
+        cloning_weight: The weight of imitating the real rows in the actor's loss.
         real_ratio: The share of a batch that is real data. At 1 there is no model.
         rollout_interval: New rollouts are made every so many updates.
         rollout_batch_size: How many rollouts are made each time.
@@ -38,6 +39,7 @@ class ModelBasedConfig(SACConfig):
     rollouts_kept: Count = 5
     dynamics: EnsembleConfig = field(default_factory=EnsembleConfig)
     carried_model_steps: int = 50_000
+    cloning_weight: float = 0.0
 
     def __post_init__(self) -> None:
         if self.rollout_size * self.rollouts_kept > _MOST_SYNTHETIC_ROWS:

@@ -9,7 +9,7 @@ from cl_orl.algos.common.soft_actor_critic import QUICK, SoftActorCritic
 from cl_orl.algos.dynamics.config import ModelBasedConfig
 from cl_orl.algos.dynamics.ensemble import Ensemble, bootstrap, holdout_split, single_task
 from cl_orl.algos.dynamics.network import COPIES, DynamicsNetwork
-from cl_orl.algos.dynamics.rollouts import RolloutSampler
+from cl_orl.algos.dynamics.rollouts import IMAGINED, RolloutSampler
 from cl_orl.algos.dynamics.world import World
 from cl_orl.core.batch import Batch
 from cl_orl.core.groups import Group
@@ -54,6 +54,9 @@ class ModelBased(SoftActorCritic[Config]):
     @property
     def _imagines(self) -> bool:
         return self.config.real_rows < self.config.batch_size
+
+    def is_real(self, batch: Batch) -> Tensor | float:
+        return 1 - batch.extras.get(IMAGINED, 0.0)
 
     def rollout_actions(self, rows: Batch) -> Tensor:
         """The actions that a rollout takes in these states: by default, the policy's samples."""

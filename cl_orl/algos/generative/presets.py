@@ -10,7 +10,7 @@ QUICK: dict[str, Any] = {
     "algo.denoiser.activation": "swish",  # On a CPU, Mish takes as long as the layer before it.
     "algo.actor_learning_rate": 2e-3,
     "algo.cosine_decay": True,
-    "algo.batch_size": 256,
+    "algo.batch_size": 128,
     "algo.temperature": 0.5,
 }
 QUICK_CRITIC = QUICK | {
@@ -21,3 +21,11 @@ QUICK_CRITIC = QUICK | {
     "algo.tau": 0.03,  # At 0.005, values look only 30 steps ahead after 6,000 updates.
 }
 QUICK_IN_SAMPLE = QUICK_CRITIC | {"algo.value_encoder_factory.hidden_units": (128, 128)}
+FINE_CLONING = {
+    # Where the input is almost pure noise, an error in the predicted noise is a far larger one in
+    # the action. A predicted velocity does not magnify it.
+    "algo.prediction": "velocity",
+    "algo.denoiser.hidden_units": (256, 256),
+    "algo.denoiser.activation": "relu",
+}
+"""For the learners whose policy is little more than its denoiser's fit to the data."""
