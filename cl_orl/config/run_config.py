@@ -39,7 +39,7 @@ from cl_orl.training.agent import Agent
 from cl_orl.training.devices import choose_precision
 from cl_orl.training.dynamics.cache import fit_or_load
 from cl_orl.training.inputs import RewardScaling
-from cl_orl.training.rules.single_head import is_told_its_task
+from cl_orl.training.rules.single_head import scaling_reach
 from cl_orl.training.scaling import Scaling
 from cl_orl.training.task_loader import Budget, FitModel, TaskLoader
 from cl_orl.validation import checked
@@ -113,8 +113,7 @@ class RunConfig:
             strategy = self.strategy.make(self.config, learner)
         rewards = RewardScaling(general.reward_scale, general.reward_shift)
         sees_all = any(part.cls.sees_earlier_tasks for part in self.strategy.parts.values())
-        is_told = is_told_its_task(layout, strategy)
-        scaling = Scaling.of(sequence, general.observation_scaling, is_told=is_told)
+        scaling = Scaling.of(sequence, general.observation_scaling, scaling_reach(layout, strategy))
         tasks = TaskLoader(
             sequence, learner, self.budget, scaling, rewards, fit_model, keeps_earlier=sees_all
         )

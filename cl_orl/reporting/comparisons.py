@@ -102,7 +102,7 @@ class Comparison:
     @property
     def steps_factor(self) -> int:
         """How many times its usual updates the `quick` preset gives a learner on this sequence."""
-        return max(dataset.get("steps_factor", 1) for dataset in self.datasets)
+        return max(int(dataset.get("steps_factor", 1)) for dataset in self.datasets)
 
     @property
     def is_scored(self) -> bool:
@@ -145,12 +145,12 @@ class Comparison:
 
 def compare(runs: Iterable[ReportedRun], diverged: Sequence[DivergedRun] = ()) -> list[Comparison]:
     by_seed = sorted(runs, key=lambda run: run.seed)
-    pools = list(sort_into(by_seed, lambda run: frozenset(run.settings.items())).values())
+    pools = list(
+        sort_into(by_seed, lambda run: (frozenset(run.settings.items()), _zero(run))).values()
+    )
     by_data: dict[tuple[Hashable, ...], dict[Method, list[ReportedRun]]] = defaultdict(dict)
     for pool, method in zip(pools, methods_of([pool[0].settings for pool in pools]), strict=True):
-        # The same data has another scale in results whose zero is always the random return.
-        zero = "idle" if has_idle_zero(pool[0].provenance["datasets"]) else "random"
-        by_data[(*(pool[0].settings[key] for key in DATA_KEYS), zero)][method] = pool
+        by_data[(*(pool[0].settings[key] for key in DATA_KEYS), _zero(pool[0]))][method] = pool
     sequences = [dict(zip((*DATA_KEYS, "zero"), values, strict=True)) for values in by_data]
     comparisons = [
         _comparison(sequence_label(sequence, sequences), members, diverged)
@@ -164,6 +164,11 @@ def sort_into(items: Iterable[T], key: Callable[[T], Key]) -> dict[Key, list[T]]
     for item in items:
         heaps[key(item)].append(item)
     return dict(heaps)
+
+
+def _zero(run: ReportedRun) -> str:
+    """What scores 0. Older results always take the random return, and so have another scale."""
+    return "idle" if has_idle_zero(run.provenance["datasets"]) else "random"
 
 
 def _comparison(

@@ -37,8 +37,6 @@ class Distill(CloneOutputs):
     """Scales the noise. At 0, the policy is held on the kept states alone."""
     critic_share: NonNegativeFloat = 0.1
     """The other networks are held as in `bc`, with this share of alpha."""
-    _rescaled: Tensor | None = None
-    """What has multiplied the states' columns since the teacher learned them."""
 
     def __init__(self) -> None:
         self.teacher: Learner[Any] | None = None
@@ -47,6 +45,8 @@ class Distill(CloneOutputs):
         """F for each earlier task."""
         self.widening: dict[int, tuple[Tensor, Tensor]] = {}
         """Under `--memory-total`, each task's `measure_widening`."""
+        self.rescaled: Tensor | None = None
+        """What has multiplied the states' columns since the teacher learned them."""
 
     def label(self, rows: Batch, learner: Learner[Any]) -> Batch:
         return labelled(rows, other_groups(learner))
@@ -63,10 +63,10 @@ class Distill(CloneOutputs):
             self._widen_after_eviction()
             if len(kept):
                 self.widening[task.index] = measure_widening(states, kept)
-        self.teacher, self._rescaled = learner.using(copied_policy(learner)), None
+        self.teacher, self.rescaled = learner.using(copied_policy(learner)), None
 
     def rescale(self, factors: Tensor) -> None:
-        self.factors, self._rescaled = factors[:, None] * self.factors, factors
+        self.factors, self.rescaled = factors[:, None] * self.factors, factors
         for _, widest in self.widening.values():
             widest *= factors.outer(factors)
 
@@ -95,8 +95,8 @@ class Distill(CloneOutputs):
         rows = update.once(id(self), lambda: self.neighbours(self.rehearsed(update)))
         teacher = next(g for g in self.teacher.groups() if g.name == group.name)
         as_taught = rows
-        if self._rescaled is not None:
-            as_taught = replace(rows, observations=rows.observations / self._rescaled)
+        if self.rescaled is not None:
+            as_taught = replace(rows, observations=rows.observations / self.rescaled)
         return self.alpha * rows.average(group.drift(rows, teacher.label_for_one_use(as_taught)))
 
     def neighbours(self, rows: Batch) -> Batch:

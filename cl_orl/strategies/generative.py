@@ -36,15 +36,15 @@ class GenerativeReplay(Strategy):
     """The state model's updates after each task, as a share of the learner's."""
     most_rows: PositiveInt = 100_000
     """Each old task gets as many rows as the current one has, up to this many in all."""
-    _rescaled: Tensor | None = None
-    """What has multiplied the states' columns since the model and the learner learned them."""
 
     def __init__(self) -> None:
         self.model: StateModel | None = None
         self.generated = Memory()
+        self.rescaled: Tensor | None = None
+        """What has multiplied the states' columns since the learner last saw them."""
 
     def rescale(self, factors: Tensor) -> None:
-        self._rescaled = factors
+        self.rescaled = factors
 
     def begin_task(self, task: Task, learner: Learner[Any]) -> None:
         if self.model is None:
@@ -56,12 +56,12 @@ class GenerativeReplay(Strategy):
             zeros = states.new_zeros(count)
             rows = Batch(states, learner.act(states, old), zeros, states, zeros, old)
             rows = labelled(rows, list(map(_distilled, learner.retained_groups())))
-            if self._rescaled is not None:
-                rows = replace(rows, observations=states * self._rescaled)
+            if self.rescaled is not None:
+                rows = replace(rows, observations=states * self.rescaled)
             self.generated.add(rows)
-        if self._rescaled is not None:
-            self.model.statistics = [own * self._rescaled for own in self.model.statistics]
-            self._rescaled = None
+        if self.rescaled is not None:
+            self.model.statistics = [own * self.rescaled for own in self.model.statistics]
+            self.rescaled = None
 
     def add_loss(self, update: Update, group: Group) -> Tensor | None:
         if not self.generated:

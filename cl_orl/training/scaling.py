@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from d3rlpy.preprocessing import StandardObservationScaler
@@ -11,6 +12,7 @@ from cl_orl.envs.base import Array
 from cl_orl.settings import ScalingRule
 from cl_orl.tasks.sequence import SequenceTask
 
+Reach = Literal["all", "unseen", "none"]
 _LARGEST_INPUT = 4.0
 """A shared scale is widened where a new task's inputs would have a larger root mean square."""
 
@@ -25,35 +27,36 @@ class Scaling:
         means: What is taken off each column: [tasks, columns].
         stds: What each column is then divided by.
         sizes: How many columns each task has.
-        is_shared: Whether the latest row serves all tasks. If not, each keeps its own.
+        reach: Which other tasks the latest row serves: `all`, those still `unseen`, or `none`.
+            The rest keep their own row or, until they begin, the first.
     """
 
     means: Array
     stds: Array
     sizes: Sequence[int]
-    is_shared: bool = False
+    reach: Reach = "none"
 
     @classmethod
-    def of(cls, sequence: Sequence[SequenceTask], rule: ScalingRule, *, is_told: bool) -> "Scaling":
-        """The scaling under this rule, for a policy that `is_told` its task or is not."""
+    def of(cls, sequence: Sequence[SequenceTask], rule: ScalingRule, reach: Reach) -> "Scaling":
+        """The scaling under this rule. `reach` matters only to `auto`."""
         sizes, own = [task.sizes[0] for task in sequence], [task.moments for task in sequence]
         is_one_robot = len({(task.robot, task.sizes) for task in sequence}) == 1
         if rule == "auto":
-            return cls.from_moments(own if is_told else _widened(own), sizes, is_shared=not is_told)
+            return cls.from_moments(_widened(own) if reach == "all" else own, sizes, reach)
         if rule == "first_task" and is_one_robot:
             return cls.from_moments(own[:1] * len(own), sizes)
         return cls.none(sizes)
 
     @classmethod
     def from_moments(
-        cls, rows: Sequence[Moments], sizes: Sequence[int], *, is_shared: bool = False
+        cls, rows: Sequence[Moments], sizes: Sequence[int], reach: Reach = "none"
     ) -> "Scaling":
         """The scaling with these rows. A missing or constant column has scale 1."""
         means, stds = np.zeros((2, len(rows), max(sizes)), np.float32)
         for task, (mean, std) in enumerate(rows):
             means[task, : len(mean)], stds[task, : len(std)] = mean, std
         stds[stds == 0] = 1.0
-        return cls(means, stds, sizes, is_shared)
+        return cls(means, stds, sizes, reach)
 
     @classmethod
     def none(cls, sizes: Sequence[int]) -> "Scaling":
@@ -63,8 +66,10 @@ class Scaling:
     def scaler(self, task: int, latest: int | None) -> StandardObservationScaler:
         """A task's scaler once the task `latest` has begun, or with None before any has."""
         row, size = latest or 0, self.sizes[task]
-        if not self.is_shared:
-            row = min(row, task)
+        if self.reach != "all" and task <= row:
+            row = task
+        elif self.reach == "none":
+            row = 0
         return StandardObservationScaler(self.means[row, :size], self.stds[row, :size], eps=0.0)
 
     def scalers(self, latest: int | None) -> list[StandardObservationScaler]:
@@ -73,7 +78,7 @@ class Scaling:
 
     def change_at(self, task: int) -> Array | None:
         """What multiplies each column of the earlier tasks' inputs as this task begins, if any."""
-        if not self.is_shared or task == 0 or (self.stds[task] == self.stds[task - 1]).all():
+        if self.reach != "all" or task == 0 or (self.stds[task] == self.stds[task - 1]).all():
             return None
         factors: Array = self.stds[task - 1] / self.stds[task]
         return factors

@@ -6,10 +6,12 @@ from gymnasium.utils.env_checker import check_env
 
 import cl_orl.gym  # noqa: F401
 from cl_orl.envs.ant import body_frame_inputs
-from cl_orl.envs.behaviour import behaviours
+from cl_orl.envs.behaviour import behaviours, mean_return
 from cl_orl.envs.families import FAMILIES, FamilyTask, family_file
 from cl_orl.envs.rollouts import episode_returns, play, start_streams
 from cl_orl.files import FAMILY_FOLDER
+from cl_orl.tasks.plan import make_plan
+from cl_orl.tasks.sequence_file import built_in_sequences
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
 
@@ -156,3 +158,20 @@ def test_the_references_are_of_real_experts_and_of_medium_policies_halfway():
         for row in family_file(family, "returns"):
             assert 0.4 <= (row["medium"] - row["random"]) / (row["expert"] - row["random"]) <= 0.6
     assert sum(path.stat().st_size for path in FAMILY_FOLDER.rglob("*")) < 10e6
+
+
+@pytest.mark.parametrize("name", built_in_sequences())
+def test_every_task_of_a_built_in_sequence_needs_learning(name):
+    for entry in make_plan(name).entries:
+        if not (task := FamilyTask.parse(entry.task)).env.is_maze:
+            returns = task.references
+            zero = max(returns["idle"], returns["random"])
+            assert returns["medium"] - zero > 0.25 * (returns["expert"] - zero) > 0
+
+
+@pytest.mark.parametrize("name", ["cheetah_vel:10", "ant_dir:3", "walker_dir:5", "hopper:2"])
+def test_doing_nothing_earns_its_reference_return(name):
+    task = FamilyTask.parse(name)
+    earned = mean_return(task, behaviours(task, "idle")[0], episodes=8, seed=5)
+    span = task.references["expert"] - task.references["idle"]
+    assert earned == pytest.approx(task.references["idle"], abs=0.03 * span)

@@ -199,3 +199,22 @@ def test_a_strategy_s_own_selector_goes_without_saying(add):
         add(ending_at(50), replay, config={"select": own})
     add(ending_at(50), "bc", config={"select": "mbes"})
     assert set(cl_orl.report("runs").label) == {"orl", "oer", "distill", "bc (select=mbes)"}
+
+
+def test_the_same_data_scored_from_two_zeros_is_in_two_tables(run):
+    earlier = run(out="runs/earlier", seed=1).folder / "result.json"
+    earlier.write_text(earlier.read_text().replace("measured_idle", "measured"))
+    run(out="runs/later")
+    text = Report("runs").render()
+    assert "tiny (zero=idle)" in text
+    assert "tiny (zero=random)" in text
+
+
+def test_a_maze_s_longer_budget_is_the_same_method_across_sequences(run):
+    maze = {
+        "name": "maze",
+        "tasks": [{"task": "ant_umaze:2", "generate": "expert", "transitions": 9}],
+    }
+    run(out="runs/cheetah", steps=10)
+    run(maze, out="runs/maze", steps=30)
+    assert len(cl_orl.report("runs", table="iqm")) == 1

@@ -221,7 +221,7 @@ def test_an_edit_to_a_built_in_method_outdates_its_own_runs_alone(tiny, tmp_path
         return json.loads(subprocess.check_output(command, env=own))
 
     l2, orl = after_editing()
-    edited = after_editing(l2=("return 0.5", "return 5000.0"), orl=("\nclass ", "\n# Mine\nclass "))
+    edited = after_editing(l2=("return 0.5", "return 0.0"), orl=("\nclass ", "\n# Mine\nclass "))
     assert edited[1] == orl
     assert edited[0][0] != l2[0]
     assert edited[0][1] != l2[1]

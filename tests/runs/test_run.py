@@ -25,7 +25,8 @@ def test_result_json_holds_what_the_docs_promise(run):
     assert [point["task"] for point in result["curves"]] == [None, 0, 0, 1, 1, 2, 2]
     assert [point["returns"] for point in result["curves"][::2]] == result["returns"]
     references = FamilyTask("cheetah_dir", 0).references
-    low, high = references["random"], references["expert"]
+    low, high = references["idle"], references["expert"]
+    assert low > references["random"]
     assert result["scores"][2][1] == pytest.approx(
         100 * (result["returns"][2][1] - low) / (high - low)
     )
@@ -112,7 +113,9 @@ def test_settings_that_a_strategy_ignores_do_not_make_another_run(run, capsys):
                 "algo.actor_optim_factory.weight_decay": 1,
             }
         },
-        {"set": {"algo.critic_encoder_factory.use_layer_norm": "true"}},
+        {"set": {"algo.critic_encoder_factory.use_layer_norm": "false"}},
+        {"set": {"observation_scaling": "first_task"}},
+        {"set": {"algo.cosine_decay": "false"}},
     ],
 )
 def test_a_setting_changes_the_weights_and_the_folder(run, change):

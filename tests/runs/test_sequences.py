@@ -64,7 +64,7 @@ def test_strategies_and_selectors_keep_padding_at_zero(run, replay, select, monk
     assert not hopper.actions[:, 3:].any()
 
 
-def test_different_robots_are_padded_masked_and_not_normalised(run):
+def test_different_robots_are_normalised_padded_and_masked(run):
     seen = {}
 
     class Watches(Strategy):
@@ -78,7 +78,8 @@ def test_different_robots_are_padded_masked_and_not_normalised(run):
         seen["learner"],
         generation.cached(FamilyTask("hopper", 0), "random", 50),
     )
-    assert np.array_equal(data.observations, np.pad(raw.observations, ((0, 0), (0, 6))))
+    standard = (raw.observations - raw.observations.mean(0)) / raw.observations.std(0)
+    np.testing.assert_allclose(data.observations, np.pad(standard, ((0, 0), (0, 6))), atol=1e-3)
     assert np.array_equal(data.actions, np.pad(raw.actions, ((0, 0), (0, 3))))
     actions = learner.act(data.observations, 0)
     assert not actions[:, 3:].any()

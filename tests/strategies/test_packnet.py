@@ -33,13 +33,13 @@ def test_an_old_task_s_actions_stay_bit_for_bit(options):
         assert all(torch.equal(actions(task), then) for task, then in enumerate(learned))
 
 
-def test_it_keeps_the_largest_share_of_each_matrix_with_a_fifth_of_the_updates_left():
+def test_it_keeps_the_largest_share_of_each_matrix_with_half_of_the_updates_left():
     learner, strategy, task = make_learner("bc", tasks=4), PackNet(), make_task(0, 100, count=4)
     strategy.begin_task(task, learner)
     before = learner.actor.copy()
-    strategy.before_update(task, learner, 79)
+    strategy.before_update(task, learner, 49)
     assert torch.equal(learner.actor.weights, before.weights)
-    strategy.before_update(task, learner, 80)
+    strategy.before_update(task, learner, 50)
     *trunk, heads = zip(*(net.blocks(net.weights) for net in (learner.actor, before)), strict=True)
     for now, then in trunk[::2]:
         smallest_kept = then.abs().flatten().topk(then.numel() // 4).values[-1]

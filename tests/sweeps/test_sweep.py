@@ -318,7 +318,7 @@ def test_what_is_finished_is_skipped_and_a_diverged_run_is_not_retried(
 ):
     single = run(replay="orl", out=None, threads=1)
     written = (single.folder / "result.json").stat().st_mtime_ns
-    rates = ("--set", "algo.critic_learning_rate=3e-4,1e30", "--no-reference")
+    rates = ("--set", "algo.critic_learning_rate=1e-3,1e30", "--no-reference")
     result = cli("sweep", "--dataset", tiny, "--replay", "orl", "--steps", 20, *rates, *SMALL_FLAGS)
     assert result.status == 1
     assert "1 finished, 1 to do" in result.err

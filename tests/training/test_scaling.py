@@ -52,13 +52,13 @@ def error(done, task, spread=1.0, units=1.0):
     return np.square(actions - right_actions(states)).mean()
 
 
-def scaling(spreads, rule="auto", is_told=False):
+def scaling(spreads, reach="all"):
     tasks = [
         SequenceTask("", None, "", None, {"observation_size": len(x), "action_size": 1}, moments)
         for x in spreads
         for moments in [Moments(np.zeros(len(x)), np.array(x, float))]
     ]
-    return Scaling.of(tasks, rule, is_told=is_told)
+    return Scaling.of(tasks, "auto", reach)
 
 
 @pytest.mark.parametrize("heads", ["per_task", "one_hot", "single"])
@@ -93,7 +93,7 @@ def test_independent_learns_a_later_task_from_the_inputs_that_it_has_alone(run):
 
 
 def test_a_task_that_is_not_yet_learned_gets_the_latest_statistics():
-    told = scaling([[1], [10], [100]], is_told=True)
+    told = scaling([[1], [10], [100]], "unseen")
     by_stage = [[x.std.item() for x in told.scalers(latest)] for latest in (None, 0, 1, 2)]
     assert by_stage == [[1, 1, 1], [1, 1, 1], [1, 10, 10], [1, 10, 100]]
 

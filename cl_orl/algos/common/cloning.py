@@ -1,12 +1,11 @@
 """What the learners whose actor imitates the data's actions share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import mse_loss
 
 from cl_orl.core.batch import Batch
 from cl_orl.core.learner import Learner
@@ -60,8 +59,8 @@ def cloning_targets(learner: Learner[Any], actions: Tensor, batch: Batch) -> Ten
 
 def cloning_error(learner: Learner[Any], actions: Tensor, batch: Batch) -> Tensor:
     """For each row, the mean squared gap between these actions and their `cloning_targets`."""
-    gaps = mse_loss(actions, cloning_targets(learner, actions, batch), reduction="none")
-    return learner.padding.mean(gaps, batch.task)
+    targets = cloning_targets(learner, actions, batch)
+    return learner.action_error(actions, replace(batch, actions=targets))
 
 
 def slope_gain(

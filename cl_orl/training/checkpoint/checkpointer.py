@@ -79,7 +79,9 @@ class Checkpointer:
             decoder = Decoder(self._known, self._classes, self._built, tensors)
             for role, holder in holders.items():
                 for name in vars(holder).keys() - kept:
-                    del vars(holder)[name]
+                    # A plain value that the checkpoint lacks is a setting newer than it, and stays.
+                    if not isinstance(vars(holder)[name], int | float | str | None):
+                        del vars(holder)[name]
                 decoder.fill(
                     holder, {k: v for k, v in content["state"][role].items() if k not in kept}
                 )

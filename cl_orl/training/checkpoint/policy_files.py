@@ -66,7 +66,7 @@ class PolicyFiles:
             scaling = Scaling.none(sizes)
             if "mean" in tensors:  # In format 1, one row serves all tasks.
                 means, stds = (tensors[x].expand(len(sizes), -1).numpy() for x in ("mean", "std"))
-                scaling = Scaling(means, stds, sizes, content.get("shared_scaling", False))
+                scaling = Scaling(means, stds, sizes, content.get("scaling_reach", "none"))
             return cls(learner(config, layout), strategies, scaling)
 
     def own_learner(self, policy: Policy) -> Learner[Any] | None:
@@ -143,7 +143,7 @@ class PolicyFiles:
             stem, (tensors, content) = self._content(source)
             tensors |= {"mean": torch.tensor(self.scaling.means)}
             tensors |= {"std": torch.tensor(self.scaling.stds)}
-            content |= {"shared_scaling": self.scaling.is_shared}
+            content |= {"scaling_reach": self.scaling.reach}
             names[source] = f"{stem}.safetensors"
             content |= {"layout": self.layout.portable(), "fingerprint": stem}
             yield names[source], (tensors, content)

@@ -11,6 +11,7 @@ from cl_orl.nets.layout import Layout
 from cl_orl.randomness import named_stream
 from cl_orl.strategies.base.hooks import Strategy
 from cl_orl.strategies.independent import Independent
+from cl_orl.training.scaling import Reach
 
 _PROBES = 8
 
@@ -18,6 +19,13 @@ _PROBES = 8
 def is_told_its_task(layout: Layout, strategy: Strategy) -> bool:
     """Whether the policy may know its task. `independent` stands for a separate run on each."""
     return layout.heads != "single" or type(strategy) is Independent
+
+
+def scaling_reach(layout: Layout, strategy: Strategy) -> Reach:
+    """Which other tasks are scaled as the latest is. Under `independent`, none depends on it."""
+    if not is_told_its_task(layout, strategy):
+        return "all"
+    return "none" if type(strategy) is Independent else "unseen"
 
 
 def told_its_task(culprit: str) -> UnsupportedError:
