@@ -26,10 +26,8 @@ def arrays(task: int) -> dict[str, np.ndarray]:
 def _agent(device: str, threads: int | None, algo: str = "td3_plus_bc", **settings: Any) -> Any:
     import torch
     from timing import start, stay_as_in_a_run
-    from trees import like_for_like
 
     stay_as_in_a_run(threads)
-    settings = like_for_like(algo) | settings
     return start(algo, "none", prepare(make_plan(DATASET)), torch.device(device), settings)
 
 

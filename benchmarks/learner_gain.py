@@ -22,7 +22,7 @@ from typing import Any
 
 from outcome import JsonFile, conclude, judged, launch, missed
 from race import Team, Work, take_turns, two_cores
-from trees import BASELINE, CHECKOUT, like_for_like, unpacked
+from trees import BASELINE, CHECKOUT, unpacked
 
 LEAST_GAIN, MOST_LAYER_NORM_COST = 1.6, 1.25
 WITHOUT_TARGET = "d3rlpy:ReBRAC"
@@ -59,8 +59,7 @@ def _trainer(algo: str, layer_norm: bool) -> Any:
     from cl_orl.tasks.plan import make_plan
     from cl_orl.tasks.sequence import prepare
 
-    settings = like_for_like(algo) if Path(timing.__file__).is_relative_to(CHECKOUT) else {}
-    settings |= LAYER_NORM if layer_norm else BRIEF_FIT.get(algo, {})
+    settings = LAYER_NORM if layer_norm else BRIEF_FIT.get(algo, {})
     sequence = prepare(make_plan("cheetah_dir_medium"))
     agent = timing.start(algo, "none", sequence, torch.device("cpu"), settings)
     return (agent.trainer if hasattr(agent, "trainer") else agent.stage)(0)

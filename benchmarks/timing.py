@@ -10,6 +10,7 @@ from typing import Any
 import d3rlpy
 import structlog
 import torch
+from trees import like_for_like
 
 from cl_orl.config.options import Options
 from cl_orl.config.run_config import resolve
@@ -56,6 +57,7 @@ def start(
     settings: Mapping[str, Any] = {},
     select: str | None = None,
 ) -> Agent:
+    settings = like_for_like(algo) | dict(settings)
     named = {"algo": algo, "replay": replay, "select": select, "preset": "quick", "seed": 0}
     options = dict.fromkeys(Options.model_fields) | named | {"device": str(device), "set": settings}
     return resolve(Options(**options)).start(sequence, device)

@@ -16,6 +16,7 @@ from cl_orl.config.setting_types import setting_type
 from cl_orl.config.values import typed
 from cl_orl.core.learner import Learner
 from cl_orl.errors import UsageError
+from cl_orl.settings import UNRECORDED
 from cl_orl.strategies.base.capabilities import first_task, unused
 from cl_orl.strategies.base.hooks import Strategy
 from cl_orl.strategies.base.keeps_rows import KeepsRows
@@ -185,10 +186,13 @@ def _plugin_settings(
     prefix: str, plugin: Plugin, given: Mapping[str, Any], preset: str
 ) -> dict[str, Any]:
     """The value of each of a class's settings, by its `--set` key."""
-    settings = {}
+    settings, own = {}, dict(plugin.cls.presets.get(preset, {}))
+    if preset == UNRECORDED:  # A subclass's own presets must not hide what its bases used to do.
+        for base in plugin.cls.__mro__:
+            own = vars(base).get("presets", {}).get(preset, {}) | own
     for name, hint in _setting_types(plugin).items():
         default, key = getattr(plugin.cls, name), prefix + name
-        value = given.get(key, plugin.cls.presets.get(preset, {}).get(name, default))
+        value = given.get(key, own.get(name, default))
         is_own = value is default and not isinstance(default, int | float | str)
         settings[key] = value if is_own else typed(key, value, hint)
     return settings

@@ -211,10 +211,7 @@ def test_the_same_data_scored_from_two_zeros_is_in_two_tables(run):
 
 
 def test_a_maze_s_longer_budget_is_the_same_method_across_sequences(run):
-    maze = {
-        "name": "maze",
-        "tasks": [{"task": "ant_umaze:2", "generate": "expert", "transitions": 9}],
-    }
+    maze = {"tasks": [{"task": "ant_umaze:2", "generate": "expert", "transitions": 9}]}
     run(out="runs/cheetah", steps=10)
     run(maze, out="runs/maze", steps=30)
     assert len(cl_orl.report("runs", table="iqm")) == 1

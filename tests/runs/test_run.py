@@ -40,6 +40,7 @@ def test_result_json_holds_what_the_docs_promise(run):
     assert cost["updates"] == 30
     assert 0 < cost["train_seconds"] < cost["total_seconds"]
     actor, critic = 21 * 16 + 17 * 16 + 3 * 17 * 6, 27 * 16 + 17 * 16 + 3 * 17
+    critic += 2 * 2 * 16  # Each LayerNorm's gain and bias.
     assert cost["parameters"] == actor + 2 * critic
     assert result["provenance"]["versions"]["torch"] == torch.__version__
 

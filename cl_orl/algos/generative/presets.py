@@ -22,8 +22,7 @@ QUICK_CRITIC = QUICK | {
 }
 QUICK_IN_SAMPLE = QUICK_CRITIC | {"algo.value_encoder_factory.hidden_units": (128, 128)}
 FINE_CLONING = {
-    # Where the input is almost pure noise, an error in the predicted noise is a far larger one in
-    # the action. A predicted velocity does not magnify it.
+    # The noisiest times decide the mean action, and a loss on the noise gives them little weight.
     "algo.prediction": "velocity",
     "algo.denoiser.hidden_units": (256, 256),
     "algo.denoiser.activation": "relu",
