@@ -23,7 +23,7 @@ from cl_orl.tasks.plan import make_plan
 from cl_orl.tasks.sequence_file import built_in_sequences
 
 STORE = Path(__file__).resolve().parent.parent / "results/reference/benchmarks/defaults.json"
-TUNED_ON = {"cheetah_dir:0", "hopper:0", "halfcheetah:0", "ant_umaze:0"}
+TUNED_ON = {"cheetah_dir:0", "hopper:0", "halfcheetah:0", "walker2d:1", "ant_umaze:0"}
 """Those of the built-in sequences' tasks that the presets were tuned on, or are much like one."""
 MAIN_LEARNERS = ["td3_plus_bc", "iql"]
 POOR_DATA = "random|medium_replay|medium_expert"
@@ -86,7 +86,9 @@ def below(table: pd.DataFrame, column: str, bar: str, margin: float) -> Iterator
 
 def main_learners(grid: Grid) -> Iterator[str]:
     """On all data, they keep up with cloning and with the data. On poor data they beat cloning."""
-    table = grid.single_tasks(list(built_in_sequences()), MAIN_LEARNERS)
+    # The data of a mix is that of three other sequences.
+    datasets = [name for name in built_in_sequences() if not name.startswith("mix_")]
+    table = grid.single_tasks(datasets, MAIN_LEARNERS)
     poor = table[table.index.str.contains(POOR_DATA)]
     for algo in MAIN_LEARNERS:
         yield from below(table, algo, "bc", BELOW_CLONING)

@@ -25,8 +25,8 @@ class IQLSettings(CloningSettings, IQLConfig):
     """d3rlpy's `IQLConfig`, `CloningSettings`, and one more.
 
     Args:
-        normalise_advantages: Whether the actor's advantages are centred in each task and divided
-            by their mean size, so that `weight_temp` suits any reward scale.
+        normalise_advantages: Whether the actor's advantages are standardised in each task,
+            so that `weight_temp` suits any reward scale.
     """
 
     normalise_advantages: bool = False
@@ -55,9 +55,8 @@ class IQL(InSample[IQLConfig], HasD3rlpyForm):
             "steps": 6_000,
             "algo.value_encoder_factory.hidden_units": (128, 128),
             "algo.normalise_advantages": True,
-            "algo.weight_temp": 1.0,
-            "algo.max_weight": 20.0,
-            "algo.expectile": 0.8,
+            "algo.weight_temp": 0.7,
+            "algo.max_weight": 5.0,
         },
         # Far from the goal an advantage is mostly noise, and large weights would waste those rows.
         SPARSE_REWARD: {"algo.weight_temp": 0.3, "algo.max_weight": 3.0},
@@ -88,7 +87,7 @@ class IQL(InSample[IQLConfig], HasD3rlpyForm):
         config, advantages = self.config, self.advantages(batch)
         if getattr(config, "normalise_advantages", False):
             advantages = advantages - batch.task_mean(advantages)
-            advantages = advantages / batch.mean_abs_per_task(advantages)
+            advantages = advantages / batch.task_mean(advantages.square()).sqrt().clamp_min(1e-8)
         weights = exponential_weights(advantages, config.weight_temp, config.max_weight)
         mean, log_std = self.gaussian(batch)
         gaps = cloning_targets(self, mean, batch) - mean

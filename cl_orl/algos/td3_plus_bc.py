@@ -29,8 +29,8 @@ class TD3PlusBCSettings(CloningSettings, TD3PlusBCConfig):
     Args:
         q_unit: What Q is divided by in the actor's loss. `value` is the paper's mean |Q|, under
             which the right `alpha` depends on the rewards' offset and on the data's quality. With
-            `slope`, the policy leaves the data's mean action by about `alpha` times the variance
-            of the data's actions, whatever the rewards.
+            `slope`, the policy leaves the data's mean action in proportion to `alpha` and to the
+            variance of the data's actions, whatever the rewards.
     """
 
     q_unit: Literal["value", "slope"] = "value"
@@ -54,7 +54,7 @@ class TD3PlusBC(Learner[TD3PlusBCConfig], HasD3rlpyForm):
 
     config_class = TD3PlusBCSettings
     presets = {
-        "quick": QUICK_ACTOR_CRITIC | {"steps": 6_000, "algo.q_unit": "slope", "algo.alpha": 0.8},
+        "quick": QUICK_ACTOR_CRITIC | {"steps": 6_000, "algo.q_unit": "slope", "algo.alpha": 1.5},
         "paper": {"steps": 150_000, "algo.batch_size": 1024},
     }
     capturable = True

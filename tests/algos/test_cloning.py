@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from scipy.optimize import brentq
 from scipy.stats import norm
 
 from cl_orl import Strategy
@@ -35,7 +36,7 @@ def test_overshoot_finds_the_policy_behind_clipped_actions(algo):
 
 @pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e3, 0), (1e-3, -50)])
 @pytest.mark.parametrize("noise", [0.05, 0.4])
-def test_a_policy_leaves_the_data_by_alpha_times_its_variance(scale, offset, noise):
+def test_a_policy_leaves_the_data_in_proportion_to_its_variance(scale, offset, noise):
     alpha, learner, rows = 0.8, make_learner(tasks=1), make_rows(4000)
     draws = torch.randn(4000, 2, generator=torch.Generator().manual_seed(0))
     rows, action = replace(rows, actions=noise * (draws - draws.mean(0))), torch.zeros(2)
@@ -46,8 +47,14 @@ def test_a_policy_leaves_the_data_by_alpha_times_its_variance(scale, offset, noi
         )
         loss = (cloning_error(learner, actions, rows) - alpha * gains).mean()
         action = (action - 0.5 * torch.autograd.grad(loss, action)[0]).detach()
-    shift = min(np.roots([alpha, -1, alpha * noise**2]))  # shift = alpha (noise^2 + shift^2)
-    assert action.tolist() == pytest.approx([shift, -shift], rel=0.05)
+
+    def excess(shift):
+        errors = (rows.actions - torch.tensor([shift, -shift])).square().mean(1).numpy()
+        return alpha * np.minimum(errors, errors.mean()).mean() - shift
+
+    shift = brentq(excess, 0, 0.5)
+    assert shift == pytest.approx(alpha * noise**2 * (1 - 1 / np.e), rel=0.1)
+    assert action.tolist() == pytest.approx([shift, -shift], rel=0.02)
 
 
 def test_normalised_advantages_give_the_same_weights_for_any_size_of_value():

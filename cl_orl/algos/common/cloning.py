@@ -41,19 +41,11 @@ class CloningSettings:
     overshoot: float = 0.0
 
 
-def mean_error(learner: Learner[Any], actions: Tensor, batch: Batch) -> Tensor:
-    """For each row, its task's mean squared gap between these actions and the data's.
-
-    For a trained policy, that is about the variance of the data's actions in one state.
-    """
-    return batch.task_mean(learner.action_error(actions.detach(), batch))
-
-
 def cloning_targets(learner: Learner[Any], actions: Tensor, batch: Batch) -> Tensor:
     """The batch's actions, with the `overshoot` of a policy that takes these `actions`."""
     if not (overshoot := getattr(learner.config, "overshoot", 0.0)):
         return batch.actions
-    noise = mean_error(learner, actions, batch).sqrt().unsqueeze(1)
+    noise = batch.task_mean(learner.action_error(actions.detach(), batch)).sqrt().unsqueeze(1)
     return batch.actions.addcmul(batch.actions.trunc(), noise, value=overshoot)
 
 
@@ -68,17 +60,21 @@ def slope_gain(
 ) -> tuple[Tensor, Tensor]:
     """How much better `q` finds these actions than the data's, in units of `cloning_error`.
 
-        gain = 2 E mean_i [g_i (pi_i - a_i)] / rms(g)
+        gain = 2 min(e, E) mean_i [g_i (pi_i - a_i)] / max(rms(g), G)
 
-    Here g is the slope of Q at the actions pi, E is their `mean_error`, and both count as
-    constants. So `cloning_error` - alpha gain is least about alpha E from the data's mean action:
-    far on random data, and close on an expert's. It also returns Q.
+    Here g is the slope of Q at the actions pi, and e is the row's squared error. E and G^2 are the
+    means of e and g^2 over the row's task, and all of these count as constants. So `cloning_error`
+    - alpha gain is least at a distance from the data's mean action that is in proportion to the
+    data's variance in that state: far on random data, and close on an expert's. It also returns Q.
     """
     with torch.enable_grad():
         held = actions.detach().requires_grad_()
         values = q(held)
         slopes = learner.masked(torch.autograd.grad(values.sum(), held)[0], batch.task)
-    steepness = batch.task_mean(learner.padding.mean(slopes.square(), batch.task)).sqrt()
-    weights = 2 * mean_error(learner, actions, batch) / steepness.clamp_min(1e-12)
+    errors = learner.action_error(actions.detach(), batch)
+    powers = learner.padding.mean(slopes.square(), batch.task)
+    # Without these bounds, a few rows, such as those just before a fall, would go far astray.
+    noise = errors.minimum(batch.task_mean(errors))
+    weights = 2 * noise / powers.maximum(batch.task_mean(powers)).sqrt().clamp_min(1e-12)
     gains = learner.padding.mean(slopes * (actions - batch.actions), batch.task)
     return weights * gains, values.detach()
