@@ -3,7 +3,7 @@
     python benchmarks/reference.py [STUDY...]
 
 A study is a folder of results/reference with a sweep.json. Studies share their runs, which lie in
-results/reference/runs; remove those to make them all again. docs/results.md describes them.
+results/reference/runs; remove those to make them all again.
 """
 
 import shutil

@@ -39,8 +39,7 @@ def learners() -> Iterator[str]:
     if with_orl.metrics["forgetting"] >= without.metrics["forgetting"]:
         yield "ReBRAC forgets no less with orl"
     for (algo, _), run in found.items():
-        # mopo fails on this narrow data, as docs/results.md says. Its target is on random data.
-        if share_of_data(run) < 0.9 and algo != "mopo":
+        if share_of_data(run) < 0.9:
             yield f"{algo} ends below 90% of the data's return"
         if run.cost["total_seconds"] > 15 * 60:
             yield f"{algo} takes more than 15 minutes"

@@ -24,6 +24,8 @@ PRESETS: dict[str, dict[str, Any]] = {
 """What a preset sets for every learner. Each learner adds its budget and its sizes."""
 SPARSE_REWARD = "sparse_reward"
 """The entry of a learner's `presets` that adds to `quick` if every task pays only at its goal."""
+STEP_COST: dict[str, Any] = {"reward_scale": 1.0, "reward_shift": -1.0}
+"""Makes a sparse reward a cost for each step. A learner that divides by the size of Q needs it."""
 UNRECORDED = "unrecorded"
 """The preset under which a stored run is resumed. It has only what a strategy did before a setting
 existed. Any other setting that the run does not record takes its class's default."""

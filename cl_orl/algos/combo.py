@@ -15,6 +15,7 @@ from cl_orl.core.batch import Batch
 from cl_orl.core.field_types import Count
 from cl_orl.core.groups import Losses
 from cl_orl.errors import UsageError
+from cl_orl.settings import SPARSE_REWARD, STEP_COST
 
 
 @dataclass
@@ -59,6 +60,7 @@ class COMBO(ModelBased[COMBOConfig]):
     config_class = COMBOConfig
     presets = {
         "quick": QUICK_ROLLOUTS | QUICK_CONSERVATIVE | {"steps": 6_000},
+        SPARSE_REWARD: STEP_COST,
         "paper": PAPER_CONSERVATIVE,
     }
     capturable = True

@@ -19,6 +19,7 @@ from cl_orl.core.batch import Batch
 from cl_orl.core.groups import Group, Losses
 from cl_orl.errors import UsageError
 from cl_orl.nets.parameters import Constants
+from cl_orl.settings import SPARSE_REWARD, STEP_COST
 
 _LARGEST_MULTIPLIER = 1e6
 
@@ -58,6 +59,7 @@ class CQL(SoftActorCritic[CQLConfig]):
         "quick": QUICK
         | QUICK_CONSERVATIVE
         | {"steps": 6_000, "algo.alpha_learning_rate": 0.0, "algo.cosine_decay": True},
+        SPARSE_REWARD: STEP_COST,
         "paper": PAPER_CONSERVATIVE,
     }
     capturable = True

@@ -20,6 +20,7 @@ from cl_orl.core.groups import Group, Losses
 from cl_orl.core.sampler import ModelSource, Sampler
 from cl_orl.errors import UsageError
 from cl_orl.nets.denoiser import Denoiser, DenoiserConfig
+from cl_orl.settings import SPARSE_REWARD, STEP_COST
 
 
 @dataclass
@@ -101,6 +102,7 @@ class DiffusionDICE(Generative[DiffusionDICEConfig], InSample[DiffusionDICEConfi
             "algo.normalise_q": True,
             "algo.n_selection_critics": 0,
         },
+        SPARSE_REWARD: STEP_COST,
         "paper": {
             "steps": 1_600_000,
             "reward_scale": "range",

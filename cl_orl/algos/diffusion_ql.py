@@ -14,6 +14,7 @@ from cl_orl.algos.generative.selection import Selection, best_of
 from cl_orl.core.batch import Batch
 from cl_orl.core.field_types import Count, Share
 from cl_orl.core.groups import Group, Losses, TargetLink
+from cl_orl.settings import SPARSE_REWARD, STEP_COST
 
 
 @dataclass
@@ -68,6 +69,7 @@ class DiffusionQL(Generative[DiffusionQLConfig]):
             "algo.average_rate": 0.05,
             "algo.average_start": 0,
         },
+        SPARSE_REWARD: STEP_COST,
         "paper": {
             "steps": 2_000_000,
             "algo.denoiser.time_size": 16,

@@ -14,6 +14,7 @@ from cl_orl.core.batch import Batch
 from cl_orl.core.field_types import Count, Share
 from cl_orl.core.groups import Group, Losses, TargetLink
 from cl_orl.nets.denoiser import Denoiser
+from cl_orl.settings import SPARSE_REWARD, STEP_COST
 
 
 @dataclass
@@ -64,6 +65,7 @@ class FQL(Generative[FQLConfig]):
             "algo.n_timesteps": 5,
             "algo.backup": "min",
         },
+        SPARSE_REWARD: STEP_COST,
         "paper": {
             "steps": 500_000,
             "algo.denoiser.hidden_units": (512, 512, 512, 512),

@@ -15,6 +15,7 @@ from cl_orl.core.field_types import Count, Positive, Share
 from cl_orl.core.groups import Losses
 from cl_orl.core.sampler import ModelSource, Repeat, Sampler
 from cl_orl.randomness import named_stream
+from cl_orl.settings import SPARSE_REWARD, STEP_COST
 
 _STORED = "stored candidates"
 
@@ -73,6 +74,7 @@ class GMPO(Weighted[GMPOConfig]):
             "algo.normalise_q": True,
             "algo.expectile": 0.5,
         },
+        SPARSE_REWARD: STEP_COST,
         # 2,000 and 10,000 epochs of a million rows.
         "paper": {"steps": 3_000_000, "algo.critic_share": 1 / 6, "reward_scale": "range"},
     }

@@ -13,6 +13,7 @@ from cl_orl.algos.dynamics.rollouts import MEAN_PENALTY
 from cl_orl.core.batch import Batch
 from cl_orl.core.field_types import Share
 from cl_orl.core.groups import Losses
+from cl_orl.settings import SPARSE_REWARD, STEP_COST
 
 
 @dataclass
@@ -56,11 +57,14 @@ class MOPO(ModelBased[MOPOConfig]):
             # policy settle there. The members' disagreement is not.
             "algo.penalty": "uncertainty",
             "algo.lam": 3.0,
+            # Nothing else holds its actor near the data, and a small step aside trips a walker.
+            "algo.cloning_weight": 0.2,
             "algo.real_ratio": 0.5,
             "algo.rollout_horizon": 1,
             "algo.rollout_batch_size": 10_000,
             "algo.rollouts_kept": 20,
         },
+        SPARSE_REWARD: STEP_COST,
         "paper": {"steps": 3_000_000},
     }
     capturable = True

@@ -15,6 +15,7 @@ from cl_orl.core.batch import Batch
 from cl_orl.core.field_types import Count
 from cl_orl.core.groups import Losses
 from cl_orl.core.sampler import ModelSource, Repeat, Sampler
+from cl_orl.settings import SPARSE_REWARD, STEP_COST
 
 _UNIFORM_ACTIONS = 10
 _REMAINING = "remaining"
@@ -81,6 +82,7 @@ class QVPO(Weighted[QVPOConfig]):
             "algo.weight_floor": 4.0,
             "algo.n_action_samples": 8,
         },
+        SPARSE_REWARD: STEP_COST,
         "paper": {
             "steps": 2_000_000,
             "algo.critic_encoder_factory.hidden_units": (256, 256, 256),

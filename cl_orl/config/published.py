@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cl_orl.data.catalogue import d4rl_files
+from cl_orl.settings import STEP_COST
 from cl_orl.tasks.sequence_file import TaskEntry
 
 _RUNNERS = [
@@ -40,9 +41,8 @@ def _clipping(norms: list[int]) -> dict[str, Any]:
     return {f"algo.{name}_optim_factory.clip_grad_norm": norms for name in ("actor", "critic")}
 
 
-_STEP_COST = {"reward_scale": 1.0, "reward_shift": -1.0}
 _PUBLISHED = {
-    "iql": _table({}, _STEP_COST | {"algo.expectile": 0.9, "algo.weight_temp": 10.0}),
+    "iql": _table({}, STEP_COST | {"algo.expectile": 0.9, "algo.weight_temp": 10.0}),
     "mopo": _table(
         {
             "algo.lam": [0.5, 0.5, 2.5, 5, 2.5, 5, 0.5, 2.5, 2.5],
@@ -69,10 +69,10 @@ _PUBLISHED = {
             "algo.actor_learning_rate": [3e-4, 3e-4, 1e-3, 3e-4, 3e-4, 3e-4],
         },
     ),
-    "fql": _table({}, _STEP_COST | {"algo.alpha": [10, 10, 10, 10, 3, 3]}),
+    "fql": _table({}, STEP_COST | {"algo.alpha": [10, 10, 10, 10, 3, 3]}),
     "diffusion_dice": _table(
         {"algo.guidance_scale": [4, 4, 2] * 3},
-        _STEP_COST
+        STEP_COST
         | {
             "algo.guidance_scale": [1, 1, 2, 2, 4, 4],
             "algo.selection": "softmax",
@@ -84,7 +84,7 @@ _PUBLISHED = {
             "algo.beta": [8, 4, 1, 16, 6, 1, 8, 8, 1],
             "algo.max_weight": [100, 400, 100, 1000, 100, 100, 100, 10_000, 100],
         },
-        _STEP_COST | {"algo.expectile": 0.9, "algo.beta": [8, 16, 12, 12, 16, 4]},
+        STEP_COST | {"algo.expectile": 0.9, "algo.beta": [8, 16, 12, 12, 16, 4]},
     ),
 }
 

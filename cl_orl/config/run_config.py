@@ -212,7 +212,9 @@ def _preset(name: str, learner: ChosenLearner, plan: Plan | None) -> dict[str, A
         return preset | published_settings(learner.plugin.name, entries)
     if entries and all(family and family.has_sparse_reward for family in map(family_of, entries)):
         preset |= learner.cls.presets.get(SPARSE_REWARD, {})
-    return preset | {"steps": preset["steps"] * max(map(steps_factor, entries), default=1)}
+    if "steps" in preset:
+        preset["steps"] *= max(map(steps_factor, entries), default=1)
+    return preset
 
 
 def _general(given: Mapping[str, Any]) -> GeneralSettings:

@@ -28,7 +28,8 @@ def fisher(group: Group, rows: Batch) -> Tensor:
 class EWC(Penalty):
     """Elastic weight consolidation: hold each weight by its Fisher information F.
 
-    The penalty is F (theta - theta*)^2 / 2. Each task's end sets F to (F + its `fisher`) / 2.
+    A task's importance is its `fisher`. Without `normalise`, the penalty is
+    F (theta - theta*)^2 / 2, and each task's end sets F to (F + its `fisher`) / 2.
     """
 
     alpha = 30.0

@@ -12,8 +12,8 @@ from cl_orl.strategies.base.task import Task
 class MAS(Penalty):
     """Memory aware synapses: hold each weight by its effect Omega on the size of the outputs.
 
-    The penalty is Omega (theta - theta*)^2. Each task adds mean_rows |d ||output||^2 / d theta|
-    to Omega.
+    A task's importance is mean_rows |d ||output||^2 / d theta|. Without `normalise`, Omega is the
+    sum of those, and the penalty is Omega (theta - theta*)^2.
     """
 
     alpha = 30.0

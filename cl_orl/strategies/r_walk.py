@@ -15,6 +15,7 @@ class RWalk(PathPenalty):
 
     The penalty is (F + S) (theta - theta*)^2 / 2, and w is as in `PathPenalty`.
     Each task's end sets S to (S + max(0, w / (F (theta - theta*)^2 + damping))) / 2.
+    With `normalise`, F and S start from zero in each task, and `Penalty` combines the tasks.
     """
 
     alpha = 30.0

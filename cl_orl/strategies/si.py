@@ -50,7 +50,8 @@ class PathPenalty(Penalty):
 class SI(PathPenalty):
     """Synaptic intelligence: hold each weight by how much it has lowered the loss.
 
-    The penalty is Omega (theta - theta*)^2, where each task adds its `credit` to Omega.
+    A task's importance is its `credit`. Without `normalise`, Omega is the sum of those, and the
+    penalty is Omega (theta - theta*)^2.
     """
 
     alpha = 30.0

@@ -1,4 +1,4 @@
-"""What a sequence adds to a preset, and the settings that undo today's."""
+"""What a sequence adds to a preset."""
 
 import pytest
 
@@ -22,6 +22,8 @@ def config(dataset, algo, preset="quick", **options):
 def test_a_maze_gets_a_longer_budget_and_the_settings_for_its_reward(maze):
     usual, own = config("ant_dir_medium", "iql"), config(maze, "iql")
     assert own["steps"] == 3 * usual["steps"]
+    assert config(maze, "fql")["reward_shift"] == -1
+    assert config("mix_medium_v0", "fql")["reward_shift"] == 0
     assert own["algo.weight_temp"] < usual["algo.weight_temp"]
 
 

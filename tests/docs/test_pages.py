@@ -1,12 +1,14 @@
 """The manual's links, names and quoted tables."""
 
+import json
 import re
+from statistics import fmean
 
 import pytest
 from markdown_it import MarkdownIt
 
 from cl_orl.config.registry import LEARNERS, STRATEGIES
-from tests.docs.figures import untraced
+from tests.docs.figures import tables, untraced
 from tests.docs.snippets import PAGES
 from tests.helpers import ROOT
 
@@ -42,6 +44,24 @@ def test_every_figure_in_a_table_is_its_own_row_s_in_the_report_linked_above(pag
     assert list(untraced(page.read_text(encoding="utf-8"), page.parent)) == []
 
 
+QUOTING = """
+## One
+[report](../results/reference/strategies/report.md)
+
+| Strategy | Performance | Forgetting |
+|---|---|---|
+| `joint` | 64.2 ± 1.5 | -2.9 ± 1.0 |
+| `none` | 51.1 | 24.3 |
+
+## Two
+[report](../results/reference/small_memory/report.md)
+
+| Strategy | Rows a task | Cheetah: performance |
+|---|---|---|
+| `distill` | 100 | 87.2 ± 1.2 |
+"""
+
+
 @pytest.mark.parametrize(
     ("right", "wrong"),
     [
@@ -49,11 +69,28 @@ def test_every_figure_in_a_table_is_its_own_row_s_in_the_report_linked_above(pag
         pytest.param("| `distill` | 100 | 87.2", "| `distill` | 10 | 87.2", id="another memory's"),
         pytest.param("| Performance | Forgetting |", "| Forgetting | Performance |", id="column"),
         pytest.param("| Cheetah: performance", "| Ant: performance", id="another sequence's"),
-        pytest.param("/selectors/report.md", "/strategies/report.md", id="another report's"),
-        pytest.param("[report](../results/reference/selectors/report.md)", "", id="no report's"),
-        pytest.param("| 6,000 | 61.4 |", "| 6,000 | 61.5 |", id="without an interval"),
+        pytest.param("/strategies/report.md", "/selectors/report.md", id="another report's"),
+        pytest.param("[report](../results/reference/strategies/report.md)", "", id="no report's"),
+        pytest.param("| 51.1 |", "| 51.2 |", id="without an interval"),
     ],
 )
 def test_a_misplaced_figure_is_noticed(right, wrong):
-    text = (ROOT / "docs" / "results.md").read_text(encoding="utf-8")
-    assert list(untraced(text.replace(right, wrong), ROOT / "docs"))
+    assert not list(untraced(QUOTING, ROOT / "docs"))
+    assert list(untraced(QUOTING.replace(right, wrong), ROOT / "docs"))
+
+
+def test_the_scores_of_the_defaults_are_the_stored_ones():
+    stored = json.loads((ROOT / "results/reference/benchmarks/defaults.json").read_bytes())
+    text, checked = (ROOT / "docs" / "results.md").read_text(encoding="utf-8"), 0
+    for _, (head, *body) in tables(text):
+        for row in body:
+            for heading, cell in zip(head[1:], row[1:], strict=True):
+                first, column = (" ".join(re.findall("`(.+?)`", x)) for x in (row[0], heading))
+                if column and cell:
+                    is_strategy = head[0] == "Strategy"
+                    name = "{1} all bc {0} " if is_strategy else "{0} {1} none "
+                    own = name.format(first, column) + "per_task "
+                    scores = [x for k in stored if k.startswith(own) for x in stored[k]["scores"]]
+                    assert float(cell) == pytest.approx(fmean(scores), abs=0.501), own
+                    checked += 1
+    assert checked > 100

@@ -32,6 +32,7 @@ from cl_orl.nets.heads import with_one_hot
 from cl_orl.nets.layout import Tasks
 from cl_orl.nets.parameters import Parameters
 from cl_orl.randomness import as_global, named_stream, seeded
+from cl_orl.settings import SPARSE_REWARD, STEP_COST
 
 # An update that trains every part: it is past any warm-up, and a multiple of every usual period.
 _LATE_STEP = 720_720 * 10_000
@@ -79,6 +80,7 @@ class D3rlpyLearner(Learner[LearnableConfig]):
     config_class = LearnableConfig
     presets = {
         "quick": {"steps": 6_000, "heads": "one_hot"},
+        SPARSE_REWARD: STEP_COST,
         "paper": {"steps": 1_000_000, "heads": "one_hot"},
     }
     capturable = False
