@@ -23,7 +23,9 @@ class DiffusionBC(Generative[GenerativeConfig]):
 
     config_class = GenerativeConfig
     presets = {
-        "quick": QUICK | FINE_CLONING | {"steps": 12_000, "algo.n_timesteps": 15},
+        "quick": QUICK
+        | FINE_CLONING
+        | {"steps": 12_000, "algo.n_timesteps": 15, "algo.temperature": 1.0},
         "paper": {"steps": 2_000_000, "algo.cosine_decay": True, "algo.denoiser.time_size": 16},
     }
     capturable = True
