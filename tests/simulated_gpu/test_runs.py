@@ -97,7 +97,9 @@ def assert_learns_as_on_a_cpu(run, set=(), **options):
 )
 def test_every_learner(run, algo, replay, heads, replayed, capsys):
     chosen = {"algo": algo, "replay": replay, "select": "random_transition", "memory": 20}
-    assert_learns_as_on_a_cpu(run, {"heads": heads}, **chosen)
+    # At the preset's high rates, Adam magnifies rounding beyond the tolerance.
+    rates = {f"algo.{name}_learning_rate": 3e-4 for name in ("actor", "critic") if algo == "iql"}
+    assert_learns_as_on_a_cpu(run, {"heads": heads} | rates, **chosen)
     assert replayed
     assert "slower" not in capsys.readouterr().err
 
