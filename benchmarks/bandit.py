@@ -36,13 +36,14 @@ SMALL = {  # by how a key ends
 
 Case = tuple[str, dict[str, Any]]
 PATHS: dict[str, dict[str, Any]] = {
-    "score": {"path": "vp"},
+    "score": {"path": "vp", "prediction": "noise"},
     "flow": {"path": "gvp"},
     "icfm": {"path": "icfm"},
     "otcfm": {"path": "otcfm"},
     "bridge": {"path": "bridge"},
 }
 _ODE = {"discrete_time": False, "eta": 0, "clip_sample": False, "n_timesteps": 10, "beta_max": 20}
+_ODE |= {"denoiser.activation": "swish"}  # So few steps of an ODE need a smooth network.
 CLONING: dict[str, Case] = {
     "diffusion_bc": ("diffusion_bc", {}),
     "cosine": ("diffusion_bc", {"path": "cosine", "n_timesteps": 10}),
