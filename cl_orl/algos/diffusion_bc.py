@@ -25,7 +25,7 @@ class DiffusionBC(Generative[GenerativeConfig]):
     presets = {
         "quick": QUICK
         | FINE_CLONING
-        | {"steps": 12_000, "algo.n_timesteps": 15, "algo.temperature": 1.0},
+        | {"steps": 12_000, "algo.n_timesteps": 15, "algo.temperature": 0.7},
         "paper": {"steps": 2_000_000, "algo.cosine_decay": True, "algo.denoiser.time_size": 16},
     }
     capturable = True

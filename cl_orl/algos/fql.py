@@ -61,7 +61,7 @@ class FQL(Generative[FQLConfig]):
         | {
             "steps": 8_000,
             "algo.normalise_q": True,
-            "algo.alpha": 1.0,
+            "algo.alpha": 2.0,
             "algo.n_timesteps": 5,
             "algo.backup": "min",
         },

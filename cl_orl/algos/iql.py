@@ -9,6 +9,11 @@ from torch import Tensor, nn
 
 from cl_orl.algos.common.as_d3rlpy import HasD3rlpyForm
 from cl_orl.algos.common.cloning import QUICK_ACTOR_CRITIC, CloningSettings, cloning_targets
+from cl_orl.algos.common.episode_weights import (
+    EpisodeWeightSettings,
+    by_episode,
+    episode_weight_columns,
+)
 from cl_orl.algos.common.gaussian import kl_distillation, log_density
 from cl_orl.algos.common.in_sample import InSample, exponential_weights
 from cl_orl.core.batch import Batch
@@ -21,8 +26,8 @@ _LEAST_LOG_STD, _MOST_LOG_STD = -5.0, 2.0
 
 
 @dataclass
-class IQLSettings(CloningSettings, IQLConfig):
-    """d3rlpy's `IQLConfig`, `CloningSettings`, and one more.
+class IQLSettings(CloningSettings, EpisodeWeightSettings, IQLConfig):
+    """d3rlpy's `IQLConfig`, `CloningSettings`, `EpisodeWeightSettings`, and one more.
 
     Args:
         normalise_advantages: Whether the actor's advantages are standardised in each task,
@@ -76,6 +81,9 @@ class IQL(InSample[IQLConfig], HasD3rlpyForm):
     ) -> Tensor:
         return self.masked(self.actor(observations, task).squeeze(0).tanh(), task)
 
+    def extras(self, data: Batch, episodes: Tensor) -> dict[str, Tensor]:
+        return episode_weight_columns(data, episodes, getattr(self.config, "favour_returns", 0.0))
+
     def gaussian(self, rows: Batch) -> tuple[Tensor, Tensor]:
         """The policy's mean, and its log-std, which depends only on the task."""
         share = self.actor.constants(rows.task).sigmoid()
@@ -92,7 +100,8 @@ class IQL(InSample[IQLConfig], HasD3rlpyForm):
         mean, log_std = self.gaussian(batch)
         gaps = cloning_targets(self, mean, batch) - mean
         densities = log_density(gaps * (-log_std).exp(), log_std)
-        return -weights * self.masked(densities, batch.task).sum(1), {"advantage_weight": weights}
+        losses = -weights * self.masked(densities, batch.task).sum(1)
+        return by_episode(losses, batch), {"advantage_weight": weights}
 
     def groups(self) -> list[Group]:
         actor = self.actor_group(

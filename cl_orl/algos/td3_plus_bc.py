@@ -15,16 +15,22 @@ from cl_orl.algos.common.cloning import (
     slope_gain,
 )
 from cl_orl.algos.common.critics import critic_group, critic_td_loss, new_critic, q_values
+from cl_orl.algos.common.episode_weights import (
+    EpisodeWeightSettings,
+    by_episode,
+    episode_weight_columns,
+)
 from cl_orl.core.batch import Batch
 from cl_orl.core.groups import Group, Losses, TargetLink
 from cl_orl.core.learner import Learner
 from cl_orl.nets.layout import Tasks
 from cl_orl.nets.network import Network
+from cl_orl.settings import SPARSE_REWARD
 
 
 @dataclass
-class TD3PlusBCSettings(CloningSettings, TD3PlusBCConfig):
-    """d3rlpy's `TD3PlusBCConfig`, `CloningSettings`, and one more.
+class TD3PlusBCSettings(CloningSettings, EpisodeWeightSettings, TD3PlusBCConfig):
+    """d3rlpy's `TD3PlusBCConfig`, `CloningSettings`, `EpisodeWeightSettings`, and one more.
 
     Args:
         q_unit: What Q is divided by in the actor's loss. `value` is the paper's mean |Q|, under
@@ -54,7 +60,17 @@ class TD3PlusBC(Learner[TD3PlusBCConfig], HasD3rlpyForm):
 
     config_class = TD3PlusBCSettings
     presets = {
-        "quick": QUICK_ACTOR_CRITIC | {"steps": 6_000, "algo.q_unit": "slope", "algo.alpha": 1.5},
+        "quick": QUICK_ACTOR_CRITIC
+        | {
+            "steps": 6_000,
+            "algo.q_unit": "slope",
+            "algo.alpha": 1.5,
+            # With half as many steps as cloning, the actor fits a walker too loosely to stay up.
+            "algo.update_actor_interval": 1,
+            "algo.tau": 0.05,
+        },
+        # Far from the goal, the critic's slope is mostly noise.
+        SPARSE_REWARD: {"algo.alpha": 0.5, "algo.update_actor_interval": 2, "algo.tau": 0.1},
         "paper": {"steps": 150_000, "algo.batch_size": 1024},
     }
     capturable = True
@@ -73,6 +89,9 @@ class TD3PlusBC(Learner[TD3PlusBCConfig], HasD3rlpyForm):
         self, observations: Tensor, task: Tasks | Tensor, stream: torch.Generator | None = None
     ) -> Tensor:
         return self.masked(self.actor(observations, task).squeeze(0).tanh(), task)
+
+    def extras(self, data: Batch, episodes: Tensor) -> dict[str, Tensor]:
+        return episode_weight_columns(data, episodes, getattr(self.config, "favour_returns", 0.0))
 
     def critic_loss(self, batch: Batch) -> Losses:
         """Compute the TD loss against Qbar_min(s', a'), where a' is a noisy target action."""
@@ -99,7 +118,8 @@ class TD3PlusBC(Learner[TD3PlusBCConfig], HasD3rlpyForm):
         else:
             values = q(actions)
             gains = values / batch.mean_abs_per_task(values)
-        return errors - self.config.alpha * gains, {"cloning_error": errors, "policy_q": values}
+        losses = by_episode(errors - self.config.alpha * gains, batch)
+        return losses, {"cloning_error": errors, "policy_q": values}
 
     def groups(self) -> list[Group]:
         config = self.config

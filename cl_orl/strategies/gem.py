@@ -23,7 +23,7 @@ class GEM(KeepsRows):
     needs_critics = True
     rehearses_more = True
     unused = ("replay_alpha",)
-    margin: NonNegativeFloat = 0.05
+    margin: NonNegativeFloat = 0.0
     """Once any old loss would rise, each old gradient is added at least this many times."""
 
     def change_gradient(self, update: Update, group: Group, gradient: Tensor) -> None:

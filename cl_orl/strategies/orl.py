@@ -2,8 +2,12 @@
 
 from typing import Any
 
+from torch import Tensor
+
 from cl_orl.core.batch import Batch
+from cl_orl.core.groups import Group
 from cl_orl.core.learner import Learner
+from cl_orl.settings import UNRECORDED
 from cl_orl.strategies.base.hooks import Update
 from cl_orl.strategies.base.keeps_rows import KeepsRows
 
@@ -18,6 +22,10 @@ class Replay(KeepsRows):
     alpha = 0.02
     capturable = True
     first_task = "plain"
+    presets = {"paper": {"freeze_heads": False}, UNRECORDED: {"freeze_heads": False}}
+    freeze_heads: bool = True
+    """Whether the earlier tasks' heads stay as they are, so that rehearsal holds only the shared
+    layers. Adam would refit those heads to the few kept rows at its full rate, whatever alpha."""
 
     @classmethod
     def default_alpha(cls, learner: type[Learner[Any]]) -> float:
@@ -27,3 +35,8 @@ class Replay(KeepsRows):
 
     def extend_batch(self, update: Update) -> Batch | None:
         return self.rehearsed(update).weighted(self.alpha) if self.memory else None
+
+    def change_gradient(self, update: Update, group: Group, gradient: Tensor) -> None:
+        if self.freeze_heads and update.task.index and group.network.heads > 1:
+            for heads in group.network.head_blocks(gradient):
+                heads[:, : update.task.index].zero_()

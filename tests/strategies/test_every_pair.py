@@ -95,7 +95,7 @@ def test_it_resumes_exactly_and_keeps_to_its_memory(replay, algo):
         *((replay, "samples", 4) for replay in ("ewc", "r_walk", "mas")),
         *((replay, "damping", 1e-4) for replay in ("si", "r_walk")),
         ("gem", "margin", 2.0),
-        ("packnet", "retrain_share", 0.5),
+        ("packnet", "retrain_share", 0.2),
         *(("generative", key, 2) for key in ("width", "model_share", "most_rows")),
     ],
 )

@@ -23,6 +23,7 @@ QUICK_ACTOR_CRITIC = QUICK_CLONING | {
     "algo.critic_encoder_factory.hidden_units": (128, 128),
     # Values look about tau steps further ahead each time that the target moves.
     "algo.tau": 0.1,
+    "algo.favour_returns": 4.0,
 }
 
 
