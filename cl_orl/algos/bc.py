@@ -38,7 +38,13 @@ class BC(Learner[BCConfig], HasD3rlpyForm):
     config_class = BCSettings
     presets = {
         "quick": QUICK_CLONING
-        | {"steps": 6_000, "algo.learning_rate": 2e-3, "algo.batch_size": 256},
+        | {
+            "steps": 6_000,
+            "algo.learning_rate": 2e-3,
+            # Two layers and larger batches cost as much, and do worse on a few episodes.
+            "algo.encoder_factory.hidden_units": (256, 256, 256),
+            "algo.batch_size": 128,
+        },
         "paper": {"steps": 150_000, "algo.batch_size": 1024},
     }
     capturable = True
