@@ -54,11 +54,11 @@ def measured(cell: Cell, device: str, known: Row | None) -> Row:
             trainer.end()
         envs, scalers = [task.env for task in sequence], agent.tasks.scaling.scalers(index)
         evaluator = Evaluator(envs, agent.learner.layout, scalers, cell.seed, threads=1)
-        returns = evaluator.mean_returns(agent.policies(), run.settings.general.eval_episodes)
+        means = evaluator.means(agent.policies(), run.settings.general.eval_episodes)
     return {
         "identity": name,
         "device": f"{place.type}:{str(agent.precision).removeprefix('torch.')}",
-        "scores": [round(task.score(x), 1) for task, x in zip(sequence, returns, strict=True)],
+        "scores": [round(task.score_of(x), 1) for task, x in zip(sequence, means, strict=True)],
         "data": [round(task.score(task.provenance["mean_return"]), 1) for task in sequence],
     }
 

@@ -70,7 +70,7 @@ def evaluating(device: torch.device, threads: int, ours: bool) -> Work:
     """Both score a policy on both tasks, as a run does at each evaluation."""
     agent = agent_for("td3_plus_bc", device)
     if ours:
-        play = partial(evaluator_of(agent, threads).mean_returns, agent.policies(), EPISODES)
+        play = partial(evaluator_of(agent, threads).means, agent.policies(), EPISODES)
     else:
         algo = agent.learner.to_d3rlpy(1, agent.tasks.scaling.scaler(1, 1))
         play = partial(d3rlpy.metrics.EnvironmentEvaluator(cheetah(), 2 * EPISODES), algo, None)
@@ -126,7 +126,7 @@ def one_state_at_a_time(agent: Agent) -> Work:
         0,
         threads=1,
     )
-    return lambda: len(evaluator.mean_returns(agent.policies()[:1], 1)) * HORIZON
+    return lambda: len(evaluator.means(agent.policies()[:1], 1)) * HORIZON
 
 
 def generative(algo: str, device: torch.device, threads: int) -> dict[str, Any]:
@@ -136,7 +136,7 @@ def generative(algo: str, device: torch.device, threads: int) -> dict[str, Any]:
     evaluator, single = evaluator_of(agent, threads), one_state_at_a_time(agent)
 
     def batched() -> int:
-        evaluator.mean_returns(agent.policies(), EPISODES)
+        evaluator.means(agent.policies(), EPISODES)
         return steps
 
     pairs = [(rate(batched), rate(single)) for _ in range(4)][1:]  # The first is a warm-up.

@@ -33,7 +33,7 @@ def main(device: str = "cpu", threads: int = default_threads(), rounds: int = 5)
         frozen = agent.policies(agent.learner.copy())
 
         def evaluate() -> int:
-            evaluator.mean_returns(frozen, usual.curve_episodes)
+            evaluator.means(frozen, usual.curve_episodes)
             return 1
 
         def overlapped() -> int:

@@ -13,7 +13,7 @@ from cl_orl.envs.families import FAMILIES, FamilyTask
 class FamilyEnv(gymnasium.Env[Array, Array]):
     """One episode at a time of the very task that cl-orl scores. It keeps its own time limit."""
 
-    def __init__(self, family: str, task: int = 0, **parameters: Any) -> None:
+    def __init__(self, family: str, task: int | str = 0, **parameters: Any) -> None:
         self.task = FamilyTask.parse(f"{family}:{task}", parameters).env
         self.observation_space = Box(-np.inf, np.inf, (self.task.observation_size,), np.float32)
         self.action_space = Box(-1.0, 1.0, (self.task.action_size,), np.float32)
@@ -29,7 +29,9 @@ class FamilyEnv(gymnasium.Env[Array, Array]):
         self._state, reward, ended = self.task.step(self._state, np.clip([action], -1.0, 1.0))
         self._steps += 1
         timed_out = self._steps >= self.task.horizon
-        return self.task.observe(self._state)[0], float(reward[0]), bool(ended[0]), timed_out, {}
+        observation, solved = self.task.observe(self._state)[0], self.task.succeeded(self._state)
+        info = {"success": bool(solved[0])} if self.task.scores_success else {}
+        return observation, float(reward[0]), bool(ended[0]), timed_out, info
 
 
 for _name, _family in FAMILIES.items():

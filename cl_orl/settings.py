@@ -17,6 +17,9 @@ DEFAULT_MEMORY = 1000
 FEW_TASKS = 5
 """Beyond this many tasks, `eval_tasks` defaults to `seen`. That scores at most this many in the
 middle of a task."""
+SLOW_TASK_EPISODES = 25
+"""The default `eval_episodes` where scoring takes longer than learning. There, `eval_tasks`
+defaults to `latest` in place of `seen`."""
 PRESETS: dict[str, dict[str, Any]] = {
     "quick": {},
     "paper": {"eval_episodes": 100, "curve_episodes": 20, "eval_points": 30},
@@ -119,9 +122,10 @@ class EvalSchedule(Strict):
     eval_points: Annotated[int, _OF_RUN] = Field(4, ge=1, le=10_000)
     """Evaluations per task, the one at its end included."""
     eval_tasks: Annotated[
-        Literal["all", "seen"], Role(identity="unless default", label="never")
+        Literal["all", "seen", "latest"], Role(identity="unless default", label="never")
     ] = "all"
-    """Whether tasks not yet learned are scored. It changes no score that both values measure."""
+    """Which tasks are scored: all, those seen so far, or until the very end only the latest one.
+    It changes no score that two values both measure."""
     checkpoint_seconds: Annotated[float, _OF_PROCESS] = Field(30.0, ge=0)
 
     def scored_tasks(self, count: int, current: int | None, *, mid_task: bool = False) -> range:
@@ -129,6 +133,8 @@ class EvalSchedule(Strict):
         if self.eval_tasks == "all":
             return range(count)
         seen = range(0 if current is None else current + 1)
+        if self.eval_tasks == "latest" and (mid_task or len(seen) < count):
+            return seen[-1:]
         return seen[-FEW_TASKS:] if mid_task else seen
 
 

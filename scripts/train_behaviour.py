@@ -28,6 +28,7 @@ from cl_orl.files import FAMILY_FOLDER
 RECIPES = {
     "cheetah_dir": ppo.Recipe(4_000_000),
     "cheetah_vel": ppo.Recipe(3_000_000, gamma=0.99),
+    "cheetah_gravity": ppo.Recipe(3_000_000, width=96),
     "ant_dir": ppo.Recipe(4_000_000, width=96, gamma=0.98, log_noise=-1.2),
     "walker_dir": ppo.Recipe(3_000_000, width=96),
     "hopper": ppo.Recipe(2_500_000, learning_rate=5e-4, gamma=0.995),

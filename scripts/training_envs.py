@@ -15,9 +15,9 @@ from cl_orl.envs.robot import Robot, effort
 def side_by_side(envs: Sequence[Robot]) -> Robot:
     """One environment whose row i behaves as `envs[i]`, so that one policy learns a family."""
     joined = copy.copy(envs[0])
-    for name in {"target", "heading", "body"} & vars(joined).keys():
+    for name in {"target", "heading", "body", "world"} & vars(joined).keys():
         setattr(joined, name, np.array([getattr(env, name) for env in envs]))
-    if hasattr(joined, "body"):
+    if {"body", "world"} & vars(joined).keys():
         joined.simulator = copy.copy(joined.simulator)
         models = [env.simulator.model for env in envs]
         joined.simulator.models = lambda count: models

@@ -51,7 +51,8 @@ def _every_run(config: Config) -> bool:
 def _every_run_by_its_scale(config: Config) -> bool:
     """A measured score's zero is the better of acting at random and doing nothing.
 
-    Columns that vary very little are standardised too, where they used to count as constant.
+    Columns that vary very little are standardised too, where they used to count as constant. An
+    environment that reports success is scored by it.
     """
     return True
 
@@ -65,6 +66,7 @@ CHANGES: list[Callable[[Config], bool]] = [
     _every_run_by_its_scale,
 ]
 """Each says whether it affects a run with this config. Revision n is the n-th."""
+SUCCESS_IS_SCORED = CHANGES.index(_every_run_by_its_scale) + 1
 
 
 def revision(config: Config) -> int:

@@ -26,6 +26,7 @@ from cl_orl.settings import (
     PRESETS,
     ROLES,
     SET_DEFAULTS,
+    SLOW_TASK_EPISODES,
     SPARSE_REWARD,
     UNRECORDED,
     GeneralSettings,
@@ -150,7 +151,7 @@ def resolve(
     given = ({} if stored else _preset(options.preset, learner, plan)) | asked
     names = {option: plugins[option].name for option in ("algo", "replay")}
     defaults: dict[str, Any] = {} if options.memory_total else {"memory": DEFAULT_MEMORY}
-    defaults |= {"eval_tasks": "seen"} if plan and len(plan.entries) > FEW_TASKS else {}
+    defaults |= _evaluation_defaults(plan) if plan else {}
     general = _general(defaults | given | names | {"select": strategy.selector_name})
     _check_warm_up(general)
     learner_config, own = learner.configure(given)
@@ -202,6 +203,15 @@ def check_keys(keys: Iterable[str]) -> None:
     for key in keys:
         if key in (*Options.model_fields, "dataset", "tasks", "source"):
             raise UsageError(f"{key} is an option of its own: use {flag(key)}, not --set.")
+
+
+def _evaluation_defaults(plan: Plan) -> dict[str, Any]:
+    """What keeps the evaluations of a long or slow sequence from outlasting its training."""
+    is_slow = any(family and family.is_slow for family in map(family_of, plan.entries))
+    defaults: dict[str, Any] = {"eval_episodes": SLOW_TASK_EPISODES} if is_slow else {}
+    if len(plan.entries) > FEW_TASKS:
+        defaults["eval_tasks"] = "latest" if is_slow else "seen"
+    return defaults
 
 
 def _preset(name: str, learner: ChosenLearner, plan: Plan | None) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import logging
 import zlib
 from collections.abc import Iterator, Sequence
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 
 import mujoco
@@ -19,6 +20,7 @@ from cl_orl.data.transitions import Transitions
 from cl_orl.envs.base import Environment
 from cl_orl.envs.behaviour import Behaviour, behaviours
 from cl_orl.envs.families import FamilyTask
+from cl_orl.envs.processes import on_cores
 from cl_orl.envs.rollouts import Step, batches, in_threads, play, start_streams, usable_cores
 from cl_orl.files import cache_folder, remove_leftovers, unwritable_cache
 
@@ -58,7 +60,7 @@ def _episodes(
 ) -> Iterator[Step]:
     def record(numbers: range) -> Step:
         policy = behaviour(np.random.default_rng([seed, 1, numbers.start]))
-        steps = play(env, policy, start_streams([seed, 0], numbers))
+        steps = play(on_cores(env, usable_cores()), policy, start_streams([seed, 0], numbers))
         rows = Step(*map(np.concatenate, zip(*steps, strict=True)))
         by_episode = np.argsort(rows.episodes, kind="stable")
         rows = rows._replace(episodes=rows.episodes + numbers.start)
@@ -72,7 +74,7 @@ def _episodes(
         spans = [
             range(b.start + offset, b.stop + offset) for b in batches(count, _EPISODES_AT_ONCE)
         ]
-        threads = usable_cores() if env.thread_safe else 1
+        threads = usable_cores() if env.thread_safe and not env.holds_gil else 1
         for part in in_threads([partial(record, span) for span in spans], threads):
             rows += len(part.rewards)
             yield part
@@ -106,11 +108,13 @@ def cached(task: FamilyTask, quality: str, transitions: int) -> Transitions:
 def cache_path(task: FamilyTask, quality: str, transitions: int) -> Path:
     """A file name that changes with everything that the data depends on."""
     digest = hashlib.sha256(repr((_RECIPE, mujoco.__version__, task.parameters)).encode())
+    if task.medium_noise is not None:
+        digest.update(repr((task.medium_noise, version("metaworld"))).encode())
     digest.update(edits(__name__).encode())
     for kind in ("medium_replay", "medium", "expert"):
         for path in task.behaviour_files(kind):
             digest.update(path.read_bytes())
-    name = f"{task.family}-{task.number}-{quality}-{transitions}-{digest.hexdigest()[:10]}.hdf5"
+    name = f"{task.family}-{task.name}-{quality}-{transitions}-{digest.hexdigest()[:10]}.hdf5"
     return cache_folder() / "generated" / name
 
 

@@ -70,7 +70,11 @@ def _read_path(path: Path) -> Rows | Transitions:
             return minari.read_arrow(folder, stored_as)
         path = folder / "main_data.hdf5"
     if path.is_dir():
-        raise DataError("it is a folder, and not Minari's. Name the data file in it")
+        if files := npz.episode_files(path):
+            return npz.read_episodes(path, files)
+        raise DataError(
+            "it is a folder, and neither Minari's nor one of NPZ episodes. Name the data file in it"
+        )
     with path.open("rb") as stream:
         start = stream.read(64)
     if h5py.is_hdf5(path):

@@ -151,8 +151,14 @@ def from_columns(columns: Mapping[str, Any], format: str, *, copy: bool = False)
     return Rows(format, infos=infos, keys=keys, integer_actions=integer_actions, **arrays)  # type: ignore[arg-type]
 
 
-def from_episodes(episodes: Sequence[Mapping[str, Any]], format: str) -> Rows:
-    """Rows from one mapping per episode. One observation more than actions is the final one."""
+def from_episodes(
+    episodes: Sequence[Mapping[str, Any]], format: str, names: Sequence[str] = ()
+) -> Rows:
+    """Rows from one mapping per episode. One observation more than actions is the final one.
+
+    Messages call the episodes by their `names`, or else by number.
+    """
+    names = names or [f"episode {number}" for number in range(len(episodes))]
     if len(episodes) == 0:
         raise DataError("it has no episodes")
     stored = []
@@ -160,7 +166,7 @@ def from_episodes(episodes: Sequence[Mapping[str, Any]], format: str) -> Rows:
         try:
             stored.append(_episode_columns(episode))
         except DataError as error:
-            raise DataError(f"in episode {number}, {error}") from None
+            raise DataError(f"in {names[number]}, {error}") from None
     lacks_final = _add_missing_successors([columns for columns in stored if columns])
     parts: dict[str, list[Array]] = {}
     for number, columns in enumerate(stored):
@@ -168,7 +174,7 @@ def from_episodes(episodes: Sequence[Mapping[str, Any]], format: str) -> Rows:
             first = parts.setdefault(key, [])[:1]
             if first and column.shape[1:] != first[0].shape[1:] and not key.startswith("infos/"):
                 raise DataError(
-                    f"{key!r} has rows of shape {column.shape[1:]} in episode {number}, but of "
+                    f"{key!r} has rows of shape {column.shape[1:]} in {names[number]}, but of "
                     f"{first[0].shape[1:]} before it"
                 )
             parts[key].append(column)

@@ -8,7 +8,7 @@ import mujoco
 import numpy as np
 
 from cl_orl.envs.base import Array, Termination
-from cl_orl.envs.physics import Inertia, Simulator, load_model
+from cl_orl.envs.physics import Inertia, Physics, Simulator, load_model
 from cl_orl.envs.robot import Robot
 
 CELL = 4.0
@@ -82,6 +82,11 @@ class MazeSimulator(Simulator):
         whole = maze_simulator(walls, inertia)
         super().__init__(whole.model, whole.frame_skip)
         self._walls, self._inertia = set(map(tuple, walls.tolist())), inertia
+        self._physics = Physics()
+
+    def change(self, physics: Physics) -> None:
+        super().change(physics)
+        self._physics = physics
 
     def models(self, states: Array) -> list[mujoco.MjModel]:
         # The row and the column of the first of the four cells.
@@ -90,12 +95,17 @@ class MazeSimulator(Simulator):
 
     def _around(self, row: float, column: float) -> mujoco.MjModel:
         cells = ((row, column), (row, column + 1), (row + 1, column), (row + 1, column + 1))
-        return _among(tuple(x if x in self._walls else _FAR_AWAY for x in cells), self._inertia)
+        walls = tuple(x if x in self._walls else _FAR_AWAY for x in cells)
+        return _among(walls, self._inertia, self._physics)
 
 
 @lru_cache(maxsize=256)
-def _among(walls: tuple[tuple[float, float], ...], inertia: Inertia) -> mujoco.MjModel:
-    return maze_simulator(np.array(walls), inertia).model
+def _among(
+    walls: tuple[tuple[float, float], ...], inertia: Inertia, physics: Physics
+) -> mujoco.MjModel:
+    model = maze_simulator(np.array(walls), inertia).model
+    physics.apply_to(model)
+    return model
 
 
 class AntMaze(Robot):

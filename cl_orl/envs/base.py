@@ -2,10 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from cl_orl.envs.physics import Physics
 
 Array = NDArray[Any]
 Termination = Callable[[Any], Any]
@@ -31,6 +34,11 @@ class Environment(ABC):
     rows_per_thread: int | None = None
     """The fewest rows of a step that are worth handing to another thread, which is about 200
     microseconds of physics. With None, a step is never split."""
+    holds_gil = False
+    """Whether its steps are mostly Python, so that it takes processes to share them. It and its
+    states then have to survive pickling."""
+    scores_success = False
+    """Whether its score is the share of episodes that succeed, in place of their return."""
     action_bounds: tuple[Any, Any] = (-1.0, 1.0)
     """What -1 and 1 stand for, in the units of recorded data."""
 
@@ -50,6 +58,10 @@ class Environment(ABC):
         """Which of these ended episodes were only cut off, before the time limit."""
         return np.zeros(len(states), bool)
 
+    def succeeded(self, states: Array) -> Array:
+        """Which of these episodes have just solved the task."""
+        return np.zeros(len(states), bool)
+
     @property
     def termination(self) -> Termination | None:
         """The rule for states that a model imagines, if observations alone decide it."""
@@ -62,3 +74,11 @@ class Environment(ABC):
     def behaviour_inputs(self, observations: Array) -> Array:
         """What the shipped behaviour policies see of these observations."""
         return observations
+
+
+class BuiltIn(Environment):
+    """The environment of a family's task."""
+
+    @abstractmethod
+    def change(self, physics: "Physics") -> None:
+        """Multiply its gravity, masses and friction. That is done once, before any step."""

@@ -13,6 +13,7 @@ from cl_orl.envs.base import Array, Environment
 from cl_orl.envs.families import FAMILIES, FamilyTask
 from cl_orl.envs.planner import STYLES, Planner
 from cl_orl.envs.rollouts import Controller, episode_returns, start_streams
+from cl_orl.envs.scripts import MIXED_SKILLS, Script
 from cl_orl.errors import UsageError
 
 Behaviour = Callable[[np.random.Generator], Controller]
@@ -80,6 +81,10 @@ def behaviours(task: FamilyTask, quality: str) -> list[Behaviour]:
         return [partial(random_actions, env)]
     if quality == "idle":
         return [partial(no_actions, env)]
+    if task.medium_noise is not None and quality != "medium_replay":
+        if quality == "mixed":
+            return [Script(task.name, skill=skill) for skill in MIXED_SKILLS]
+        return [Script(task.name, task.medium_noise) if quality == "medium" else Script(task.name)]
     files = task.behaviour_files(quality)
     if not files or (task.is_changed and not FAMILIES[task.family].one_policy):
         changed = " with these parameters" if files else ""

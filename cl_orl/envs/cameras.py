@@ -17,6 +17,7 @@ from cl_orl.envs.base import Array, Environment
 from cl_orl.envs.from_gymnasium import GymnasiumTask
 from cl_orl.envs.opengl import working_backend
 from cl_orl.envs.robot import Robot
+from cl_orl.envs.sawyer import Sawyer
 from cl_orl.errors import UsageError
 
 _WIDTH, _HEIGHT = 640, 480
@@ -37,6 +38,8 @@ class Camera(NamedTuple):
 def camera(env: Environment) -> AbstractContextManager[Camera]:
     if isinstance(env, GymnasiumTask):
         return _gymnasium_camera(env)
+    if isinstance(env, Sawyer):
+        return _sawyer_camera(env)
     assert isinstance(env, Robot)
     return _robot_camera(env)
 
@@ -44,27 +47,57 @@ def camera(env: Environment) -> AbstractContextManager[Camera]:
 @contextmanager
 def _robot_camera(robot: Robot) -> Iterator[Camera]:
     model = _dressed(robot)
-    data, scene, view = mujoco.MjData(model), mujoco.MjvScene(model, 1000), _view(robot, model)
-    frame, options = mujoco.MjrRect(0, 0, _WIDTH, _HEIGHT), mujoco.MjvOption()
+    data = mujoco.MjData(model)
+    with _renderer(model, _view(robot, model)) as render:
+
+        def picture(state: Array) -> Array:
+            data.qpos = robot.simulator.split(state[None])[1][0]
+            return render(data, state[-2:] if isinstance(robot, AntMaze) else None)
+
+        yield Camera(robot, picture, 1 / robot.simulator.dt)
+
+
+@contextmanager
+def _sawyer_camera(sawyer: Sawyer) -> Iterator[Camera]:
+    model, view = sawyer.copy_of_model(), mujoco.MjvCamera()
+    data = mujoco.MjData(model)
+    view.lookat, view.distance, view.azimuth, view.elevation = (0.0, 0.62, 0.1), 1.3, -130, -30
+    with _renderer(model, view) as render:
+
+        def picture(episode: Any) -> Array:
+            episode.put_into(model, data)
+            return render(data, None)
+
+        yield Camera(sawyer, picture, 1 / sawyer.seconds_per_step)
+
+
+@contextmanager
+def _renderer(
+    model: mujoco.MjModel, view: mujoco.MjvCamera
+) -> Iterator[Callable[[mujoco.MjData, Array | None], Array]]:
+    """Yields what draws the model in the state of some data, and any goal on its floor."""
+    model.vis.quality.shadowsize = model.vis.quality.offsamples = 0  # Slow without a GPU.
+    model.vis.global_.offwidth, model.vis.global_.offheight = _WIDTH, _HEIGHT
+    scene, options = mujoco.MjvScene(model, 1000), mujoco.MjvOption()
+    frame = mujoco.MjrRect(0, 0, _WIDTH, _HEIGHT)
     # `mujoco.Renderer` would use the backend that was chosen when `mujoco` was imported.
     opengl = import_module(f"mujoco.{working_backend()}").GLContext(_WIDTH, _HEIGHT)
     opengl.make_current()
     context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_100)
     mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, context)
 
-    def picture(state: Array) -> Array:
-        data.qpos = robot.simulator.split(state[None])[1][0]
+    def render(data: mujoco.MjData, goal: Array | None) -> Array:
         mujoco.mj_forward(model, data)
         mujoco.mjv_updateScene(model, data, options, None, view, mujoco.mjtCatBit.mjCAT_ALL, scene)
-        if isinstance(robot, AntMaze):
-            _mark_goal(scene, state[-2:])
+        if goal is not None:
+            _mark_goal(scene, goal)
         pixels = np.empty((_HEIGHT, _WIDTH, 3), np.uint8)
         mujoco.mjr_render(frame, scene, context)
         mujoco.mjr_readPixels(pixels, None, frame, context)
         return pixels[::-1]
 
     try:
-        yield Camera(robot, picture, 1 / robot.simulator.dt)
+        yield render
     finally:
         context.free()
         opengl.free()
@@ -78,7 +111,6 @@ def _dressed(robot: Robot) -> mujoco.MjModel:
     if isinstance(robot, AntMaze):  # From that far, squares would hide the ant.
         floor.matid, floor.rgba = -1, _MAZE_FLOOR_COLOUR
         model.geom_rgba[model.geom_type == mujoco.mjtGeom.mjGEOM_BOX] = _WALL_COLOUR
-    model.vis.quality.shadowsize = model.vis.quality.offsamples = 0  # Slow without a GPU.
     return model
 
 
@@ -120,6 +152,7 @@ def _gymnasium_camera(task: GymnasiumTask) -> Iterator[Camera]:
 
     with _environment(variables), redirect_stdout(sys.stderr):  # pygame prints a greeting.
         visible = GymnasiumTask(task.robot, task.kwargs | {"render_mode": "rgb_array"})
+        visible.scores_success = task.scores_success
         try:
             yield Camera(visible, picture, task.metadata.get("render_fps", 30))
         finally:

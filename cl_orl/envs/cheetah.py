@@ -3,7 +3,7 @@
 import numpy as np
 
 from cl_orl.envs.base import Array
-from cl_orl.envs.physics import Inertia, Simulator, load_model
+from cl_orl.envs.physics import Inertia, Physics, Simulator, load_model
 from cl_orl.envs.robot import Robot, effort
 
 
@@ -75,3 +75,19 @@ class CheetahVel(MacawCheetah):
     def behaviour_inputs(self, observations: Array) -> Array:
         target = np.broadcast_to(self.target, len(observations))
         return np.column_stack([observations[:, :17], target, observations[:, 8] - target])
+
+
+class CheetahGravity(CheetahDir):
+    """A cheetah that always runs forwards, while gravity and friction differ from task to task."""
+
+    def __init__(self, inertia: Inertia = "legacy") -> None:
+        super().__init__(1, inertia)
+        self.world = np.zeros(2)
+
+    def change(self, physics: Physics) -> None:
+        super().change(physics)
+        self.world = np.log([physics.gravity, physics.friction])
+
+    def behaviour_inputs(self, observations: Array) -> Array:
+        world = np.broadcast_to(self.world, (len(observations), 2))
+        return np.column_stack([observations[:, :17], world])

@@ -17,6 +17,9 @@ from cl_orl.envs.action_bounds import from_unit_range
 from cl_orl.envs.base import Array, Environment
 from cl_orl.envs.gymnasium_code import environment_code
 from cl_orl.errors import UsageError
+from cl_orl.host_randomness import HostStates
+
+_MOST_PROBED = 1000
 
 
 class _Episode:
@@ -24,6 +27,8 @@ class _Episode:
 
     def __init__(self, env: gymnasium.Env[Any, Any], observation: Any) -> None:
         self.env, self.observation, self.truncated = env, observation, False
+        self.success: Any = None
+        """What its last step reported, if anything."""
 
 
 class GymnasiumTask(Environment):
@@ -98,12 +103,26 @@ class GymnasiumTask(Environment):
         scaled = from_unit_range(shaped, space.low, space.high).astype(space.dtype)
         rewards, ended = np.zeros(len(states)), np.zeros(len(states), bool)
         for row, episode in enumerate(states):
-            episode.observation, rewards[row], over, cut, _ = episode.env.step(scaled[row])
+            episode.observation, rewards[row], over, cut, info = episode.env.step(scaled[row])
+            episode.success = info.get("success", info.get("is_success"))
             episode.truncated, ended[row] = cut and not over, over or cut
         return states, rewards, ended
 
     def truncated(self, states: Array) -> Array:
         return np.array([episode.truncated for episode in states], bool)
+
+    def succeeded(self, states: Array) -> Array:
+        return np.array([self.scores_success and bool(x.success) for x in states], bool)
+
+    def reports_success(self) -> bool:
+        """Whether an episode of no actions reports `success` or `is_success` at any step."""
+        with HostStates().left_for(seed=0):
+            states = self.reset([np.random.default_rng(0)])
+            for _ in range(min(self.horizon, _MOST_PROBED)):
+                _, _, ended = self.step(states, np.zeros((1, self.action_size)))
+                if ended[0] or states[0].success is not None:
+                    break
+        return states[0].success is not None
 
     def restore(self, observations: Array) -> Array | None:
         """Works for Pendulum, and for MuJoCo robots that observe `qpos`, then `qvel`."""

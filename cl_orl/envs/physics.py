@@ -3,12 +3,13 @@
 import threading
 from collections.abc import Callable
 from importlib.resources import files
-from typing import Literal
+from typing import Annotated, Literal, NamedTuple
 
 import mujoco
 import numpy as np
 from mujoco import rollout
 from numpy.typing import ArrayLike
+from pydantic import AfterValidator
 
 from cl_orl.envs.base import Array
 from cl_orl.envs.contacts import list_pairs, mix_parameters
@@ -17,6 +18,37 @@ Inertia = Literal["stock", "legacy"]
 """MuJoCo once gave a capsule the inertia of a cylinder that is longer by half a radius at
 each end. Data recorded with mujoco-py replays only with that `legacy` inertia."""
 _MOST_KEPT = 4
+_LEAST_MULTIPLE, _MOST_MULTIPLE = 0.1, 5
+
+
+def _multiple(value: float) -> float:
+    if not _LEAST_MULTIPLE <= value <= _MOST_MULTIPLE:
+        raise ValueError(
+            f"it multiplies the usual value, so it lies between {_LEAST_MULTIPLE} and "
+            f"{_MOST_MULTIPLE}: 0.5 halves it"
+        )
+    return value
+
+
+class Physics(NamedTuple):
+    """The parameters that every built-in robot has. Each multiplies its model's own value."""
+
+    gravity: Annotated[float, AfterValidator(_multiple)] = 1.0
+    mass: Annotated[float, AfterValidator(_multiple)] = 1.0
+    """Of every body, and so their inertia too."""
+    friction: Annotated[float, AfterValidator(_multiple)] = 1.0
+    """Of every contact."""
+
+    def apply_to(self, model: mujoco.MjModel) -> None:
+        if self == Physics():
+            return
+        model.opt.gravity[:] *= self.gravity
+        set_constants(
+            model,
+            body_mass=self.mass * model.body_mass,
+            body_inertia=self.mass * model.body_inertia,
+            geom_friction=self.friction * model.geom_friction,
+        )
 
 
 def load_model(
@@ -73,6 +105,10 @@ class Simulator:
         self.frame_skip = frame_skip
         self.dt = model.opt.timestep * frame_skip
         self.width = 1 + model.nq + model.nv
+
+    def change(self, physics: Physics) -> None:
+        """Multiply its gravity, masses and friction. That is done once, before any step."""
+        physics.apply_to(self.model)
 
     def states(self, qpos: Array, qvel: Array) -> Array:
         return np.column_stack([np.zeros(len(qpos)), qpos, qvel])

@@ -5,17 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from cl_orl.envs.base import Array, Environment, Termination
-from cl_orl.envs.physics import Simulator
+from cl_orl.envs.base import Array, BuiltIn, Termination
+from cl_orl.envs.physics import Physics, Simulator
 
 
-class Robot(Environment):
+class Robot(BuiltIn):
     """A task on one simulator. An observation is `qpos` without the position, then `qvel`."""
 
     simulator: Simulator
     rows_per_thread: int | None = 3
     hidden_positions = 1
     """How many leading entries of `qpos` an observation leaves out."""
+
+    def change(self, physics: Physics) -> None:
+        self.simulator.change(physics)
 
     def start_noise(self, stream: np.random.Generator) -> tuple[Array, Array]:
         """What a reset adds to `qpos` and `qvel`."""

@@ -49,6 +49,23 @@ def _own_step(env: Environment, states: Array, actions: Array) -> tuple[Array, A
     return env.step(states, actions)
 
 
+class UntilSuccess:
+    """A stepper that also ends an episode once it has succeeded, as an evaluation does."""
+
+    solved: Array
+    """Which rows of the last step succeeded."""
+
+    def __init__(self, stepper: Stepper = _own_step) -> None:
+        self._stepper = stepper
+
+    def __call__(
+        self, env: Environment, states: Array, actions: Array
+    ) -> tuple[Array, Array, Array]:
+        after, rewards, ended = self._stepper(env, states, actions)
+        self.solved = env.succeeded(after)
+        return after, rewards, ended | self.solved
+
+
 def play(
     env: Environment,
     policy: Controller,
@@ -81,12 +98,15 @@ def episode_measures(
     starts: Sequence[np.random.Generator],
     stepper: Stepper = _own_step,
 ) -> Measures:
-    """Each episode's undiscounted `return`, and its `length` in steps."""
-    returns, lengths = np.zeros(len(starts)), np.zeros(len(starts))
-    for step in play(env, policy, starts, stepper):
+    """Each episode's undiscounted `return`, its `length` in steps, and any `success`: 0 or 1."""
+    (returns, lengths, successes), until = np.zeros((3, len(starts))), UntilSuccess(stepper)
+    for step in play(env, policy, starts, until if env.scores_success else stepper):
         returns[step.episodes] += step.rewards
         lengths[step.episodes] += 1
-    return {"return": returns, "length": lengths}
+        if env.scores_success:
+            successes[step.episodes] = until.solved
+    measures = {"return": returns, "length": lengths}
+    return measures | {"success": successes} if env.scores_success else measures
 
 
 def episode_returns(

@@ -14,11 +14,13 @@ from torch import Tensor
 from cl_orl.core.policy import LearnerPolicy, Policy, first_state
 from cl_orl.core.speed import speed_hints
 from cl_orl.envs.base import Array, Environment
+from cl_orl.envs.processes import on_cores
 from cl_orl.envs.rollouts import (
     Controller,
     Measures,
     Moment,
     Stepper,
+    UntilSuccess,
     batches,
     episode_measures,
     play,
@@ -36,6 +38,8 @@ from cl_orl.training.devices import cpu_threads
 from cl_orl.training.inputs import Scaler, to_inputs
 
 _EPISODES_AT_ONCE = 25
+Means = dict[str, float]
+"""The mean of each measure over some episodes, by name."""
 Turn = AbstractContextManager[Any]
 
 
@@ -56,11 +60,11 @@ class Evaluator:
     seed: int
     threads: int
 
-    def mean_returns(self, policies: Sequence[Policy | None], episodes: int) -> list[float | None]:
-        """The mean return of `policies[j]` on task j, or None without a policy or a simulator."""
+    def means(self, policies: Sequence[Policy | None], episodes: int) -> list[Means | None]:
+        """The mean measures of `policies[j]` on task j, or None without a policy or a simulator."""
         given = {task: policy for task, policy in enumerate(policies) if policy is not None}
         found = self.measures(given, episodes) if given else {}
-        means = {task: float(own["return"].mean()) for task, own in found.items()}
+        means = {j: {name: float(x.mean()) for name, x in own.items()} for j, own in found.items()}
         return [means.get(task) for task in range(len(policies))]
 
     def measures(self, policies: Mapping[int, Policy], episodes: int) -> dict[int, Measures]:
@@ -80,7 +84,8 @@ class Evaluator:
         def job(task: int, span: range, stepper: Stepper) -> Measures:
             torch.init_num_threads()  # In a new thread, MKL would otherwise take every core.
             with self._acting(envs[task], policies[task], task, span, turn, captures) as acting:
-                return episode_measures(envs[task], acting, self._starts(span), stepper)
+                env = on_cores(envs[task], self.threads)
+                return episode_measures(env, acting, self._starts(span), stepper)
 
         jobs = [partial(job, task, span) for task in envs for span in spans]
         self_contained = all(env.thread_safe for env in envs.values())
@@ -96,6 +101,7 @@ class Evaluator:
         ):
             # A process makes one CUDA graph at a time.
             side_by_side = is_isolated and not (captures and self.layout.device.type == "cuda")
+            side_by_side = side_by_side and not any(env.holds_gil for env in envs.values())
             parts = iter(with_shared_physics(jobs, self.threads, side_by_side=side_by_side))
         found = {task: _joined([next(parts) for _ in spans]) for task in envs}
         if not all(np.isfinite(own["return"]).all() for own in found.values()):
@@ -118,7 +124,9 @@ class Evaluator:
             return control(now)
 
         with self._apart(), acting as control:
-            for step in play(env, watched, self._starts(span)):
+            for step in play(
+                on_cores(env, self.threads), watched, self._starts(span), UntilSuccess()
+            ):
                 if step.episodes[0] != 0:
                     break
                 total += float(step.rewards[0])

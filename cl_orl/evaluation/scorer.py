@@ -7,34 +7,34 @@ import torch
 
 from cl_orl.core.policy import LearnerPolicy, Policy
 from cl_orl.core.policy_hashes import policy_hashes, tensors_hash
-from cl_orl.evaluation.evaluator import Evaluator
+from cl_orl.evaluation.evaluator import Evaluator, Means
 from cl_orl.training.inputs import Scaler
 
 
 class Scorer:
-    """Mean returns, for a run that evaluates again and again. No episode is played twice.
+    """Mean measures, for a run that evaluates again and again. No episode is played twice.
 
     A strategy with a policy for each task changes only one of them at a time, and most strategies
     end a shared first task with the same policy.
 
     Attributes:
-        known: The mean returns so far, by the task, the number of episodes, and the hashes of the
+        known: The means so far, by the task, the number of episodes, and the hashes of the
             policy and its scaler.
     """
 
     def __init__(self, evaluator: Evaluator) -> None:
         self._evaluator = evaluator
-        self.known: dict[str, float | None] = {}
+        self.known: dict[str, Means | None] = {}
 
-    def mean_returns(
+    def means(
         self, policies: Sequence[Policy | None], scalers: Sequence[Scaler], episodes: int
-    ) -> list[float | None]:
-        """The mean return of `policies[j]` on task j, or None without a policy or a simulator."""
+    ) -> list[Means | None]:
+        """The mean measures of `policies[j]` on task j, or None without a policy or a simulator."""
         evaluator = replace(self._evaluator, scalers=scalers)
         envs = evaluator.envs
         if not all(env is None or env.thread_safe for env in envs):
             # It may draw on the global generators, and so depend on which others are played.
-            return evaluator.mean_returns(policies, episodes)
+            return evaluator.means(policies, episodes)
         playable = {
             task: policy
             for task, policy in enumerate(policies)
@@ -43,7 +43,7 @@ class Scorer:
         names = zip(playable, _names(list(playable.values())), strict=True)
         keys = {task: f"{task} {episodes} {name} {_hash(scalers[task])}" for task, name in names}
         new = {task: playable[task] for task, key in keys.items() if key not in self.known}
-        means = evaluator.mean_returns([new.get(task) for task in range(len(envs))], episodes)
+        means = evaluator.means([new.get(task) for task in range(len(envs))], episodes)
         self.known |= {keys[task]: means[task] for task in new}
         return [self.known[keys[task]] if task in keys else None for task in range(len(policies))]
 

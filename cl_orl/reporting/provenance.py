@@ -29,8 +29,15 @@ def has_idle_zero(datasets: Sequence[Settings]) -> bool:
 
 
 def scale(datasets: Sequence[Settings]) -> str:
-    references = [dataset["references"] for dataset in datasets]
-    if sources := dict.fromkeys(_SCALES[entry["source"]] for entry in references if entry):
+    """What the scores mean, in a sentence or three."""
+    sources = dict.fromkeys(each["references"]["source"] for each in datasets if each["references"])
+    sentences = [] if sources else ["Scores are raw returns, for want of reference returns."]
+    if of_returns := dict.fromkeys(_SCALES[source] for source in sources if source != "success"):
         zero = "the better of random and idle," if has_idle_zero(datasets) else "random"
-        return f"0 is {zero} and 100 expert, {' and '.join(sources)}."
-    return "Scores are raw returns, for want of reference returns."
+        sentences.append(f"0 is {zero} and 100 expert, {' and '.join(of_returns)}.")
+    if "success" in sources:
+        where = "Where a task reports success, scores" if of_returns else "Scores"
+        sentences.append(f"{where} are success rates in percent.")
+    if any(each.get("is_metaworld_v2") for each in datasets):
+        sentences.append("This is Meta-World v2 data, scored in the v3 simulator.")
+    return " ".join(sentences)

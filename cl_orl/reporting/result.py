@@ -12,6 +12,7 @@ from typing_extensions import NotRequired, TypedDict
 
 from cl_orl.errors import UsageError
 from cl_orl.files import atomic
+from cl_orl.settings import EvalSchedule
 from cl_orl.tasks.facts import Facts
 from cl_orl.validation import checked
 
@@ -138,10 +139,12 @@ class Result(BaseModel):
 
     def _has_every_score(self) -> bool:
         """Whether the matrix has just the entries that `eval_tasks` and the simulators give."""
-        only_seen = self.config.get("eval_tasks") == "seen"
+        schedule = EvalSchedule.model_construct(eval_tasks=self.config.get("eval_tasks", "all"))
+        count, final = len(self.tasks), self.scores[-1]
         return all(
-            (score is None) == (self.scores[-1][task] is None or (only_seen and task >= learned))
-            for learned, row in enumerate(self.scores)
+            (score is None) == (final[task] is None or task not in scored)
+            for stage, row in zip([None, *range(count)], self.scores, strict=True)
+            for scored in [schedule.scored_tasks(count, stage)]
             for task, score in enumerate(row)
         )
 

@@ -3,9 +3,12 @@
 from collections.abc import Iterator
 
 from cl_orl.reporting.result import Result
+from cl_orl.tasks.facts import scored_measure
 
 _FAR_BELOW = 0.2
 """A share of the way from a score of 0 to one of 100."""
+_FAR_BELOW_IN_SUCCESS = 0.3
+"""Of the success rate, which a few dozen episodes measure to within about 0.1."""
 _FAR_BELOW_UNSCALED = 0.3
 """Without references, a share of the way from the untrained return to the data's."""
 _MOST_NAMED = 3
@@ -26,6 +29,9 @@ def _falls_short(result: Result, task: int) -> bool:
     dataset, learned = result.provenance["datasets"][task], result.returns[task + 1][task]
     if learned is None:
         return False
+    if scored_measure(dataset["references"]) == "success":
+        rate = (result.scores[task + 1][task] or 0.0) / 100
+        return bool((dataset.get("success_rate") or 0.0) - rate > _FAR_BELOW_IN_SUCCESS)
     gap: float = dataset["mean_return"] - learned
     if scale := dataset["references"]:
         return bool(gap > _FAR_BELOW * (scale["expert"] - scale["random"]))

@@ -1,28 +1,25 @@
 """One run's score matrix and metrics, as plain text."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean
 from textwrap import fill
+from typing import Any
 
 from cl_orl.reporting.metrics import DEFINITIONS, is_meaningful
 from cl_orl.reporting.provenance import origin, scale
 from cl_orl.reporting.result import Result
 from cl_orl.reporting.shortfall import shortfall_note
-from cl_orl.reporting.text import blocks, lines, number, pad
+from cl_orl.reporting.text import MANY_TASKS, blocks, lines, number, pad
+
+_MOST_IN_A_MATRIX = 8
+_WORST_SHOWN = 10
 
 
 def run_table(result: Result, width: int = 100) -> str:
-    """The table that a run prints. A matrix too wide for `width` is split by columns."""
+    """The table that a run prints: its score matrix or, for many tasks, a row for each."""
     config, cost, datasets = result.config, result.cost, result.provenance["datasets"]
-    labels = ["score (return) on", "before training"]
-    labels += [f"after {name}" for name in result.tasks] + ["mean return of the data"]
-    columns = [
-        [
-            name,
-            *(_cell(s[j], r[j]) for s, r in zip(result.scores, result.returns, strict=True)),
-            f"({_amount(datasets[j]['mean_return'])})",
-        ]
-        for j, name in enumerate(result.tasks)
-    ]
+    is_long = len(result.tasks) > _MOST_IN_A_MATRIX or config.get("eval_tasks") == "latest"
     shown = [name for name in DEFINITIONS if is_meaningful(name, config)]
     values = [number(result.metrics[name]) for name in shown]
     meanings = ["{} is better: {}".format(*DEFINITIONS[name]) for name in shown]
@@ -30,14 +27,66 @@ def run_table(result: Result, width: int = 100) -> str:
     paragraphs = [
         f"{config['dataset']} ({origin(datasets)} data): {config['algo']} with replay "
         f"{config['replay']}, seed {config['seed']}\n" + _scale(result),
-        *blocks(pad(labels, "<"), [pad(column, ">") for column in columns], width),
-        *_model_errors(result, width),
+        *(_by_task(result) if is_long else _matrix(result, width)),
+        *(_last_model_errors(result) if is_long else _model_errors(result, width)),
         metrics,
         *(fill(note, width) for note in shortfall_note(result)),
         f"{cost['updates']:,} updates in {cost['total_seconds']:.0f} s on "
         f"{result.provenance['device']}; {_strategy_costs(result)}",
     ]
     return "\n\n".join(paragraphs)
+
+
+def _matrix(result: Result, width: int) -> Iterator[str]:
+    """A matrix that is too wide for `width` is split by columns."""
+    datasets = result.provenance["datasets"]
+    labels = ["score (return) on", "before training", *(f"after {name}" for name in result.tasks)]
+    labels.append("the data" if any(map(_data_score, datasets)) else "mean return of the data")
+    columns = [
+        [
+            name,
+            *(_cell(s[j], r[j]) for s, r in zip(result.scores, result.returns, strict=True)),
+            _data_cell(datasets[j]),
+        ]
+        for j, name in enumerate(result.tasks)
+    ]
+    return blocks(pad(labels, "<"), [pad(column, ">") for column in columns], width)
+
+
+def _by_task(result: Result) -> Iterator[str]:
+    """Every task in order or, if they are many, those with the lowest final scores."""
+    scores, returns, tasks = result.scores, result.returns, list(range(len(result.tasks)))
+    if len(tasks) > MANY_TASKS:
+        tasks.sort(key=lambda j: math.inf if (final := scores[-1][j]) is None else final)
+        tasks = tasks[:_WORST_SHOWN]
+        yield f"The worst {len(tasks)} of {len(result.tasks)} tasks. result.json has them all."
+    datasets, digits = result.provenance["datasets"], len(str(max(tasks)))
+    yield lines(
+        pad(["score (return) on", *(f"{j:{digits}} {result.tasks[j]}" for j in tasks)], "<"),
+        pad(["just learned", *(_cell(scores[j + 1][j], returns[j + 1][j]) for j in tasks)], ">"),
+        pad(["final", *(_cell(scores[-1][j], returns[-1][j]) for j in tasks)], ">"),
+        pad(["the data", *(_data_cell(datasets[j]) for j in tasks)], ">"),
+    )
+
+
+def _data_score(dataset: Mapping[str, Any]) -> str:
+    """Its success rate in percent, if that is known. Otherwise its return says enough."""
+    rate = dataset.get("success_rate")
+    return "" if rate is None else number(100 * rate)
+
+
+def _data_cell(dataset: Mapping[str, Any]) -> str:
+    earned = f"({_amount(dataset['mean_return'])})"
+    return f"{score} {earned:>7}" if (score := _data_score(dataset)) else earned
+
+
+def _last_model_errors(result: Result) -> Iterator[str]:
+    if result.dynamics is not None:
+        errors = [error for error in result.dynamics.holdout_error[-1] if error is not None]
+        yield (
+            f"The last model's mean hold-out error is {fmean(errors):.3g}, and that of predicting "
+            f"no change {fmean(result.dynamics.no_change_error):.3g}."
+        )
 
 
 def _strategy_costs(result: Result) -> str:

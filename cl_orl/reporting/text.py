@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from math import isnan
 
+MANY_TASKS = 12
+"""Beyond this many tasks, a table or a plot cannot give each a column or a panel."""
 _GAP = "   "
 
 

@@ -23,12 +23,14 @@ class Measured(TaskRow):
 
     score: float
     references: dict[str, Any] | None
+    is_metaworld_v2: bool = False
+    """Whether it was learned from such data."""
     mean_return: float
     standard_error: float | None
     """Of the mean return, over episodes."""
     returns: list[float]
     measures: dict[str, list[float]]
-    """All that was measured of each episode, by name: its `return` and its `length`."""
+    """All that was measured of each episode, by name: its `return`, `length` and any `success`."""
 
 
 class Estimated(TaskRow):

@@ -146,8 +146,9 @@ class Run(Result):
         places = saved if task is None else [self._place("task", task)]
         if not places or places[0] not in saved:
             raise UsageError(
-                "This run has eval_tasks=seen, so it saved no policy for a task that it had not "
-                "learned yet. Choose a later --after, or run again with --set eval_tasks=all."
+                f"This run has eval_tasks={self.config['eval_tasks']}, so at that stage it neither "
+                "scored that task nor saved its policy. Choose the last task for --after, or run "
+                "again with --set eval_tasks=all."
             )
         return places
 

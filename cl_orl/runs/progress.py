@@ -82,6 +82,9 @@ class Display(logging.Handler):
     def evaluated(self, point: dict[str, Any]) -> None:
         first = max(0, (point["task"] or 0) + 1 - _MOST_SCORES_SHOWN)
         shown = point["scores"][first : first + _MOST_SCORES_SHOWN]
+        if len(shown) < len(point["scores"]):
+            scored = [place for place, score in enumerate(shown) if score is not None] or [0]
+            first, shown = first + scored[0], shown[scored[0] : scored[-1] + 1]
         scores = " ".join("   n/a" if score is None else f"{score:6.1f}" for score in shown)
         which = f" from task {first}" if len(point["scores"]) > len(shown) else ""
         seconds = self._bar.tasks and self._bar.tasks[0].time_remaining

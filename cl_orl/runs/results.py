@@ -1,18 +1,27 @@
 """From a finished run's history to its result."""
 
+from typing import Any
+
 from cl_orl.reporting.metrics import metrics
 from cl_orl.reporting.result import ModelErrors, Result
 from cl_orl.runs.identified import IdentifiedRun
+from cl_orl.tasks.facts import scored_measure
 from cl_orl.training.history import History
 
 
 def result_of(run: IdentifiedRun, history: History) -> Result:
     """The content of its result.json."""
 
-    def scored(returns: list[float | None]) -> list[float | None]:
-        return [task.score(value) for task, value in zip(run.sequence, returns, strict=True)]
+    def rescored(point: dict[str, Any]) -> dict[str, Any]:
+        """A run that an earlier release began may have scored its first points on another scale."""
+        scores = [
+            score if scored_measure(task.provenance["references"]) == "success" else task.score(x)
+            for task, x, score in zip(run.sequence, point["returns"], point["scores"], strict=True)
+        ]
+        return point | {"scores": scores}
 
-    scores = list(map(scored, history.returns))
+    curves = list(map(rescored, history.curves))
+    scores = list({point["task"]: point["scores"] for point in curves}.values())  # Each one's last.
     return Result(
         config=run.config,
         provenance={
@@ -25,8 +34,7 @@ def result_of(run: IdentifiedRun, history: History) -> Result:
         tasks=[task.name for task in run.sequence],
         returns=history.returns,
         scores=scores,
-        # A run that an earlier release began may have scored its first points on another scale.
-        curves=[point | {"scores": scored(point["returns"])} for point in history.curves],
+        curves=curves,
         metrics=metrics(scores),
         cost={
             "updates": history.curves[-1]["updates"],

@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cl_orl.code.revisions import SUCCESS_IS_SCORED
 from cl_orl.config.options import Options, task_numbers
 from cl_orl.config.plugins import check_names
 from cl_orl.config.registry import D3RLPY_PREFIX, LEARNERS, SELECTORS, STRATEGIES
@@ -24,7 +25,7 @@ from cl_orl.runs.load import Run, load_run
 from cl_orl.runs.progress import Display
 from cl_orl.settings import OMITTED_DEFAULTS, PRESETS, SET_DEFAULTS, MainSettings, option_of
 from cl_orl.tasks.plan import Dataset, Plan, make_plan
-from cl_orl.tasks.sequence_file import built_in_sequences
+from cl_orl.tasks.sequence_file import TaskEntry, built_in_sequences
 from cl_orl.validation import checked
 
 if TYPE_CHECKING:
@@ -67,6 +68,8 @@ def resume(
     names = _names(stored, {"algo": algo, "replay": replay, "select": select})
     check_names(**names)
     plan = _plan(stored, command, dataset, tasks, source, Path(data_dir) if data_dir else None)
+    if int(str(stored.get("revision", 0)).partition("-")[0]) < SUCCESS_IS_SCORED:
+        plan = replace(plan, entries=list(map(_scored_by_return, plan.entries)))
 
     import cl_orl.algos  # noqa: F401  (before d3rlpy, to keep it quiet)
     from cl_orl.runs.identified import identify
@@ -148,6 +151,10 @@ def _plan(
     plan = make_plan(dataset, task_numbers(tasks), source, data_dir)
     numbers = None if tasks else _task_numbers(plan, stored["tasks"])
     return plan if numbers is None else make_plan(dataset, numbers, source, data_dir)
+
+
+def _scored_by_return(entry: TaskEntry) -> TaskEntry:
+    return entry if entry.task else entry.model_copy(update={"score": "return"})
 
 
 def _task_numbers(plan: Plan, names: list[str]) -> list[int] | None:

@@ -27,6 +27,7 @@ from cl_orl.reporting.result import Result
 from cl_orl.resources import within_free_memory
 from cl_orl.runs.assessments import Estimated, Measured
 from cl_orl.runs.run_code import text_hash
+from cl_orl.tasks.facts import scored_measure
 from cl_orl.tasks.recorded import RecordedTask
 from cl_orl.tasks.sequence import score
 from cl_orl.training.checkpoint.policy_files import PolicyFiles
@@ -168,8 +169,9 @@ class SavedPolicies:
         references = self._tasks[task].facts.references
         return Measured(
             **self._row(task),
-            score=score(mean, references),
+            score=score(float(measures[scored_measure(references)].mean()), references),
             references=references,
+            is_metaworld_v2=self._tasks[task].facts.is_metaworld_v2,
             mean_return=mean,
             standard_error=np.std(returns, ddof=1) / math.sqrt(count) if count > 1 else None,
             returns=returns.tolist(),

@@ -23,6 +23,7 @@ def write_generated(plan: Plan, folder: Path) -> Path:
 
 def _entry(task_source: TaskSource) -> dict[str, Any]:
     keys = {"name", "task", "params", "env", "env_kwargs", "horizon", "goal", "references"}
+    keys |= {"score"}
     entry = task_source.entry.model_dump(include=keys, exclude_defaults=True)
     if task_source.task and task_source.entry.params_file:
         entry["params"] = dict(task_source.task.changes)

@@ -1,5 +1,6 @@
 """What a result records of one task's data: an entry of its `provenance.datasets`."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -8,13 +9,13 @@ from typing_extensions import TypedDict
 from cl_orl.tasks.sequence_file import Part, Quality
 
 Origin = Literal["generated", "official", "file"]
-Scale = Literal["measured", "measured_idle", "d4rl", "minari", "given"]
+Scale = Literal["measured", "measured_idle", "d4rl", "minari", "given", "success"]
 MEASURED = ("measured", "measured_idle")
 """The scales that cl-orl finds for itself, from a task's simulator."""
 
 
 class RecordedReferences(TypedDict):
-    """The returns that score 0 and 100, and where they come from."""
+    """The returns, or the success rates, that score 0 and 100, and where they come from."""
 
     random: float
     expert: float
@@ -36,3 +37,10 @@ class Facts(BaseModel):
     action_size: int
     action_bounds: tuple[Any, Any]
     references: RecordedReferences | None
+    success_rate: float | None = None
+    is_metaworld_v2: bool = False
+
+
+def scored_measure(references: Mapping[str, Any] | None) -> str:
+    """Which measure of an episode these references put on a scale: `success` or `return`."""
+    return "success" if references and references["source"] == "success" else "return"

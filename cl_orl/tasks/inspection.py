@@ -8,6 +8,7 @@ from cl_orl.data.transitions import Transitions
 from cl_orl.envs.action_bounds import clipping_note
 from cl_orl.envs.families import FAMILIES
 from cl_orl.tasks.horizon_check import horizon_note
+from cl_orl.tasks.metaworld_files import is_of_v2
 from cl_orl.tasks.physics_check import replay_errors
 from cl_orl.tasks.plan import Plan
 from cl_orl.tasks.sequence_file import TaskEntry
@@ -30,7 +31,8 @@ def simulator_keys(task: str | None) -> dict[str, str]:
     """The key of a task entry that names this family's task or Gymnasium environment."""
     if task is None:
         return {}
-    is_family = task.lower() in FAMILIES or task.rpartition(":")[2].isdecimal()
+    is_named = task.lower().startswith("metaworld:")
+    is_family = is_named or task.lower() in FAMILIES or task.rpartition(":")[2].isdecimal()
     return {"task" if is_family else "env": task}
 
 
@@ -63,4 +65,6 @@ def inspect_dataset(source: Any, task: str | None = None) -> dict[str, Any]:
     task_source = task_source.fitted_to(data)
     assert task_source.env is not None
     facts |= replay_errors(data, task_source.env)._asdict()
-    return facts | ({"inertia": task_source.task.inertia} if task_source.task else {})
+    if task_source.task and task_source.task.inertia:
+        facts["inertia"] = task_source.task.inertia
+    return facts | ({"is_metaworld_v2": True} if is_of_v2(data, env) else {})

@@ -46,7 +46,7 @@ def replay_errors(data: Transitions, env: Environment) -> Errors:
 
 def with_fitting_inertia(task: FamilyTask, data: Transitions) -> FamilyTask:
     """The task with the capsule inertia that replays this data, unless one was asked for."""
-    if "inertia" in task.changes:
+    if "inertia" in task.changes or task.inertia is None:
         return task
     other = "stock" if task.inertia == "legacy" else "legacy"
     changed = replace(task, changes={**task.changes, "inertia": other})

@@ -61,6 +61,10 @@ def make_plan(
     if all(e.data is None and str(e.task).partition(":")[0] in macaw.STEMS for e in entries):
         entries = [macaw.official(entry, data_dir) for entry in entries]
         return Plan(sequence.name, entries, folder, data_dir, is_macaw=True)
+    if all(e.data is None and str(e.task).startswith("metaworld:") for e in entries):
+        from cl_orl.tasks.metaworld_files import recorded_entry  # It imports the simulators.
+
+        return Plan(sequence.name, [recorded_entry(e, data_dir) for e in entries], folder, data_dir)
     if all(entry.data is None for entry in entries):
         raise UsageError(
             f"These tasks of {sequence.name} have no official data. Use --source generated."
@@ -94,7 +98,8 @@ def _choose(sequence: SequenceFile, numbers: Sequence[int]) -> list[TaskEntry]:
     """A family's tasks by their numbers. In any other sequence, numbers are positions."""
     entries, by_task = sequence.tasks, {entry.task: entry for entry in sequence.tasks}
     families = {entry.task and entry.task.partition(":")[0] for entry in entries}
-    if len(families) > 1 or None in families or len(by_task) < len(entries):
+    are_numbered = all(str(entry.task).partition(":")[2].isdecimal() for entry in entries)
+    if len(families) > 1 or not are_numbered or len(by_task) < len(entries):
         if max(numbers) >= len(entries):
             raise UsageError(f"--tasks: {sequence.name} has tasks 0 to {len(entries) - 1}.")
         return [entries[number] for number in numbers]

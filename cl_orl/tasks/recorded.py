@@ -17,7 +17,7 @@ from cl_orl.envs.base import Environment
 from cl_orl.envs.families import FamilyTask
 from cl_orl.envs.from_gymnasium import GymnasiumTask
 from cl_orl.errors import UsageError
-from cl_orl.tasks.facts import Facts
+from cl_orl.tasks.facts import Facts, scored_measure
 from cl_orl.tasks.plan import Dataset, Plan, make_plan
 from cl_orl.tasks.sequence import with_unit_actions
 from cl_orl.tasks.sequence_file import TaskEntry, has_text
@@ -84,6 +84,7 @@ class RecordedTask:
                 f"{env.robot} has other observations or actions than it had in this run. Install "
                 "the version that the run used."
             )
+        env.scores_success = scored_measure(self.facts.references) == "success"
         return env
 
     def _recorded_gymnasium(self) -> GymnasiumTask:

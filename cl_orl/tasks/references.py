@@ -18,7 +18,7 @@ class References(NamedTuple):
     """The return of random actions or, for `measured_idle`, the higher one of doing nothing."""
     expert: float
     source: str
-    """`given`, `d4rl`, `minari`, `measured` or `measured_idle`."""
+    """`given`, `d4rl`, `minari`, `measured`, `measured_idle`, or `success` for success rates."""
 
     @classmethod
     def measured(cls, idle: float, random: float, expert: float) -> "References | None":
@@ -33,6 +33,8 @@ def references_of(task_source: TaskSource) -> References | None:
         return None
     if entry.references:
         return References(*entry.references, "given")
+    if task_source.env.scores_success:
+        return References(0.0, 1.0, "success")
     if isinstance(task_source.env, AntMaze):
         return References(0.0, 1.0, "d4rl")
     if source and source.references:

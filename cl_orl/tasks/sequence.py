@@ -12,8 +12,12 @@ from cl_orl.data.moments import Moments
 from cl_orl.data.transitions import Transitions
 from cl_orl.envs.action_bounds import clipping_note, to_unit_range
 from cl_orl.envs.base import Environment
+from cl_orl.envs.from_gymnasium import GymnasiumTask
+from cl_orl.envs.sawyer import Sawyer
 from cl_orl.errors import UsageError
+from cl_orl.tasks.facts import scored_measure
 from cl_orl.tasks.horizon_check import check_horizon, horizon_note
+from cl_orl.tasks.metaworld_files import is_of_v2
 from cl_orl.tasks.physics_check import (
     PHYSICS_TOLERANCE,
     REWARD_TOLERANCE,
@@ -51,20 +55,26 @@ class SequenceTask:
             raise UsageError(f"The data of {self.name} changed during the run. Restore it.")
         return with_unit_actions(data, self.provenance["action_bounds"])
 
-    def score(self, mean_return: float | None) -> float | None:
-        return None if mean_return is None else score(mean_return, self.provenance["references"])
+    def score(self, mean: float | None) -> float | None:
+        """The score of a mean return or, if the task is scored by success, of a success rate."""
+        return None if mean is None else score(mean, self.provenance["references"])
+
+    def score_of(self, means: Mapping[str, float] | None) -> float | None:
+        """The score of episodes whose measures have these means."""
+        measure = scored_measure(self.provenance["references"])
+        return None if means is None else self.score(means[measure])
 
 
 def with_unit_actions(data: Transitions, bounds: tuple[Any, Any]) -> Transitions:
     return replace(data, actions=to_unit_range(data.actions, bounds).clip(-1.0, 1.0))
 
 
-def score(mean_return: float, references: Mapping[str, Any] | None) -> float:
-    """A return on the scale of the references. Without them, the return itself."""
+def score(mean: float, references: Mapping[str, Any] | None) -> float:
+    """A return or a success rate on the scale of the references. Without them, the return."""
     if references is None:
-        return mean_return
+        return mean
     low, high = references["random"], references["expert"]
-    return float(100.0 * (mean_return - low) / (high - low))
+    return float(100.0 * (mean - low) / (high - low))
 
 
 def prepare(plan: Plan) -> list[SequenceTask]:
@@ -85,6 +95,8 @@ def prepare(plan: Plan) -> list[SequenceTask]:
         )
         for task in tasks:
             task.provenance["references"] = None  # A mean over two scales would mean nothing.
+            if isinstance(task.env, GymnasiumTask):
+                task.env.scores_success = False
     return tasks
 
 
@@ -123,10 +135,24 @@ def _prepare(task_source: TaskSource, position: int, is_macaw: bool) -> Sequence
         **errors._asdict(),
         "references": references and references._asdict(),
     }
+    if env and env.scores_success:
+        provenance["success_rate"] = _success_rate(data, env)
+    if is_of_v2(data, env):
+        provenance["is_metaworld_v2"] = True
     robot, moments = env.robot if env else str(sizes), Moments.of(data.observations)
     task = SequenceTask(name, env, robot, task_source.read, provenance, moments)
     _report(task)
     return task
+
+
+def _success_rate(data: Transitions, env: Environment) -> float | None:
+    """The share of the data's episodes that succeed, if the data tells."""
+    flags = data.infos.get("success", data.infos.get("is_success"))
+    if data.generated and isinstance(env, Sawyer):
+        flags = data.terminals
+    if flags is None or flags.dtype.kind not in "biuf" or flags.size != len(data):
+        return None
+    return float((np.bincount(data.episode_ids, flags.ravel() > 0) > 0).mean())
 
 
 def _report(task: SequenceTask) -> None:

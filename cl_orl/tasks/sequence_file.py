@@ -15,7 +15,7 @@ MOST_TASKS = 500
 _MOST_BYTES = 16 * 2**20
 
 Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^\P{Cc}*$")]
-Quality = Literal["random", "medium", "expert", "medium_expert", "medium_replay"]
+Quality = Literal["random", "medium", "expert", "medium_expert", "medium_replay", "mixed"]
 
 
 class Part(Strict):
@@ -49,8 +49,9 @@ class TaskEntry(Strict):
     relabel: str | None = None
     part: Part | None = None
     references: tuple[float, float] | None = None
+    score: Literal["success", "return"] | None = None
 
-    @field_validator("task", "relabel", "generate", mode="before")
+    @field_validator("task", "relabel", "generate", "score", mode="before")
     @classmethod
     def _in_lower_case(cls, name: Any) -> Any:
         return name.lower() if isinstance(name, str) else name
@@ -99,6 +100,10 @@ class TaskEntry(Strict):
             raise ValueError("`goal` goes with `task` or `data`, which are missing")
         if self.goal and self.params.get("goal", self.goal) not in (self.goal, [*self.goal]):
             raise ValueError("`goal` and the goal in `params` differ. Keep only `goal`")
+        if self.score and self.task:
+            raise ValueError("`score` is for an `env`. A family's tasks have their own")
+        if self.score == "success" and self.references:
+            raise ValueError("`references` are returns, and a success rate needs none")
         if self.references and self.references[0] >= self.references[1]:
             raise ValueError("`references` is the random return, then the higher expert return")
         return self

@@ -7,7 +7,7 @@ import numpy as np
 
 from cl_orl.data.transitions import Transitions
 from cl_orl.envs.antmaze import at_goal
-from cl_orl.envs.base import Array
+from cl_orl.envs.base import Array, BuiltIn
 from cl_orl.envs.robot import Robot
 from cl_orl.errors import UsageError
 from cl_orl.tasks.sequence_file import Part
@@ -85,9 +85,14 @@ def relabel_goal(data: Transitions, goal: tuple[float, float]) -> Transitions:
     return _relabelled(replace(data, terminals=arrived), arrived, note)
 
 
-def relabel_reward(data: Transitions, recorded_in: Robot, task: Robot) -> Transitions:
+def relabel_reward(data: Transitions, recorded_in: BuiltIn, task: BuiltIn) -> Transitions:
     """The rewards that the same steps earn in another direction or at another target speed."""
-    if recorded_in.robot != task.robot or recorded_in.hidden_positions == 0:
+    if not (
+        isinstance(recorded_in, Robot)
+        and isinstance(task, Robot)
+        and recorded_in.robot == task.robot
+        and recorded_in.hidden_positions
+    ):
         raise UsageError(
             f"Rewards cannot be relabelled from {recorded_in.robot} to {task.robot}: that takes "
             "one running robot. In a maze, use `goal`."

@@ -22,6 +22,7 @@ from cl_orl.envs.from_gymnasium import GymnasiumTask
 from cl_orl.errors import UsageError
 from cl_orl.host_randomness import HostStates
 from cl_orl.tasks import splitter
+from cl_orl.tasks.metaworld_files import refuse_v1
 from cl_orl.tasks.minari_env import environment_of
 from cl_orl.tasks.physics_check import with_fitting_inertia
 from cl_orl.tasks.plan import Plan
@@ -55,6 +56,10 @@ class TaskSource:
                 task = _family_task(source.task, entry, plan)
             elif source.minari and (spec := environment_of(source.minari)):
                 env = GymnasiumTask(*spec)
+        if env and entry.score:
+            env.scores_success = entry.score == "success"
+        elif env and not (entry.references or (source and source.references and not entry.env)):
+            env.scores_success = env.reports_success()
         return cls(entry, source, task, env)
 
     @property
@@ -78,6 +83,7 @@ class TaskSource:
         sizes = (data.observations.shape[1], data.actions.shape[1])
         if env is not None and sizes != (env.observation_size, env.action_size):
             name = entry.data if isinstance(entry.data, str | Path) else "The data"
+            refuse_v1(name, data, env)
             raise UsageError(
                 f"{name} has {sizes[0]} observations and {sizes[1]} actions, but "
                 f"{self.task or env.robot} has {env.observation_size} and {env.action_size}. "
@@ -128,8 +134,8 @@ def describe(simulator: FamilyTask | GymnasiumTask | None) -> dict[str, Any]:
     """All that defines it, as JSON."""
     described: dict[str, Any] = {}
     if isinstance(simulator, FamilyTask):
-        parameters = simulator.parameters | {"inertia": simulator.inertia}
-        described = {"task": str(simulator), "params": parameters}
+        inertia = {"inertia": simulator.inertia} if simulator.inertia else {}
+        described = {"task": str(simulator), "params": simulator.parameters | inertia}
     elif simulator:
         described = {"env": simulator.robot, "env_kwargs": simulator.kwargs}
     return dict(json.loads(json.dumps(described, default=repr)))

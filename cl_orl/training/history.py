@@ -35,7 +35,7 @@ class History:
     """Now and then: `updates`, `task`, and the means over a block of `losses` and `diagnostics`."""
     snapshots: list[str] = field(default_factory=list)
     """In a first task that runs share, the file of the learner's weights at each of `curves`."""
-    known_returns: dict[str, float | None] = field(default_factory=dict)
+    known_returns: dict[str, dict[str, float] | None] = field(default_factory=dict)
     """In a first task that runs share, what its `Scorer` knew at the end."""
 
 

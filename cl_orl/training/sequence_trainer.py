@@ -17,6 +17,7 @@ from cl_orl.errors import DamagedFileError
 from cl_orl.settings import EvalSchedule
 from cl_orl.strategies.base.capabilities import overrides
 from cl_orl.strategies.base.stack import keeper_of, parts_of
+from cl_orl.tasks.sequence import SequenceTask
 from cl_orl.training.agent import Agent
 from cl_orl.training.capture.repeater import warn_of_eager_updates
 from cl_orl.training.checkpoint.migration import has_weights
@@ -52,7 +53,7 @@ class SequenceTrainer:
     """Train and evaluate on each task in turn, from the checkpoint in `files` if there is one.
 
     Args:
-        scorer: Gives the policies' mean returns.
+        scorer: Gives the policies' mean returns and success rates.
         stop: Says when to save and stop. Its observer is told of the progress.
         started: The value of `time.monotonic()` when the command began.
     """
@@ -109,7 +110,7 @@ class SequenceTrainer:
             within_task = self._learn_task().state()
             # Runs whose `end_task` leaves the policies as they are need not play them again.
             scalers = self._agent.tasks.scaling.scalers(0)
-            self._scorer.mean_returns(self._policies(0), scalers, self._schedule.eval_episodes)
+            self._scorer.means(self._policies(0), scalers, self._schedule.eval_episodes)
             self.history.known_returns = self._scorer.known
             self._save(within_task)
 
@@ -260,10 +261,9 @@ class SequenceTrainer:
         self, policies: list[Policy | None], trained: int | None, updates: int, episodes: int
     ) -> list[float | None]:
         scalers = self._agent.tasks.scaling.scalers(trained)
-        returns = self._scorer.mean_returns(policies, scalers, episodes)
-        scores = [
-            task.score(r) for task, r in zip(self._agent.tasks.sequence, returns, strict=True)
-        ]
+        means = self._scorer.means(policies, scalers, episodes)
+        returns = [None if own is None else own["return"] for own in means]
+        scores = list(map(SequenceTask.score_of, self._agent.tasks.sequence, means))
         point: dict[str, Any] = {"updates": updates, "task": trained, "episodes": episodes}
         point |= {"returns": returns, "scores": scores}
         self.history.curves.append(point)

@@ -234,7 +234,7 @@ def returns_of(cls, monkeypatch, captures):
     learner = cls(small.config, Layout(env.observation_size, env.action_size, 1))
     monkeypatch.setattr(evaluation, "_captures", lambda learner: captures)
     evaluator = evaluation.Evaluator([env], learner.layout, [None], 0, threads=1)
-    return evaluator.mean_returns([LearnerPolicy(learner, 0)], 1)
+    return evaluator.means([LearnerPolicy(learner, 0)], 1)
 
 
 def test_actions_that_count_are_not_captured(monkeypatch, caplog):

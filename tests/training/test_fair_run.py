@@ -192,7 +192,7 @@ def test_4_every_strategy_and_evaluation_meets_the_same_starts(run, monkeypatch)
 
 def test_4_the_last_policy_is_reported_and_not_the_best(run, monkeypatch):
     returns = iter([0, 900, 100, 800, 50])
-    monkeypatch.setattr(Evaluator, "mean_returns", lambda self, policies, n: [next(returns)] * 2)
+    monkeypatch.setattr(Evaluator, "means", lambda self, *asked: [{"return": next(returns)}] * 2)
     assert run(set={"eval_points": 2}).returns == [[0, 0], [100, 100], [50, 50]]
 
 
@@ -235,8 +235,8 @@ class PlaysEverything:
     def __init__(self, evaluator):
         self.evaluator = evaluator
 
-    def mean_returns(self, policies, scalers, episodes):
-        return replace(self.evaluator, scalers=scalers).mean_returns(policies, episodes)
+    def means(self, policies, scalers, episodes):
+        return replace(self.evaluator, scalers=scalers).means(policies, episodes)
 
 
 def test_a_policy_that_has_not_changed_is_not_played_again(run, monkeypatch):

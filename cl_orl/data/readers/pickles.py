@@ -8,7 +8,7 @@ import codecs
 import pickle
 from collections import OrderedDict
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -74,17 +74,22 @@ def load(path: Path) -> Any:
     """The pickle's content. `np.save` of a dictionary is a pickle after a header, and works too."""
     check_size(path.stat().st_size)
     with path.open("rb") as file:
-        is_npy = file.read(6) == b"\x93NUMPY"
-        file.seek(0)
-        if is_npy:
-            file.seek(10)
-            file.readline()
-        try:
-            return _resolved(_Unpickler(file, encoding="latin-1").load(), {})
-        except (DataError, MemoryError):
-            raise
-        except Exception as error:  # The pickle module documents no narrower kind.
-            raise DataError(f"it is damaged or cut off ({type(error).__name__}: {error})") from None
+        return load_from(file)
+
+
+def load_from(file: IO[bytes]) -> Any:
+    """As `load`, for an open file."""
+    is_npy = file.read(6) == b"\x93NUMPY"
+    file.seek(0)
+    if is_npy:
+        file.seek(10)
+        file.readline()
+    try:
+        return _resolved(_Unpickler(file, encoding="latin-1").load(), {})
+    except (DataError, MemoryError):
+        raise
+    except Exception as error:  # The pickle module documents no narrower kind.
+        raise DataError(f"it is damaged or cut off ({type(error).__name__}: {error})") from None
 
 
 def _resolved(item: Any, done: dict[int, Any]) -> Any:

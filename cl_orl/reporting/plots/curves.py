@@ -1,5 +1,7 @@
 """Each task's score throughout the sequence."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.figure import Figure
@@ -8,6 +10,7 @@ from cl_orl.reporting.comparisons import Comparison, MethodRuns
 from cl_orl.reporting.plots import style
 from cl_orl.reporting.runs import ReportedRun
 from cl_orl.reporting.statistics import Array, mean
+from cl_orl.reporting.text import MANY_TASKS
 
 _MOST_GROUPS_WITH_BANDS = 6
 
@@ -15,6 +18,8 @@ _MOST_GROUPS_WITH_BANDS = 6
 def learning_curves(comparison: Comparison) -> Figure | None:
     if not comparison.is_scored:
         return None
+    if len(comparison.tasks) > MANY_TASKS:
+        return _by_task(comparison)
     groups, count = comparison.groups, len(comparison.tasks)
     tasks = [style.wrapped(task, 20) for task in comparison.tasks]
     figure, panels = style.panels([""] * count, 1, max(6, 1.4 * count), max(1.5, 3.6 / count))
@@ -39,6 +44,23 @@ def learning_curves(comparison: Comparison) -> Figure | None:
     panels[-1].tick_params(axis="x", length=0)
     bands = ", with 95% Student's t intervals" if banded else ""
     panels[-1].set_xlabel(f"task being learned (lines are means over seeds{bands})")
+    style.legend(figure, handles)
+    return figure
+
+
+def _by_task(comparison: Comparison) -> Figure:
+    """For many tasks: each one's score when it has just been learned, and at the very end."""
+    count, looks = len(comparison.tasks), style.looks(comparison)
+    figure, (learned, final) = style.panels(["just learned", "final"], 1, 7.5, 2.2)
+    handles: dict[MethodRuns, Artist] = {}
+    for group in comparison.groups:
+        look: dict[str, Any] = looks[group] | {"markersize": 3, "linewidth": 0.7}
+        learned.plot(group.just_learned.mean(0), **look)
+        [handles[group]] = final.plot(group.scores[:, -1].mean(0), **look)
+    learned.sharey(final)
+    for panel in (learned, final):
+        panel.set(xlim=(-0.5, count - 0.5), ylabel=style.score_name(comparison))
+    final.set_xlabel("task's place in the sequence (points are means over seeds)")
     style.legend(figure, handles)
     return figure
 

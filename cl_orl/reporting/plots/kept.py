@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from cl_orl.reporting.comparisons import Comparison, MethodRuns
 from cl_orl.reporting.plots import style
 from cl_orl.reporting.statistics import Array
+from cl_orl.reporting.text import MANY_TASKS
 
 log = logging.getLogger(__name__)
 
@@ -44,11 +45,13 @@ def kept_states(comparison: Comparison) -> Figure | None:
 
 
 def _selections(group: MethodRuns) -> Iterator[_Selection]:
-    """The kept states of the first seed that recorded any."""
+    """The kept states of the first seed that recorded any. Of many tasks, only the first few."""
     run = next((run for run in group.runs if run.kept.is_dir()), None)
     if run is None:
         return
-    for index, task in enumerate(run.settings["tasks"]):
+    tasks = run.settings["tasks"]
+    tasks = tasks[:_COLUMNS] if len(tasks) > MANY_TASKS else tasks
+    for index, task in enumerate(tasks):
         if not (file := run.kept / f"{index}.npz").exists():
             continue
         try:

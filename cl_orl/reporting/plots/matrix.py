@@ -11,6 +11,7 @@ from cl_orl.reporting.statistics import Array
 from cl_orl.reporting.text import number
 
 _COLUMNS = 5
+_MOST_TICKS = 20
 _MOST_TASKS_WITH_NUMBERS = 10
 
 
@@ -21,15 +22,17 @@ def score_matrix(comparison: Comparison) -> Figure | None:
     shades = Normalize(np.nanmin(means), np.nanmax(means))
     tasks = [style.wrapped(task, 24) for task in comparison.tasks]
     side = min(1.1 + 0.22 * len(tasks), 4.5)
+    stride = -(-len(tasks) // _MOST_TICKS)
     titles = [style.wrapped(style.with_seeds(group), int(13 * side)) for group in comparison.groups]
     figure, panels = style.panels(titles, _COLUMNS, side, side, margin=1.8)
     for place, panel in enumerate(panels):
         image = panel.imshow(means[place], norm=shades, aspect="auto")
         panel.set(xticks=[], yticks=[], frame_on=False)
         if place % _COLUMNS == 0:
-            panel.set_yticks(range(len(tasks) + 1), ["untrained", *(f"after {t}" for t in tasks)])
+            stages = ["untrained", *(f"after {task}" for task in tasks)]
+            panel.set_yticks(range(0, len(stages), stride), stages[::stride])
         if place >= len(panels) - _COLUMNS:
-            panel.set_xticks(range(len(tasks)), tasks, rotation=90)
+            panel.set_xticks(range(0, len(tasks), stride), tasks[::stride], rotation=90)
         if len(tasks) <= _MOST_TASKS_WITH_NUMBERS:
             _write_in(panel, means[place], shades)
     figure.colorbar(image, ax=panels, label=f"mean {style.score_name(comparison)}", aspect=40)

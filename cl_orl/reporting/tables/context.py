@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Sequence
 
 from cl_orl.reporting.comparisons import Comparison, MethodRuns
+from cl_orl.reporting.identity import digest
 from cl_orl.reporting.labels import HASH_DIGITS
 from cl_orl.reporting.provenance import scale
 from cl_orl.reporting.tables import caveats
 from cl_orl.reporting.tables.table import Column, Record
-from cl_orl.reporting.text import ranges
+from cl_orl.reporting.text import MANY_TASKS, ranges
 
 STUDENT = "Numbers are means over seeds ± half their 95% Student's t interval. One seed has none."
 BEST = "The best mean of a column is marked, whether or not intervals overlap."
@@ -23,6 +24,9 @@ def sources(comparison: Comparison) -> str:
     runs, datasets = comparison.runs, comparison.datasets
     tasks = zip(comparison.tasks, datasets, strict=True)
     hashes = ", ".join(f"{task} ({data['sha256'][:HASH_DIGITS]})" for task, data in tasks)
+    if len(datasets) > MANY_TASKS:
+        together = digest([data["sha256"] for data in datasets])[:HASH_DIGITS]
+        hashes = f"{len(datasets)} tasks from {comparison.tasks[0]} on ({together} together)"
     versions = [run.provenance["versions"] for run in runs]
     sentences = [
         f"Tasks of {comparison.label}, with the hashes of their {comparison.origin} data: "
