@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from functools import partial
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 
 import mujoco
@@ -20,7 +21,7 @@ from cl_orl.data.transitions import Transitions
 from cl_orl.envs.base import Environment
 from cl_orl.envs.behaviour import Behaviour, behaviours
 from cl_orl.envs.families import FamilyTask
-from cl_orl.envs.processes import on_cores
+from cl_orl.envs.processes import in_parts
 from cl_orl.envs.rollouts import Step, batches, in_threads, play, start_streams, usable_cores
 from cl_orl.files import cache_folder, remove_leftovers, unwritable_cache
 
@@ -29,6 +30,8 @@ log = logging.getLogger(__name__)
 # Raise this whenever the same arguments would give other data, to retire cached files.
 _RECIPE = 1
 _EPISODES_AT_ONCE = 32
+_SLOW_EPISODES_AT_ONCE = 3
+"""An environment in Python gains nothing from a batch, and small ones share out evenly."""
 
 
 def roll_out(
@@ -58,27 +61,36 @@ def roll_out(
 def _episodes(
     env: Environment, behaviour: Behaviour, wanted: int, seed: int, first: int
 ) -> Iterator[Step]:
-    def record(numbers: range) -> Step:
-        policy = behaviour(np.random.default_rng([seed, 1, numbers.start]))
-        steps = play(on_cores(env, usable_cores()), policy, start_streams([seed, 0], numbers))
-        rows = Step(*map(np.concatenate, zip(*steps, strict=True)))
-        by_episode = np.argsort(rows.episodes, kind="stable")
-        rows = rows._replace(episodes=rows.episodes + numbers.start)
-        return Step(*(column[by_episode] for column in rows))
-
+    record = partial(_record, env, behaviour, seed)
     rows, episodes = 0, 0
     while rows < wanted:
         # As many more episodes as should suffice, judging by those so far.
         length = rows // episodes if episodes else env.horizon
         count, offset = -(-(wanted - rows) // length), first + episodes
-        spans = [
-            range(b.start + offset, b.stop + offset) for b in batches(count, _EPISODES_AT_ONCE)
-        ]
-        threads = usable_cores() if env.thread_safe and not env.holds_gil else 1
-        for part in in_threads([partial(record, span) for span in spans], threads):
+        size = _SLOW_EPISODES_AT_ONCE if env.holds_gil else _EPISODES_AT_ONCE
+        spans = [range(b.start + offset, b.stop + offset) for b in batches(count, size)]
+        if env.holds_gil:
+            recorded = in_parts(record, usable_cores(), spans)
+        else:
+            threads = usable_cores() if env.thread_safe else 1
+            recorded = in_threads([partial(record, [span]) for span in spans], threads)
+        for part in chain.from_iterable(recorded):
             rows += len(part.rewards)
             yield part
         episodes += count
+
+
+def _record(env: Environment, behaviour: Behaviour, seed: int, spans: list[range]) -> list[Step]:
+    """For each span of episodes, their rows in time order."""
+    parts = []
+    for numbers in spans:
+        policy = behaviour(np.random.default_rng([seed, 1, numbers.start]))
+        steps = play(env, policy, start_streams([seed, 0], numbers))
+        rows = Step(*map(np.concatenate, zip(*steps, strict=True)))
+        by_episode = np.argsort(rows.episodes, kind="stable")
+        rows = rows._replace(episodes=rows.episodes + numbers.start)
+        parts.append(Step(*(column[by_episode] for column in rows)))
+    return parts
 
 
 def generate(task: FamilyTask, quality: str, transitions: int) -> Transitions:

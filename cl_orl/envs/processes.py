@@ -1,20 +1,22 @@
 """Sharing the steps of an environment that is written in Python among several processes."""
 
 import signal
+import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
-from functools import cache
+from contextlib import suppress
+from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 import numpy as np
-from joblib.externals.loky import ProcessPoolExecutor
+from joblib.externals.loky.backend import get_context
 
 from cl_orl.envs.base import Array, Environment
 from cl_orl.envs.rollouts import batches
 
 T = TypeVar("T")
-_IDLE_SECONDS = 60
-"""A helper leaves after so long without work, even if its run was killed."""
+_idle: list[Connection] = []
+"""The pipes to the helper processes that have no work. A helper leaves when its pipe is closed."""
+_starting = threading.Lock()
 
 
 def on_cores(env: Environment, cores: int) -> Environment:
@@ -23,7 +25,7 @@ def on_cores(env: Environment, cores: int) -> Environment:
 
 
 class _Shared(Environment):
-    """This process takes the last rows of each call, and helper processes take the others."""
+    """An environment whose resets and steps are done `in_parts`."""
 
     def __init__(self, env: Environment, cores: int) -> None:
         self._env, self._cores = env, cores
@@ -31,10 +33,10 @@ class _Shared(Environment):
         self.horizon, self.scores_success = env.horizon, env.scores_success
 
     def reset(self, streams: Sequence[np.random.Generator]) -> Array:
-        return np.concatenate(self._in_parts(self._env.reset, streams))
+        return np.concatenate(in_parts(self._env.reset, self._cores, streams))
 
     def step(self, states: Array, actions: Array) -> tuple[Array, Array, Array]:
-        parts = self._in_parts(self._env.step, states, actions)
+        parts = in_parts(self._env.step, self._cores, states, actions)
         after, rewards, ended = map(np.concatenate, zip(*parts, strict=True))
         return after, rewards, ended
 
@@ -47,30 +49,54 @@ class _Shared(Environment):
     def succeeded(self, states: Array) -> Array:
         return self._env.succeeded(states)
 
-    def _in_parts(self, work: Callable[..., T], *columns: Any) -> list[T]:
-        rows = len(columns[0])
-        *others, own = (
-            [column[span.start : span.stop] for column in columns]
-            for span in batches(rows, max(2, -(-rows // self._cores)))
-        )
-        waiting = [_helpers(self._cores - 1).submit(work, *part) for part in others]
-        last = work(*own)
-        return [*(other.result() for other in waiting), last]
 
+def in_parts(work: Callable[..., T], cores: int, *columns: Any) -> list[T]:
+    """Cut the columns into a part for each core, and return what `work` gives for each part.
 
-@cache
-def _helpers(count: int) -> Executor:
-    """Unlike those of `multiprocessing`, loky's processes do not run the user's script again."""
-    # Ctrl-C reaches them too, and the run needs them until it has saved its checkpoint.
-    helpers: Executor = ProcessPoolExecutor(
-        count,
-        timeout=_IDLE_SECONDS,
-        initializer=_ignore_stop_requests,
-        env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+    This process takes the last part. An executor would need threads here, which would wait for
+    the GIL about as long as a step takes.
+    """
+    rows = len(columns[0])
+    *others, own = (
+        [column[span.start : span.stop] for column in columns]
+        for span in batches(rows, -(-rows // cores))
     )
-    return helpers
+    helpers = [_helper() for _ in others]
+    try:
+        for helper, part in zip(helpers, others, strict=True):
+            helper.send((work, part))
+        last = work(*own)
+        answers = [helper.recv() for helper in helpers]
+    except (EOFError, ConnectionError):
+        raise OSError("A process that helps to step the simulator was killed") from None
+    _idle.extend(helpers)
+    for error in (answer for answer in answers if isinstance(answer, Exception)):
+        raise error
+    return [*answers, last]
 
 
-def _ignore_stop_requests() -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
+def _helper() -> Connection:
+    with _starting:
+        if _idle:
+            return _idle.pop()
+        # Unlike those of `multiprocessing`, loky's processes do not run the user's script again.
+        context = get_context("loky")
+        ours, theirs = context.Pipe()
+        one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+        process = context.Process(target=_serve, args=(theirs,), daemon=True, env=one_thread)
+        process.start()
+        theirs.close()
+        return ours  # type: ignore[no-any-return]
+
+
+def _serve(pipe: Connection) -> None:
+    # Ctrl-C reaches a helper too, and the run needs it until the checkpoint is saved.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    with suppress(EOFError, ConnectionError):
+        while True:
+            work, columns = pipe.recv()
+            try:
+                answer = work(*columns)
+            except Exception as error:
+                answer = error
+            pipe.send(answer)

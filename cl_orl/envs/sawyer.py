@@ -93,6 +93,8 @@ class _Instance:
         env._freeze_rand_vec, env.seeded_rand_vec = False, True
         env._set_task_called, env._partially_observable = True, False
         del env.sawyer_observation_space
+        # It takes a fifth of a step, for an entry of `info` that is not read.
+        env.touching_object = lambda geom: False
         env.seed(0)
         env.reset()
         self._size = mujoco.mj_stateSize(env.model, _WHOLE_STATE)
@@ -110,7 +112,8 @@ class _Instance:
 
     def step(self, episode: _Episode, action: Array) -> tuple[_Episode, float]:
         observation, reward, _, _, info = self.load(episode).step(action)
-        return self._saved(self._changed(), observation, bool(info["success"])), float(reward)
+        attributes = episode.attributes | self._changed()
+        return self._saved(attributes, observation, bool(info["success"])), float(reward)
 
     def load(self, episode: _Episode) -> Any:
         env = self.env
@@ -140,7 +143,7 @@ _instance = lru_cache(maxsize=2)(_Instance)
 
 
 def _is_own_array(value: Any) -> bool:
-    """Whether it is an array in NumPy's memory, and not in MuJoCo's."""
+    """Whether it is an array in memory that NumPy allocated, and not a view of MuJoCo's."""
     while isinstance(value, np.ndarray) and value.base is not None:
         value = value.base
     return isinstance(value, np.ndarray)
