@@ -113,9 +113,12 @@ def loading(json_file: JsonFile = None) -> None:
 
 @app.command()
 def generating(json_file: JsonFile = None) -> None:
-    """Generate each built-in sequence through the command line, into an empty cache."""
+    """Generate each built-in sequence through the command line, into an empty cache.
+
+    Meta-World's are timed by continual_world.py.
+    """
     results = []
-    for name in built_in_sequences():
+    for name in (name for name in built_in_sequences() if not name.startswith(("cw", "mw"))):
         with tempfile.TemporaryDirectory() as cache:
             command = [sys.executable, "-m", "cl_orl", "data", "generate", name]
             options = {"env": os.environ | {"CL_ORL_CACHE": cache}, "capture_output": True}

@@ -25,6 +25,9 @@ from cl_orl.tasks.sequence_file import built_in_sequences
 STORE = Path(__file__).resolve().parent.parent / "results/reference/benchmarks/defaults.json"
 TUNED_ON = {"cheetah_dir:0", "hopper:0", "halfcheetah:0", "walker2d:1", "ant_umaze:0"}
 """Those of the built-in sequences' tasks that the presets were tuned on, or are much like one."""
+LEFT_OUT = ("mix_", "cw", "mw", "cheetah_vel_scarce")
+"""A mix has the data of three other sequences, scarce data is not meant to be learned
+alone, and continual_world.py covers Meta-World."""
 MAIN_LEARNERS = ["td3_plus_bc", "iql"]
 POOR_DATA = "random|medium_replay|medium_expert"
 BELOW_CLONING, BELOW_DATA, GAIN_ON_POOR_DATA, OTHERS_BELOW_CLONING, BELOW_ALONE = 3, 7, 10, 10, 3
@@ -86,8 +89,7 @@ def below(table: pd.DataFrame, column: str, bar: str, margin: float) -> Iterator
 
 def main_learners(grid: Grid) -> Iterator[str]:
     """On all data, they keep up with cloning and with the data. On poor data they beat cloning."""
-    # The data of a mix is that of three other sequences.
-    datasets = [name for name in built_in_sequences() if not name.startswith("mix_")]
+    datasets = [name for name in built_in_sequences() if not name.startswith(LEFT_OUT)]
     table = grid.single_tasks(datasets, MAIN_LEARNERS)
     poor = table[table.index.str.contains(POOR_DATA)]
     for algo in MAIN_LEARNERS:

@@ -25,11 +25,13 @@ from cl_orl.algos.dynamics.network import EnsembleConfig
 from cl_orl.algos.dynamics.world import World
 from cl_orl.config import registry
 from cl_orl.config.learners import choose_learner
+from cl_orl.envs.metaworld_package import INSTALL, is_installed
 from cl_orl.nets.denoiser import DenoiserConfig
 from cl_orl.nets.layout import Layout
 from cl_orl.runs.progress import Display
 from cl_orl.strategies.base.memory import Memory
 from cl_orl.sweeps.jobs import perform
+from cl_orl.tasks.sequence_file import built_in_sequences
 from cl_orl.testing import small as small_runs
 from cl_orl.training.dynamics.cache import fit_or_load
 from cl_orl.training.task_trainer import BLOCK, TaskTrainer
@@ -260,5 +262,10 @@ def interrupted(task, updates=0):
             yield
 
 
+needs_metaworld = pytest.mark.skipif(not is_installed(), reason=f"it needs: {INSTALL}")
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals or files")
 SIGKILL = getattr(signal, "SIGKILL", None)
+SEQUENCES = [
+    pytest.param(name, marks=[needs_metaworld] * name.startswith(("cw", "mw")))
+    for name in built_in_sequences()
+]

@@ -14,6 +14,7 @@ from cl_orl.config.options import Options
 from cl_orl.data import generation, own_files
 from cl_orl.data.catalogue import d4rl_files
 from cl_orl.envs.families import FamilyTask
+from cl_orl.envs.metaworld_package import is_installed
 from cl_orl.testing.small import small_settings
 from tests.docs.snippets import PAGES, blocks
 from tests.helpers import ROOT, make_columns
@@ -37,6 +38,7 @@ def commands(page):
     """The README's two that install are run by .ci/run and benchmarks/main_job.py."""
     lines = "".join(blocks(page, "console")).replace("\\\n", "").splitlines()
     each = [shlex.split(line.rpartition("&& .venv/bin/")[2], comments=True) for line in lines]
+    each = [words for words in each if is_installed() or "cw10_expert" not in words]
     return [words[1:] for words in each if words[0] == "cl-orl"]
 
 
@@ -54,7 +56,11 @@ def _small(monkeypatch, in_this_process):
         return check(**values | {"steps": 6, "set": small, "device": "cpu"})
 
     monkeypatch.setattr(Options, "check", small_check)
-    monkeypatch.setattr(generation, "cached", lambda task, kind, _: cached(task, kind, 600))
+
+    def small_data(task, kind, _):
+        return cached(task, kind, 30 if task.family == "metaworld" else 600)
+
+    monkeypatch.setattr(generation, "cached", small_data)
     monkeypatch.setattr("cl_orl.runs.load._FQE_STEPS", 20)
     # Drawing has its own tests, and needs OpenGL.
     monkeypatch.setattr("cl_orl.runs.saved_policies.SavedPolicies.film", lambda *_: 0.0)

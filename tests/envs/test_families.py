@@ -12,6 +12,7 @@ from cl_orl.envs.rollouts import episode_returns, play, start_streams
 from cl_orl.files import FAMILY_FOLDER
 from cl_orl.tasks.plan import make_plan
 from cl_orl.tasks.sequence_file import built_in_sequences
+from tests.helpers import needs_metaworld
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
 
@@ -117,7 +118,9 @@ def test_body_frame_inputs_do_not_change_when_ant_and_heading_turn_together():
     )
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(
+    "family", [pytest.param(x, marks=[needs_metaworld] * (x == "metaworld")) for x in FAMILIES]
+)
 def test_each_family_is_a_gymnasium_environment_with_the_same_steps(family):
     number = len(family_file(family, "tasks")) - 1
     env, own = gymnasium.make(f"cl_orl/{family}-v0", task=number), FamilyTask(family, number).env
@@ -131,7 +134,7 @@ def test_each_family_is_a_gymnasium_environment_with_the_same_steps(family):
     assert [over or cut for _, _, over, cut, _ in theirs].index(True) == len(ours) - 1
 
 
-@pytest.mark.parametrize("family", sorted(set(FAMILIES) - {"ant"}))
+@pytest.mark.parametrize("family", sorted(set(FAMILIES) - {"ant", "metaworld"}))
 def test_the_shipped_policies_earn_their_reference_returns(family):
     task = FamilyTask(family, min(1, len(family_file(family, "tasks")) - 1))
     for quality in ("medium", "expert"):
@@ -154,7 +157,7 @@ def test_the_references_are_of_real_experts_and_of_medium_policies_halfway():
     assert min(experts("ant_dir")) > 600
     assert np.mean(experts("walker_dir")) > 400
     assert min(experts("ant_umaze") + experts("antmaze")[:1]) >= 0.8
-    for family in sorted(set(FAMILIES) - {"ant", "antmaze", "ant_umaze"}):
+    for family in sorted(set(FAMILIES) - {"ant", "antmaze", "ant_umaze", "metaworld"}):
         for row in family_file(family, "returns"):
             assert 0.4 <= (row["medium"] - row["random"]) / (row["expert"] - row["random"]) <= 0.6
     assert sum(path.stat().st_size for path in FAMILY_FOLDER.rglob("*")) < 10e6
@@ -163,7 +166,8 @@ def test_the_references_are_of_real_experts_and_of_medium_policies_halfway():
 @pytest.mark.parametrize("name", built_in_sequences())
 def test_every_task_of_a_built_in_sequence_needs_learning(name):
     for entry in make_plan(name).entries:
-        if not (task := FamilyTask.parse(entry.task)).env.is_maze:
+        task = FamilyTask.parse(entry.task)
+        if task.family != "metaworld" and not task.env.is_maze:
             returns = task.references
             zero = max(returns["idle"], returns["random"])
             assert returns["medium"] - zero > 0.25 * (returns["expert"] - zero) > 0

@@ -131,3 +131,18 @@ def test_a_missing_score_of_a_seen_task_is_damage(run):
     path.write_text(json.dumps(content))
     with pytest.raises(cl_orl.UsageError, match="damaged"):
         cl_orl.load_run(path.parent)
+
+
+def test_latest_scores_each_task_when_it_is_learned_and_at_the_end(run):
+    latest, seen = (
+        run(tasks=SEVEN[:4], steps=2, set={"eval_tasks": which, "eval_points": 2})
+        for which in ("latest", "seen")
+    )
+    for matrix in (latest.scores, latest.returns, latest.policies):
+        assert list(map(scored, matrix)) == [[], [0], [1], [2], [0, 1, 2, 3]]
+    assert [scored(point["scores"]) for point in latest.curves[-3:]] == [[2], [3], [0, 1, 2, 3]]
+    assert latest.metrics == seen.metrics | {"max_forgetting": None} != seen.metrics
+    assert "max_forgetting" not in str(latest)
+    assert cl_orl.report(latest.folder).forgetting[0] == seen.metrics["forgetting"]
+    with pytest.raises(cl_orl.UsageError, match="eval_tasks=latest"):
+        latest.policy(0, after=1)

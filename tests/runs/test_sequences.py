@@ -15,7 +15,7 @@ from cl_orl.strategies.base.memory import Memory
 from cl_orl.tasks.plan import make_plan
 from cl_orl.tasks.sequence import prepare
 from cl_orl.tasks.sequence_file import built_in_sequences
-from tests.helpers import columns_of, make_columns, write_hdf5, write_macaw, write_minari
+from tests.helpers import SEQUENCES, columns_of, make_columns, write_hdf5, write_macaw, write_minari
 
 
 def sequence(*tasks):
@@ -25,7 +25,10 @@ def sequence(*tasks):
 def shrunk(name):
     """A built-in sequence with one episode or so of data a task."""
     content = json.loads(built_in_sequences()[name].read_text())
-    return content | {"tasks": [entry | {"transitions": 50} for entry in content["tasks"]]}
+    small = {"transitions": 50}
+    if content["tasks"][0]["task"].startswith("metaworld"):
+        small = {"transitions": 5, "params": {"horizon": 3}}
+    return content | {"tasks": [entry | small for entry in content["tasks"]]}
 
 
 @pytest.fixture
@@ -34,7 +37,7 @@ def pendulum():
     return prepare(make_plan(sequence(entry)))[0].read()
 
 
-@pytest.mark.parametrize("name", built_in_sequences())
+@pytest.mark.parametrize("name", SEQUENCES)
 def test_every_built_in_sequence_runs(run, name):
     content = shrunk(name)
     result = run(

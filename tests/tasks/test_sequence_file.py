@@ -13,10 +13,12 @@ QUALITIES = ["random", "medium", "expert"]
 
 
 def test_the_built_in_names():
-    small = ["cheetah_dir", "cheetah_vel", "ant_dir", "walker_dir", "ant_umaze"]
+    small = ["cheetah_dir", "cheetah_vel", "ant_dir", "walker_dir", "ant_umaze", "cheetah_gravity"]
     names = {f"{family}_{quality}" for family in small for quality in QUALITIES}
     for robot in ("hopper", "halfcheetah", "walker2d", "mix"):
         names |= {f"{robot}_{q}_v0" for q in (*QUALITIES, "medium_expert", "medium_replay")}
+    names |= {f"{x}_{q}" for x in ("cw10", "cw20", "mw50") for q in ("medium", "expert", "mixed")}
+    names |= {"cheetah_vel_scarce"}
     assert set(built_in_sequences()) == names - {"mix_medium_replay_v0"}
     for name, path in built_in_sequences().items():
         assert read_sequence(path).name == name

@@ -182,3 +182,22 @@ def test_an_idle_head_stays_put_under_momentum_and_weight_decay():
     learn(learner, strategy, make_task(1))
     moved = (learner.actor.head_block(learner.actor.weights) != strategy.heads).any((0, 2, 3))
     assert moved.tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("freezes", [True, False])
+def test_rehearsal_holds_the_shared_layers_and_leaves_old_heads_as_they_were(freezes):
+    def second_task(strategy):
+        learner = make_learner("iql")
+        learn(learner, strategy, make_task(0))
+        before = [network.weights.clone() for network in (learner.actor, learner.critic)]
+        learn(learner, strategy, make_task(1))
+        return zip((learner.actor, learner.critic), before, strict=True)
+
+    strategy = Replay()
+    strategy.freeze_heads, strategy.alpha = freezes, 1.0
+    for (network, old), (plain, _) in zip(
+        second_task(strategy), second_task(FineTune()), strict=True
+    ):
+        heads = zip(*(network.head_tensors(x, 0) for x in (old, network.weights)), strict=True)
+        assert all(torch.equal(*pair) for pair in heads) == freezes
+        assert not torch.equal(network.weights, plain.weights)
