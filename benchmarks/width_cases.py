@@ -86,7 +86,7 @@ def runs(folder: Path, option: str, names: list[str], on: tuple[str, ...]) -> It
 
 def families(folder: Path) -> Iterator[Case]:
     """The data is generated within the job, and each of its two evaluations is as usual."""
-    for family in FAMILIES:
+    for family in (name for name, own in FAMILIES.items() if not own.is_slow):
         for size, rows, episodes in (("small", 2000, 2), ("large", 100_000, 50)):
             quality = {"antmaze": "expert", "ant": "random"}.get(family, "medium")
             entry = generated(f"{family}:0", rows) | {"generate": quality}

@@ -24,6 +24,10 @@ class DivergedError(ArithmeticError):
     """Training produced a number that is not finite."""
 
 
+class SimulatorError(RuntimeError):
+    """A process that runs a simulator has died."""
+
+
 class SweepError(RuntimeError):
     """A sweep could finish no run, or lost its scheduler."""
 

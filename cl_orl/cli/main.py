@@ -18,7 +18,7 @@ from cl_orl.cli.report import report
 from cl_orl.cli.resume import resume
 from cl_orl.cli.run import run
 from cl_orl.cli.sweep import sweep
-from cl_orl.errors import DivergedError, SweepError, UsageError
+from cl_orl.errors import DivergedError, SimulatorError, SweepError, UsageError
 from cl_orl.resources import shortages_explained
 
 app = App(
@@ -63,7 +63,7 @@ def main() -> None:
             app(prog_name="cl-orl")
     except UsageError as error:
         _fail(error, status=2)
-    except (DivergedError, SweepError, OSError) as error:
+    except (DivergedError, SimulatorError, SweepError, OSError) as error:
         _fail(error, status=1)
 
 

@@ -29,7 +29,9 @@ def _integer(text: str) -> int:
 Tasks = Annotated[
     str | None, option("I,J,...", "Which of the family's tasks, in which order, such as 0-2,7.")
 ]
-DataDir = Annotated[Path | None, option("DIR", "A folder with MACAW, D4RL or Minari files.")]
+DataDir = Annotated[
+    Path | None, option("DIR", "A folder with MACAW, D4RL, Minari, OCW or L2M files.")
+]
 Source = Annotated[
     str | None, option("NAME", "generated or official data, for a name that has both.")
 ]

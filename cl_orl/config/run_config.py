@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -35,6 +35,7 @@ from cl_orl.strategies.base.capabilities import bfloat16_steps, is_capturable, u
 from cl_orl.strategies.independent import Independent
 from cl_orl.tasks.plan import Plan
 from cl_orl.tasks.sequence import SequenceTask
+from cl_orl.tasks.sequence_file import TaskEntry
 from cl_orl.tasks.task_source import family_of, steps_factor
 from cl_orl.training.agent import Agent
 from cl_orl.training.devices import choose_precision
@@ -63,6 +64,9 @@ class RunConfig:
     learner: type[Learner[Any]]
     learner_config: LearnableConfig
     strategy: ChosenStrategy
+    family_settings: dict[str, tuple[Any, Any]]
+    """Those that `quick` fits to the tasks' family: the value there, and the usual one. Across
+    sequences, a report takes runs that differ only in these for one method."""
 
     @cached_property
     def config(self) -> dict[str, Any]:
@@ -180,8 +184,9 @@ def resolve(
             general.replay,
         )
     general = general.model_copy(update=changes)
+    fitted = _family_settings(learner, plan) if plan and options.preset == "quick" else {}
     return RunConfig(
-        general, frozenset(ignored_by), own, plugins, learner.cls, learner_config, strategy
+        general, frozenset(ignored_by), own, plugins, learner.cls, learner_config, strategy, fitted
     )
 
 
@@ -214,14 +219,27 @@ def _evaluation_defaults(plan: Plan) -> dict[str, Any]:
     return defaults
 
 
+def _sparse_reward_settings(
+    learner: type[Learner[Any]], entries: Sequence[TaskEntry]
+) -> Mapping[str, Any]:
+    is_sparse = entries and all(x and x.has_sparse_reward for x in map(family_of, entries))
+    return learner.presets.get(SPARSE_REWARD, {}) if is_sparse else {}
+
+
+def _family_settings(learner: ChosenLearner, plan: Plan) -> dict[str, tuple[Any, Any]]:
+    own = _evaluation_defaults(plan) | dict(_sparse_reward_settings(learner.cls, plan.entries))
+    preset = learner.preset("quick")
+    usual = SET_DEFAULTS | learner.schema(preset).defaults | preset
+    return {key: (value, usual.get(key)) for key, value in own.items() if key != "eval_tasks"}
+
+
 def _preset(name: str, learner: ChosenLearner, plan: Plan | None) -> dict[str, Any]:
     """What this preset sets for this learner on this sequence."""
     preset = {**PRESETS[name], **learner.preset(name)}
     entries = plan.entries if plan else []
     if name == "paper":
         return preset | published_settings(learner.plugin.name, entries)
-    if entries and all(family and family.has_sparse_reward for family in map(family_of, entries)):
-        preset |= learner.cls.presets.get(SPARSE_REWARD, {})
+    preset |= _sparse_reward_settings(learner.cls, entries)
     if "steps" in preset:
         preset["steps"] *= max(map(steps_factor, entries), default=1)
     return preset

@@ -4,7 +4,9 @@ import signal
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from multiprocessing import current_process
 from multiprocessing.connection import Connection
+from multiprocessing.util import Finalize
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,6 +14,7 @@ from joblib.externals.loky.backend import get_context
 
 from cl_orl.envs.base import Array, Environment
 from cl_orl.envs.rollouts import batches
+from cl_orl.errors import SimulatorError
 
 T = TypeVar("T")
 _idle: list[Connection] = []
@@ -57,6 +60,7 @@ def in_parts(work: Callable[..., T], cores: int, *columns: Any) -> list[T]:
     the GIL about as long as a step takes.
     """
     rows = len(columns[0])
+    cores = 1 if current_process().daemon else cores  # A Dask worker may start no process.
     *others, own = (
         [column[span.start : span.stop] for column in columns]
         for span in batches(rows, -(-rows // cores))
@@ -68,8 +72,13 @@ def in_parts(work: Callable[..., T], cores: int, *columns: Any) -> list[T]:
         last = work(*own)
         answers = [helper.recv() for helper in helpers]
     except (EOFError, ConnectionError):
-        raise OSError("A process that helps to step the simulator was killed") from None
-    _idle.extend(helpers)
+        raise SimulatorError("A process that helps to step the simulator was killed.") from None
+    else:
+        _idle.extend(helpers)
+        helpers = []
+    finally:
+        for helper in helpers:  # Their answers would be taken for those to the next question.
+            helper.close()
     for error in (answer for answer in answers if isinstance(answer, Exception)):
         raise error
     return [*answers, last]
@@ -86,12 +95,14 @@ def _helper() -> Connection:
         process = context.Process(target=_serve, args=(theirs,), daemon=True, env=one_thread)
         process.start()
         theirs.close()
+        Finalize(None, ours.close, exitpriority=0)  # Before Python waits for it, as it exits.
         return ours  # type: ignore[no-any-return]
 
 
 def _serve(pipe: Connection) -> None:
-    # Ctrl-C reaches a helper too, and the run needs it until the checkpoint is saved.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # These often reach a helper too, and the run needs it until the checkpoint is saved.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
     with suppress(EOFError, ConnectionError):
         while True:
             work, columns = pipe.recv()

@@ -17,8 +17,6 @@ from cl_orl.envs.physics import Physics
 
 _BEST_REWARD = 10.0
 _WHOLE_STATE = mujoco.mjtState.mjSTATE_INTEGRATION
-_in_use = threading.RLock()
-"""A process has one instance of each task, which serves one episode at a time."""
 
 
 @dataclass(frozen=True)
@@ -58,17 +56,15 @@ class Sawyer(BuiltIn):
         self._physics = physics
 
     def reset(self, streams: Sequence[np.random.Generator]) -> Array:
-        with _in_use:
-            instance = _instance(self.name, self._physics)
-            return np.array([instance.start(int(stream.integers(2**63))) for stream in streams])
+        instance = _thread.instance(self.name, self._physics)
+        return np.array([instance.start(int(stream.integers(2**63))) for stream in streams])
 
     def observe(self, states: Array) -> Array:
         return np.array([episode.observation for episode in states], np.float32)
 
     def step(self, states: Array, actions: Array) -> tuple[Array, Array, Array]:
-        with _in_use:
-            steps = map(_instance(self.name, self._physics).step, states, actions)
-            after, own_rewards = map(np.array, zip(*steps, strict=True))
+        steps = map(_thread.instance(self.name, self._physics).step, states, actions)
+        after, own_rewards = map(np.array, zip(*steps, strict=True))
         solved = self.succeeded(after)
         return after, own_rewards / _BEST_REWARD - 1 + self.horizon * solved, solved
 
@@ -76,8 +72,7 @@ class Sawyer(BuiltIn):
         return np.array([episode.has_succeeded for episode in states], bool)
 
     def copy_of_model(self) -> mujoco.MjModel:
-        with _in_use:
-            return copy.copy(_instance(self.name, self._physics).env.model)
+        return copy.copy(_thread.instance(self.name, self._physics).env.model)
 
 
 class _Instance:
@@ -93,8 +88,9 @@ class _Instance:
         env._freeze_rand_vec, env.seeded_rand_vec = False, True
         env._set_task_called, env._partially_observable = True, False
         del env.sawyer_observation_space
-        # It takes a fifth of a step, for an entry of `info` that is not read.
-        env.touching_object = lambda geom: False
+        # This takes a fifth of a step. No reward depends on it, and only one task's success.
+        if name != "stick-push":
+            env.touching_object = lambda geom: False
         env.seed(0)
         env.reset()
         self._size = mujoco.mj_stateSize(env.model, _WHOLE_STATE)
@@ -139,7 +135,14 @@ class _Instance:
         return _Episode(physics, *places, attributes, observation, solved)
 
 
-_instance = lru_cache(maxsize=2)(_Instance)
+class _Workspace(threading.local):
+    """A thread's instances of its last two tasks."""
+
+    def __init__(self) -> None:
+        self.instance = lru_cache(maxsize=2)(_Instance)
+
+
+_thread = _Workspace()
 
 
 def _is_own_array(value: Any) -> bool:

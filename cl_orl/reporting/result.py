@@ -64,6 +64,7 @@ class Provenance(Machine):
     datasets: list[Annotated[dict[str, Any], _fitting(Facts)]]
     plugins: dict[str, str]
     code: NotRequired[dict[str, Any]]
+    family_settings: NotRequired[dict[str, tuple[Any, Any]]]
     resumed_from: list[Machine]
 
 

@@ -4,9 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from cl_orl.reporting.comparisons import Comparison, MethodRuns, sort_into
 from cl_orl.reporting.methods import Lineup, Method
+from cl_orl.settings import OMITTED_DEFAULTS
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ def _suites(comparisons: Sequence[Comparison]) -> list[Suite]:
     for comparison in comparisons:
         for group in comparison.groups:
             ran[group.method][comparison] = group
-    _join_longer_budgets(ran)
+    _join_fitted_methods(ran)
     sets = dict.fromkeys(tuple(groups) for groups in ran.values() if len(groups) > 1)
     return [
         Suite(
@@ -61,14 +63,23 @@ def _suites(comparisons: Sequence[Comparison]) -> list[Suite]:
     ]
 
 
-def _join_longer_budgets(ran: dict[Method, dict[Comparison, MethodRuns]]) -> None:
-    """Count a method whose budget the preset lengthened on some sequences as the usual one."""
+def _join_fitted_methods(ran: dict[Method, dict[Comparison, MethodRuns]]) -> None:
+    """Count a method that the preset fitted to some sequences' family as the usual one."""
     by_settings = {frozenset(method.settings.items()): method for method in ran}
     for method, groups in ran.items():
-        factors = {comparison.steps_factor for comparison in groups}
-        if len(factors) == 1 and (factor := factors.pop()) > 1:
-            settings = {**method.settings, "steps": method.settings["steps"] / factor}
-            usual = by_settings.get(frozenset(settings.items()))
-            if usual and not ran[usual].keys() & groups.keys():
-                ran[usual] |= groups
-                groups.clear()
+        keys = {frozenset(_usual_settings(*pair).items()) for pair in groups.items()}
+        usual = by_settings.setdefault(keys.pop(), method) if len(keys) == 1 else method
+        if not ran[usual].keys() & groups.keys():
+            ran[usual] |= groups
+            groups.clear()
+
+
+def _usual_settings(comparison: Comparison, group: MethodRuns) -> dict[str, Any]:
+    settings = dict(group.method.settings)
+    settings["steps"] /= comparison.steps_factor
+    for key, (fitted, usual) in group.runs[0].provenance.get("family_settings", {}).items():
+        if settings.get(key) == fitted:
+            settings[key] = usual
+            if key in OMITTED_DEFAULTS and usual == OMITTED_DEFAULTS[key]:
+                del settings[key]
+    return settings

@@ -29,6 +29,7 @@ def result_of(run: IdentifiedRun, history: History) -> Result:
             "plugins": run.code.plugins,
             "code": run.code.provenance,
             **history.machines[-1],
+            **({"family_settings": fitted} if (fitted := run.settings.family_settings) else {}),
             "resumed_from": history.machines[:-1],
         },
         tasks=[task.name for task in run.sequence],

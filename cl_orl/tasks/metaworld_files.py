@@ -52,10 +52,9 @@ def _find(name: str, data_dir: Path | None) -> Path:
     if not (found := existing(3, 2)):
         for path in existing(1):
             raise UsageError(f"{path} {_NO_V1}.")
-        where = f"{data_dir} has no" if data_dir else "Name with --data-dir the folder that has"
         raise UsageError(
-            f"{where} OCW's folder {name}-v2 or L2M's file {name}-v2.npz. For generated data, "
-            "leave out --data-dir and --source."
+            f"This needs OCW's folder {name}-v2 or L2M's file {name}-v2.npz. Name the folder that "
+            "holds it with --data-dir or, for generated data, leave out --data-dir and --source."
         )
     if len({path.parent for path in found}) > 1 and found[0].parent != data_dir:
         places = " and ".join(sorted({str(path.parent) for path in found}))

@@ -9,6 +9,7 @@ from typing import Any
 from cl_orl.data.transitions import Transitions
 from cl_orl.envs.antmaze import AntMaze
 from cl_orl.envs.families import FamilyTask, family_file
+from cl_orl.envs.physics import Physics
 from cl_orl.errors import UsageError, unknown_name
 from cl_orl.tasks import splitter
 from cl_orl.tasks.export import Written, write_sequence
@@ -64,7 +65,8 @@ def _simulator(task_source: TaskSource) -> dict[str, Any]:
     entry: dict[str, Any] = (
         {"task": str(task_source.task)} if task_source.task else task_source.description
     )
-    if (references := references_of(task_source)) and references.source not in MEASURED:
+    references = references_of(task_source)
+    if references and references.source not in (*MEASURED, "success"):
         entry["references"] = references[:2]
     return entry
 
@@ -102,9 +104,11 @@ def _by_reward(
         family = "cheetah_dir" if by == "direction" else "cheetah_vel"
     key = "velocity" if by == "speed" else "goal" if family == "ant_dir" else "direction"
     built_in = [parameters.get(key) for parameters in family_file(family, "tasks")]
+    recorded_in = task_source.task.parameters
+    physics = {name: recorded_in[name] for name in Physics._fields if recorded_in.get(name, 1) != 1}
     for value in numbers or ([0.0, math.pi] if key == "goal" else [1.0, -1.0]):
         # A built-in task with this value brings its reference returns.
-        task = FamilyTask.parse(f"{family}:0", {key: value})
-        task = FamilyTask(family, built_in.index(value)) if value in built_in else task
+        task = FamilyTask.parse(f"{family}:0", {key: value} | physics)
+        task = FamilyTask(family, built_in.index(value), physics) if value in built_in else task
         entry = {"name": f"{by} {value:g}", "task": str(task), "params": dict(task.changes)}
         yield entry, splitter.relabel_reward(data, task_source.task.env, task.env)

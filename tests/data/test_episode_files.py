@@ -74,6 +74,12 @@ def test_arrays_of_objects(episodes):
         assert_are(load_dataset(path), episodes)
 
 
+def test_arrays_of_objects_whose_episodes_are_equally_long(episodes):
+    alike = [episodes[3] | {"rewards": np.full(8, number)} for number in range(3)]
+    np.savez("keys.npz", **{key: np.array([x[key] for x in alike], object) for key in alike[0]})
+    assert_are(load_dataset("keys.npz"), alike)
+
+
 class Touches:
     def __reduce__(self):
         return Path.touch, (Path("touched"),)

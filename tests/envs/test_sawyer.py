@@ -3,6 +3,7 @@
 import os
 import pickle
 import signal
+from multiprocessing import current_process
 from pathlib import Path
 
 import gymnasium
@@ -17,6 +18,7 @@ from cl_orl.envs.metaworld_package import metaworld
 from cl_orl.envs.processes import in_parts, on_cores
 from cl_orl.envs.rollouts import episode_measures, start_streams
 from cl_orl.envs.scripts import Script
+from cl_orl.errors import SimulatorError
 from cl_orl.tasks.plan import make_plan
 from tests.helpers import needs_metaworld, posix_only
 
@@ -36,7 +38,7 @@ def stock(name, stream):
 
 
 @needs_metaworld
-@pytest.mark.parametrize("name", ["faucet-close", "push", "bin-picking", "peg-unplug-side"])
+@pytest.mark.parametrize("name", ["faucet-close", "push", "bin-picking", "stick-push"])
 def test_episodes_that_share_one_environment_step_as_in_their_own(name):
     env, script = sawyer(name).env, metaworld().policies.ENV_POLICY_MAP[f"{name}-v3"]()
     states = env.reset(start_streams([3], range(2)))
@@ -91,15 +93,23 @@ def test_an_error_in_a_helper_is_raised_and_the_helper_serves_on():
     assert in_parts(sum, 2, [1, 2, 3, 4]) == [3, 7]
 
 
+def test_a_process_that_may_have_no_children_does_all_the_work(monkeypatch):
+    monkeypatch.setattr(current_process(), "daemon", True)
+    assert in_parts(sum, 2, [1, 2, 3, 4]) == [10]
+
+
 @posix_only
-def test_a_helper_that_was_killed_is_reported_and_replaced():
+def test_a_helper_outlasts_a_request_to_stop_and_is_replaced_if_it_is_killed():
     def processes():
         return in_parts(_process, 2, [0, 0])
 
     helper, own = processes()
     assert helper != own == os.getpid()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        os.kill(helper, number)
+        assert processes() == [helper, own]
     os.kill(helper, signal.SIGKILL)
-    with pytest.raises(OSError, match="was killed"):
+    with pytest.raises(SimulatorError, match="was killed"):
         processes()
     assert processes()[0] not in (helper, own)
 

@@ -210,8 +210,17 @@ def test_the_same_data_scored_from_two_zeros_is_in_two_tables(run):
     assert "tiny (zero=random)" in text
 
 
-def test_a_maze_s_longer_budget_is_the_same_method_across_sequences(run):
+@pytest.mark.parametrize("algo", ["td3_plus_bc", "cql"])
+def test_a_maze_s_own_budget_and_settings_are_the_same_method_across_sequences(run, algo):
     maze = {"tasks": [{"task": "ant_umaze:2", "generate": "expert", "transitions": 9}]}
-    run(out="runs/cheetah", steps=10)
-    run(maze, out="runs/maze", steps=30)
+    run(out="runs/cheetah", steps=10, algo=algo)
+    run(maze, out="runs/maze", steps=30, algo=algo)
     assert len(cl_orl.report("runs", table="iqm")) == 1
+
+
+@pytest.mark.parametrize(("episodes", "is_joined"), [(25, True), (10, False)])
+def test_a_slow_family_s_fewer_episodes_are_the_same_method(add, episodes, is_joined):
+    fitted = {"family_settings": {"eval_episodes": [25, 50]}}
+    add(ending_at(50), config={"eval_episodes": 50})
+    add(ending_at(70), dataset="arms", config={"eval_episodes": episodes}, provenance=fitted)
+    assert len(cl_orl.report("runs", table="iqm")) == is_joined

@@ -135,7 +135,7 @@ def test_a_data_dir_has_ocw_s_folders_or_l2m_s_files(tmp_path):
     assert (l2m.data, l2m.params, l2m.part) == (str(tmp_path / "push-wall-v2.npz"), {}, None)
     with pytest.raises(UsageError, match="faucet-close-v1 is of Meta-World v1"):
         entry("cw10_mixed", 2)
-    with pytest.raises(UsageError, match="has no OCW's folder push-v2"):
+    with pytest.raises(UsageError, match="needs OCW's folder push-v2"):
         entry("cw10_mixed", 6)
 
 

@@ -10,7 +10,7 @@ from cl_orl.data import generation, own_files
 from cl_orl.envs.families import FamilyTask
 from cl_orl.tasks.plan import make_plan
 from cl_orl.tasks.sequence import prepare
-from tests.helpers import columns_of, make_columns, write_hdf5
+from tests.helpers import columns_of, make_columns, needs_metaworld, write_hdf5
 
 
 @pytest.fixture
@@ -160,3 +160,17 @@ def test_copied_out_data_keeps_the_parameters_of_its_params_file(cli):
     assert not cli("data", "generate", "own.json", "--out", "copy").status
     (task,) = prepare(make_plan("copy/sequence.json"))
     assert task.provenance["environment"]["params"]["velocity"] == 1.25
+
+
+def test_a_split_by_direction_keeps_the_recording_s_gravity(split):
+    file = recording("cheetah_gravity:1")
+    for task in split(file, "--task", "cheetah_gravity:1", "--by", "direction"):
+        assert task.env.simulator.model.opt.gravity[2] == pytest.approx(-0.3 * 9.81)
+        assert task.provenance["physics_error"] < 1e-3
+
+
+@needs_metaworld
+def test_the_parts_of_a_task_that_is_scored_by_success_are_too(split):
+    file = recording("metaworld:handle-press-side", "expert", 1)
+    (task,) = split(file, "--task", "metaworld:handle-press-side", "--by", "time", "--into", 1)
+    assert task.provenance["references"]["source"] == "success"

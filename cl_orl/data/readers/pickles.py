@@ -25,10 +25,18 @@ class _Dtype:
 
     def read(self, raw: Any, shape: Any, order: str = "C") -> Any:
         if self.code[0] not in "biuf":  # Objects come as a list; text and records are not needed.
-            return (raw[0] if shape == () else raw) if isinstance(raw, list) else None
+            return _nested(raw, shape) if isinstance(raw, list) else None
         raw = raw.encode("latin-1") if isinstance(raw, str) else raw  # from Python 2
         array = np.frombuffer(raw, np.dtype(self.code).newbyteorder(self.order))
         return array.reshape(shape, order="F" if order == "F" else "C")
+
+
+def _nested(items: list[Any], shape: tuple[int, ...]) -> Any:
+    """The flat items of an array of objects, as lists within lists."""
+    if len(shape) < 2 or not items:
+        return items if shape else items[0]
+    size = len(items) // shape[0]
+    return [_nested(items[i : i + size], shape[1:]) for i in range(0, len(items), size)]
 
 
 class _Array:

@@ -18,7 +18,8 @@ _MOST_GROUPS_WITH_BANDS = 6
 def learning_curves(comparison: Comparison) -> Figure | None:
     if not comparison.is_scored:
         return None
-    if len(comparison.tasks) > MANY_TASKS:
+    has_gaps = any(np.isnan(run.scores[1:, 0]).any() for run in comparison.runs)
+    if has_gaps or len(comparison.tasks) > MANY_TASKS:
         return _by_task(comparison)
     groups, count = comparison.groups, len(comparison.tasks)
     tasks = [style.wrapped(task, 20) for task in comparison.tasks]
@@ -49,7 +50,7 @@ def learning_curves(comparison: Comparison) -> Figure | None:
 
 
 def _by_task(comparison: Comparison) -> Figure:
-    """For many tasks: each one's score when it has just been learned, and at the very end."""
+    """Each task's score when it has just been learned, and at the very end."""
     count, looks = len(comparison.tasks), style.looks(comparison)
     figure, (learned, final) = style.panels(["just learned", "final"], 1, 7.5, 2.2)
     handles: dict[MethodRuns, Artist] = {}

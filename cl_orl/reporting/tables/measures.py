@@ -77,16 +77,16 @@ MEASURES = {
     "train_seconds": Measure("Time, s", "lower", "training, without evaluation", 1),
     "total_seconds": Measure("Total time, s", "lower", "the whole run", 1),
 }
-_NOT_IN_OLDER_RESULTS = ("peak_bytes", "rehearsed_rows")
+_NOT_IN_EVERY_RESULT = ("max_forgetting", "peak_bytes", "rehearsed_rows")
 
 
 def recorded(names: Iterable[str], runs: Sequence[ReportedRun]) -> list[str]:
-    """These measures, without any that means nothing for these runs or that all are too old for."""
+    """These measures, without any that means nothing for these runs or that none of them has."""
     return [
         name
         for name in names
         if any(is_meaningful(name, run.settings) for run in runs)
-        and (name not in _NOT_IN_OLDER_RESULTS or any(not isnan(x.measures[name]) for x in runs))
+        and (name not in _NOT_IN_EVERY_RESULT or any(not isnan(x.measures[name]) for x in runs))
     ]
 
 
