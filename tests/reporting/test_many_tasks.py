@@ -1,6 +1,7 @@
 """Tables and plots of fifty tasks."""
 
 import numpy as np
+from matplotlib.image import imread
 
 from cl_orl.reporting.api import Report
 from cl_orl.reporting.result import Result
@@ -24,7 +25,7 @@ def test_a_run_shows_its_worst_tasks_on_one_screen(add):
     assert len(text.splitlines()) < 30
 
 
-def test_a_report_has_a_row_for_each_task_and_plots_that_fit_a_page(add, monkeypatch):
+def test_a_report_has_a_row_for_each_task_and_plots_that_fit_a_page(add):
     add(fifty(np.arange(50)), "orl")
     add(fifty(np.full(50, 24.5)), "none")
     text = Report("runs").render(table="tasks")
@@ -33,10 +34,5 @@ def test_a_report_has_a_row_for_each_task_and_plots_that_fit_a_page(add, monkeyp
     first, last = (dict(zip(head.split()[1::3], x.split()[2:], strict=True)) for x in rows[::49])
     assert (first, last) == ({"orl,": "0.0", "none,": "*24.5"}, {"orl,": "*49.0", "none,": "24.5"})
 
-    sizes = []
-    monkeypatch.setattr(
-        "matplotlib.figure.Figure.savefig",
-        lambda figure, *_, **__: sizes.append(figure.get_size_inches().max()),
-    )
-    Report("runs").plot("plots")
-    assert 0 < max(sizes) < 12
+    sides = [max(imread(file).shape) for file in Report("runs").plot("plots")]
+    assert max(sides) < 12 * 150  # inches, and pixels to the inch
