@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 import sys
@@ -14,6 +15,10 @@ from tests.helpers import ROOT, InThisProcess, small_settings, write_sequence
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Every collection of garbage would otherwise search all the libraries' objects.
 
 
 @pytest.fixture(scope="session", autouse=True)

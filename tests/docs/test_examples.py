@@ -15,6 +15,7 @@ from cl_orl.data import generation, own_files
 from cl_orl.data.catalogue import d4rl_files
 from cl_orl.envs.families import FamilyTask
 from cl_orl.envs.metaworld_package import is_installed
+from cl_orl.envs.sawyer import Sawyer
 from cl_orl.testing.small import small_settings
 from tests.docs.snippets import PAGES, blocks
 from tests.helpers import ROOT, make_columns
@@ -58,9 +59,10 @@ def _small(monkeypatch, in_this_process):
     monkeypatch.setattr(Options, "check", small_check)
 
     def small_data(task, kind, _):
-        return cached(task, kind, 30 if task.family == "metaworld" else 600)
+        return cached(task, kind, 7 if task.family == "metaworld" else 600)
 
     monkeypatch.setattr(generation, "cached", small_data)
+    monkeypatch.setattr(Sawyer.__init__, "__defaults__", (5,))  # Its horizon.
     monkeypatch.setattr("cl_orl.runs.load._FQE_STEPS", 20)
     # Drawing has its own tests, and needs OpenGL.
     monkeypatch.setattr("cl_orl.runs.saved_policies.SavedPolicies.film", lambda *_: 0.0)

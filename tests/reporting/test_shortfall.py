@@ -13,7 +13,7 @@ def note(done, just_learned, references=True, **config):
     done = done.model_copy(deep=True)
     done.config.update(config)
     for task, dataset in enumerate(done.provenance["datasets"]):
-        scale = {"random": 0.0, "expert": 200.0} if references else None
+        scale = {"random": 0.0, "expert": 200.0, "source": "given"} if references else None
         dataset |= {"mean_return": 100.0, "references": scale}
         done.returns[0][task], done.returns[task + 1][task] = 0.0, 100.0 * just_learned[task]
     return " ".join(shortfall_note(done))

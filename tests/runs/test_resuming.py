@@ -211,9 +211,9 @@ def test_a_loss_that_is_not_finite_names_its_step_and_keeps_the_last_checkpoint(
 def test_weights_spoilt_by_a_block_s_last_update_are_not_saved(run, tmp_path):
     class SpoilsGradient(Strategy):
         def change_gradient(self, update, group, gradient):
-            if update.step == 99:
+            if update.step == 99 and group.name == "actor":  # No loss is taken after this one.
                 gradient[0] = torch.nan
 
-    with pytest.raises(DivergedError, match="critic weights are not finite at step 100 of task 0"):
+    with pytest.raises(DivergedError, match="actor weights are not finite at step 100 of task 0"):
         run(replay=SpoilsGradient, steps=300, set=OFTEN, out="nan")
     assert position(tmp_path / "nan") == (0, 0)

@@ -126,7 +126,8 @@ def test_a_selector_changes_what_a_strategy_learns(select, replay):
     chosen = learn(settings_for("td3_plus_bc", replay, select, selector_settings(select)))
     assert largest_change(chosen.weights, fine_tuned("td3_plus_bc"))["0.actor"] > 1e-6
     assert largest_change(chosen.weights, at_random(replay).weights)["0.actor"] > 0
-    assert chosen.memory_bytes == at_random(replay).memory_bytes
+    # Generated rows come from no episode, so the twenty of them have no episode's weight.
+    assert chosen.memory_bytes == at_random(replay).memory_bytes - 20 * 4 * (select == "generate")
 
 
 @cache

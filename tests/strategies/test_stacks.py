@@ -14,6 +14,7 @@ from tests.helpers import ROOT, learn, make_learner, make_task, numbers
 def test_a_stack_s_gradient_is_the_learner_s_plus_each_part_s(monkeypatch):
     learner, parts = make_learner("bc"), [Replay(), L2()]
     parts[0].select, parts[1].normalise = lambda task, learner, budget: [0], False
+    parts[0].freeze_heads = False
     learn(learner, Stack(parts), make_task(0))
     task, (group,) = make_task(1), learner.groups()
     Stack(parts).begin_task(task, learner)

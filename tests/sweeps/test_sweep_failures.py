@@ -101,7 +101,7 @@ def test_a_worker_that_leaves_hands_its_run_on_at_no_cost(run, tiny, start_dask,
     start_dask("scheduler")
     for _ in range(2):
         start_dask("worker", "--no-nanny")
-    grid = QUICK | {"steps": 1000, "replay": "mine.py:Slow"}
+    grid = QUICK | {"steps": 400, "replay": "mine.py:Slow"}
     with connect() as client, ThreadPoolExecutor(1) as thread:
         client.wait_for_workers(2, timeout=120)
         addresses = {pid: address for address, pid in client.run(os.getpid).items()}

@@ -24,7 +24,7 @@ from cl_orl.training.updater import Updater
 from tests.helpers import SMALL_FLAGS, numbers, write_sequence
 
 BUILT_IN = ["none", "orl", "bc", "independent", "joint"]
-ROW_BYTES = 4 * (20 + 6 + 1 + 20 + 1)
+ROW_BYTES = 4 * (20 + 6 + 1 + 20 + 1 + 1)  # The last is the weight of its episode.
 
 
 def dataset(number, quality="medium"):
@@ -144,8 +144,8 @@ def test_3_every_strategy_gets_the_same_updates_on_the_same_rows(run, monkeypatc
         log.clear()
         run(replay=name, tasks=[0, 1, 0, 1], steps=4)
         current[name] = [entry[:2] for entry in log]
-        extra[name] = [entry[2] for entry in log][::6]
-    assert [name for name, _ in current["none"]] == ["critic", "actor", "critic"] * 8
+        extra[name] = [entry[2] for entry in log][::8]
+    assert [name for name, _ in current["none"]] == ["critic", "actor"] * 16
     assert all(rows == current["none"] for rows in current.values())
     assert extra["orl"] == [0, 64, 64, 64]
     assert extra["joint"] == [0, 32, 32, 32]

@@ -60,6 +60,10 @@ def test_updates_gradients_of_single_rows_and_actions(algo, preset, actions):
     def task(index):
         made = make_task(index, 20, device="meta")
         data = replace(made.data, actions=made.data.actions[:, :actions])
+        if getattr(learner.config, "favour_returns", 0):  # Those weights are found on the host.
+            extras = with_extras(make_task(index, 20), learner).data.extras
+            data = replace(data, extras={name: x.to(META) for name, x in extras.items()})
+            return replace(made, data=data)
         return with_extras(replace(made, data=data), learner)
 
     strategy.memory.add(task(0).data)
