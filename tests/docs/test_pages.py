@@ -87,10 +87,11 @@ def test_the_scores_of_the_defaults_are_the_stored_ones():
             for heading, cell in zip(head[1:], row[1:], strict=True):
                 first, column = (" ".join(re.findall("`(.+?)`", x)) for x in (row[0], heading))
                 if column and cell:
-                    is_strategy = head[0] == "Strategy"
+                    is_strategy = head[0].startswith("Strategy")
                     name = "{1} all bc {0} " if is_strategy else "{0} {1} none "
                     own = name.format(first, column) + "per_task "
-                    scores = [x for k in stored if k.startswith(own) for x in stored[k]["scores"]]
+                    seeds = re.findall(r"\d+", head[0])  # The first heading names them.
+                    scores = [x for seed in seeds for x in stored[own + seed]["scores"]]
                     assert float(cell) == pytest.approx(fmean(scores), abs=0.501), own
                     checked += 1
     assert checked > 100
