@@ -31,6 +31,7 @@ _MODULES = {
     "UnsupportedError": "errors",
     "Update": "strategies.base.hooks",
     "UsageError": "errors",
+    "Window": "core.windows",
     "fit_dynamics": "runs.dynamics",
     "load_dataset": "tasks.inspection",
     "load_run": "runs.load",
@@ -38,6 +39,7 @@ _MODULES = {
     "resume": "runs.resuming",
     "run": "runs.api",
     "sweep": "sweeps.api",
+    "windows_of": "core.windows",
 }
 __all__ = list(_MODULES)
 
@@ -49,6 +51,8 @@ if TYPE_CHECKING:
     from cl_orl.core.learner import Learner as Learner
     from cl_orl.core.policy import Policy as Policy
     from cl_orl.core.sampler import Sampler as Sampler
+    from cl_orl.core.windows import Window as Window
+    from cl_orl.core.windows import windows_of as windows_of
     from cl_orl.errors import DivergedError as DivergedError
     from cl_orl.errors import SweepError as SweepError
     from cl_orl.errors import UnsupportedError as UnsupportedError

@@ -25,9 +25,11 @@ from cl_orl.algos.dynamics.network import EnsembleConfig
 from cl_orl.algos.dynamics.world import World
 from cl_orl.config import registry
 from cl_orl.config.learners import choose_learner
+from cl_orl.core.windows import Episodes
 from cl_orl.envs.metaworld_package import INSTALL, is_installed
 from cl_orl.nets.denoiser import DenoiserConfig
 from cl_orl.nets.layout import Layout
+from cl_orl.nets.unet import UNetConfig
 from cl_orl.runs.progress import Display
 from cl_orl.strategies.base.memory import Memory
 from cl_orl.sweeps.jobs import perform
@@ -51,10 +53,13 @@ SMALL_FLAGS = [f"--set={key}={value}" for key, value in SMALL.items()]
 
 
 LEARNERS = list(registry.LEARNERS.built_in)
+REPLAYS = [name for name in registry.STRATEGIES.built_in if name != "router"]
+"""The strategies that can run on their own."""
 GENERATIVE = ["diffusion_bc", "diffusion_ql", "diffusion_dice", "qvpo", "gmpo", "fql"]
 SMALL_FIELDS = small_runs.SMALL | {
     "dynamics": EnsembleConfig(3, 2, (16, 16), batch_size=32, max_epochs=2),
     "denoiser": DenoiserConfig((32, 32), time_size=8),
+    "unet": UNetConfig((8, 8), 1, 3),
     "guidance": DenoiserConfig((32, 32), "swish", 8),
 }
 
@@ -125,6 +130,8 @@ def make_world(data, termination=None, fitted=False):
 
 
 def learn(learner, strategy, task, world=None):
+    if learner.window_span and not isinstance(task.data, Episodes):
+        task = with_extras(task, learner)
     trainer = TaskTrainer(learner, strategy, task, world or make_world(task.data))
     for first in range(0, task.steps, BLOCK):
         trainer.train_block(first)
@@ -143,8 +150,9 @@ def three_tasks(learner, strategy, steps=30):
 
 def with_extras(task, learner):
     """The task as the engine would show it with this learner."""
-    extras = learner.extras(task.data, task.episodes)
-    return replace(task, data=replace(task.data, extras=extras))
+    data = replace(task.data, extras=learner.extras(task.data, task.episodes))
+    window = learner.window_span
+    return replace(task, data=Episodes.of(data, task.episodes, window) if window else data)
 
 
 def write_sequence(path, *tasks, quality="medium", transitions=600):

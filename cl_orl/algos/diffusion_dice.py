@@ -140,11 +140,12 @@ class DiffusionDICE(Generative[DiffusionDICEConfig], InSample[DiffusionDICEConfi
             self.estimate(self.actor, rows),
             self.guidance.given(rows.observations, rows.task),
         )
-        time_terms = given.time_terms(self.solver.times(self.layout.device)).unbind()
+        time_terms = given.time_terms(times := self.solver.times(self.layout.device)).unbind()
 
         def implied_action(x: Tensor, level: Level) -> Tensor:
             # The action moves by S^2 / A times the slope in x, and g takes A x.
-            slope = self.masked(given.slope(level.signal * x, time_terms[level.number]), rows.task)
+            now = times[level.number], time_terms[level.number]
+            slope = self.masked(given.slope(level.signal * x, *now), rows.task)
             return unguided(x, level).add(slope, alpha=self.config.guidance_scale * level.noise**2)
 
         return implied_action

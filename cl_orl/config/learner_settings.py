@@ -3,6 +3,8 @@
 import json
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import MISSING, Field, fields, is_dataclass
+from enum import Enum
+from functools import partial
 from operator import itemgetter
 from typing import Annotated, Any, Generic, Literal, TypeVar, get_origin, get_type_hints
 
@@ -82,6 +84,11 @@ _RANGES: dict[str, Any] = {  # by how a key ends
     ".betas": tuple[_Beta, _Beta],
     ".clip_grad_norm": _Positive | None,
     ".dropout_rate": _Beta | None,
+    "_dropout": _Beta,
+    ".context_size": Annotated[int, Range(ge=1, le=1000)],
+    ".max_timestep": Annotated[int, Range(ge=1, le=100_000)],
+    ".num_layers": Annotated[int, Range(ge=1, le=48)],
+    ".activation_type": Literal["relu", "gelu", "tanh", "swish"],
     ".activation": _Activation,
     ".last_activation": _Activation | None,
 }
@@ -131,6 +138,10 @@ class ConfigSchema(Generic[Config]):
             default = _default(field) if start is None else getattr(start, field.name)
             if hint in self._choices:
                 builders[field.name] = self._choose(self._choices[hint], _as_vector(default), key)
+            elif isinstance(default, Enum):  # It is written down as its value.
+                words: Any = tuple(member.value for member in hint)
+                self.defaults[key], self._rules[key] = default.value, Literal[words]
+                builders[field.name] = partial(_member, hint, key)
             elif is_dataclass(default):
                 builders[field.name] = self._declare(type(default), default, key)
             else:
@@ -152,6 +163,10 @@ class ConfigSchema(Generic[Config]):
         if classes[kind] is None:
             return lambda values: None
         return self._declare(classes[kind], default if kind == usual else None, key)
+
+
+def _member(enumeration: type[Enum], key: str, values: Mapping[str, Any]) -> Enum:
+    return enumeration(values[key])
 
 
 def _default(field: Field[Any]) -> Any:

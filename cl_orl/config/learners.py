@@ -11,6 +11,7 @@ from d3rlpy.preprocessing import StandardObservationScaler
 
 from cl_orl.algos.d3rlpy_adapter.algorithm import Algorithm
 from cl_orl.algos.d3rlpy_adapter.learner import D3rlpyLearner
+from cl_orl.algos.d3rlpy_adapter.transformer import D3rlpyTransformer
 from cl_orl.config import learner_settings as settings
 from cl_orl.config.plugins import Plugin, broken, find_plugin
 from cl_orl.config.registry import D3RLPY_PREFIX, LEARNERS
@@ -20,7 +21,17 @@ from cl_orl.errors import UsageError, unknown_name
 # d3rlpy's defaults for these suit a million updates, and would use up a short task.
 _WARM_UPS = ("warmup_steps", "rl_start_step")
 _USUAL_BUDGET = 1_000_000
-_D3RLPY_QUICK = {
+_SMALL_TRANSFORMER = {
+    "algo.num_layers": 1,
+    "algo.context_size": 4,
+    **{f"algo.{place}_dropout": 0.0 for place in ("attn", "resid", "embed")},
+}
+_D3RLPY_QUICK: dict[str, dict[str, Any]] = {
+    # At d3rlpy's sizes, a transformer takes a CPU over an hour a task.
+    "d3rlpy:DecisionTransformer": _SMALL_TRANSFORMER
+    | {"algo.encoder_factory.hidden_units": (128, 64), "algo.learning_rate": 1e-3},
+    "d3rlpy:TACR": _SMALL_TRANSFORMER
+    | {"algo.actor_encoder_factory.hidden_units": (128, 64), "algo.actor_learning_rate": 1e-3},
     # At its default of 0.001, ReBRAC follows a critic that a few thousand updates leave random.
     "d3rlpy:ReBRAC": {"algo.actor_beta": 0.2, "algo.batch_size": 256},
 }
@@ -44,7 +55,7 @@ class ChosenLearner:
 
     def schema(self, given: Mapping[str, Any]) -> settings.ConfigSchema[LearnableConfig]:
         """The settings that this learner has, with the types that are `given`."""
-        if self.cls is D3rlpyLearner:
+        if issubclass(self.cls, D3rlpyLearner):
             choices, skipped = settings.D3RLPY_CHOICES, settings.ENGINE_OWNS
         else:
             fixed = {f"algo.{name}" for name in self.cls.fixed}
@@ -54,7 +65,7 @@ class ChosenLearner:
 
     def configure(self, given: Mapping[str, Any]) -> tuple[LearnableConfig, dict[str, Any]]:
         """The config with these settings, `steps` among them, and each of its settings by key."""
-        if self.cls is not D3rlpyLearner:
+        if not issubclass(self.cls, D3rlpyLearner):
             return self.schema(given).build()
         steps = given["steps"]
         usual: dict[str, Any] = {field.name: field.default for field in fields(self.base)}
@@ -132,7 +143,10 @@ def _adapted(plugin: Plugin, config: LearnableConfig) -> ChosenLearner:
         raise broken(plugin.name, error, [plugin]) from error
     related = (type(probe.algo), type(probe.impl), *_parts(config))
     name = plugin.name if plugin.own_classes else D3RLPY_PREFIX + type(probe.algo).__name__
-    return ChosenLearner(Plugin(name, plugin.cls, related), D3rlpyLearner, config)
+    cls: type[Learner[Any]] = D3rlpyLearner
+    if isinstance(probe.algo, d3rlpy.algos.TransformerAlgoBase):
+        cls = D3rlpyTransformer
+    return ChosenLearner(Plugin(name, plugin.cls, related), cls, config)
 
 
 def _parts(config: Any) -> Iterator[type]:

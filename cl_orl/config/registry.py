@@ -74,6 +74,8 @@ LEARNERS = Registry(
         "qvpo": Entry("cl_orl.algos.qvpo:QVPO", "Q-weighted diffusion, offline"),
         "gmpo": Entry("cl_orl.algos.gmpo:GMPO", "Advantage-weighted diffusion or flow matching"),
         "fql": Entry("cl_orl.algos.fql:FQL", "Flow Q-learning, which acts in one pass"),
+        "dt": Entry("cl_orl.algos.dt:DT", "Decision Transformer: cloning, given the return to go"),
+        "diffuser": Entry("cl_orl.algos.diffuser:Diffuser", "A diffusion over the coming steps"),
     },
     advice=f" d3rlpy's own are named like {D3RLPY_PREFIX}ReBRAC.",
 )
@@ -85,6 +87,7 @@ STRATEGIES = Registry(
         "none": Entry("cl_orl.strategies.none:FineTune", "Fine-tuning: the lower bound"),
         "orl": Entry("cl_orl.strategies.orl:Replay", "The learner's own losses on kept rows"),
         "bc": Entry("cl_orl.strategies.bc:CloneOutputs", "Keep the old outputs on kept rows"),
+        "derpp": Entry("cl_orl.strategies.derpp:DERPP", "bc on half the kept rows, orl on half"),
         "oer": Entry("cl_orl.strategies.oer:OER", "A second actor that only imitates, with mbes"),
         "distill": Entry(
             "cl_orl.strategies.distill:Distill", "Imitate the former policy around the kept states"
@@ -92,6 +95,7 @@ STRATEGIES = Registry(
         "generative": Entry(
             "cl_orl.strategies.generative:GenerativeReplay", "bc on states from a diffusion model"
         ),
+        "lwf": Entry("cl_orl.strategies.lwf:LwF", "Keep the old outputs on the new task's states"),
         "gem": Entry("cl_orl.strategies.gem:GEM", "Raise no old task's loss on its kept rows"),
         "agem": Entry("cl_orl.strategies.agem:AGEM", "Do not raise the mean loss on kept rows"),
         "ewc": Entry("cl_orl.strategies.ewc:EWC", "Hold weights by their Fisher information"),
@@ -101,6 +105,20 @@ STRATEGIES = Registry(
         "mas": Entry("cl_orl.strategies.mas:MAS", "Hold weights by their effect on the outputs"),
         "packnet": Entry(
             "cl_orl.strategies.packnet:PackNet", "Each task owns a share of the weights"
+        ),
+        "lora": Entry("cl_orl.strategies.lora:LoRA", "Low-rank adapters on a frozen first task"),
+        "progressive": Entry(
+            "cl_orl.strategies.progressive:Progressive", "A new column, which reads the old ones"
+        ),
+        "compose": Entry(
+            "cl_orl.strategies.compose:Compose", "Build on similar tasks' policies, or reuse one"
+        ),
+        "subspace": Entry(
+            "cl_orl.strategies.subspace:Subspace", "Each task's weights are a mixture of anchors"
+        ),
+        "l2m": Entry("cl_orl.strategies.l2m:L2M", "A pool of adapters, chosen by learned keys"),
+        "router": Entry(
+            "cl_orl.strategies.router:Router", "Infers the task for another, as in lora+router"
         ),
         "independent": Entry(
             "cl_orl.strategies.independent:Independent", "Separate networks for each task"

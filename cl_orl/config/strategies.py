@@ -15,7 +15,8 @@ from cl_orl.config.registry import SELECTORS, STRATEGIES
 from cl_orl.config.setting_types import setting_type
 from cl_orl.config.values import typed
 from cl_orl.core.learner import Learner
-from cl_orl.errors import UsageError
+from cl_orl.errors import UnsupportedError, UsageError
+from cl_orl.nets.layout import Layout
 from cl_orl.settings import UNRECORDED
 from cl_orl.strategies.base.capabilities import first_task, unused
 from cl_orl.strategies.base.hooks import Strategy
@@ -99,9 +100,29 @@ class ChosenStrategy:
         strategy: Strategy = Stack(parts) if len(parts) > 1 else parts[0]
         if self.selector:  # It comes last, so that it shifts none of a strategy's random draws.
             parts.append(_initialised(selector, self.selector, "select.", config))
+        self._check_routing(learner.layout)
         for each in parts:
             each.check_learner(learner)
         return strategy
+
+    def _check_routing(self, layout: Layout) -> None:
+        """Without task labels, policies that need one have to be routed, and by one part only."""
+        plugins = list(self.parts.values())
+        routers = [x.name for x in plugins if _has_hook(x, "routed_policy")]
+        if routers and not any(_has_hook(x, "policy") or _has_hook(x, "adapters") for x in plugins):
+            raise UnsupportedError(
+                f"{routers[0]} chooses among the policies of a strategy that has one for each "
+                f"task. Stack it on one, as in --replay lora+{routers[0]}."
+            )
+        if len(routers) > 1:
+            raise UsageError(f"{' and '.join(routers)} each infer the task. Leave one out.")
+        if layout.heads == "single" and layout.tasks > 1 and not routers:
+            for plugin in (x for x in plugins if x.cls.needs_task_label):
+                raise UnsupportedError(
+                    f"{plugin.name} picks each task's weights by its number, but with heads=single "
+                    "nothing may know which task is being scored. Have the task inferred with "
+                    f"--replay {self.plugin.name}+router, or use heads=one_hot or heads=per_task."
+                )
 
 
 def choose_strategy(replay: Any, select: Any) -> ChosenStrategy:
@@ -128,7 +149,7 @@ def _check_stack(plugins: list[Plugin], distinct: int) -> None:
             f"{' and '.join(adding)} each add rows to a batch, and a fair run allows one set of "
             "those. Leave one out."
         )
-    if len(acting := [p.name for p in plugins if p.cls.policy is not Strategy.policy]) > 1:
+    if len(acting := [p.name for p in plugins if _has_hook(p, "policy")]) > 1:
         raise UsageError(
             f"{' and '.join(acting)} each have their own policy to score, and one would undo the "
             "other. Leave one out."
@@ -140,7 +161,11 @@ def _keeper(parts: dict[str, Plugin]) -> Plugin | None:
 
 
 def _adds_rows(plugin: Plugin) -> bool:
-    return plugin.cls.extend_batch is not Strategy.extend_batch
+    return _has_hook(plugin, "extend_batch")
+
+
+def _has_hook(plugin: Plugin, hook: str) -> bool:
+    return getattr(plugin.cls, hook) is not getattr(Strategy, hook)
 
 
 def _allocated(plugin: Plugin) -> Any:

@@ -34,3 +34,9 @@ def adapted(learner: SomeLearner, adapters: Mapping[str, nn.Module]) -> SomeLear
                 changed[link.target] = link.target.with_adapter(copy.deepcopy(adapter))
     networks = learner.networks.items()
     return learner.using({name: changed[net] for name, net in networks if net in changed})
+
+
+def without_adapters(learner: SomeLearner) -> SomeLearner:
+    """This learner with its own layers alone. It shares all weights."""
+    networks = learner.networks.items()
+    return learner.using({k: x.with_adapter(None) for k, x in networks if x.adapter is not None})

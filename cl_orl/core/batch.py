@@ -10,11 +10,16 @@ from cl_orl.nets.averages import mean
 from cl_orl.nets.layout import MixedTasks, Tasks
 
 _COLUMNS = ("observations", "actions", "rewards", "next_observations", "terminals")
+OTHER_OBSERVATIONS = "other_observations"
+"""The extra column in which a window has the states of its other steps."""
 
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Rows of transitions, from a minibatch to a whole dataset. Observations are normalised."""
+    """Rows of transitions, from a minibatch to a whole dataset. Observations are normalised.
+
+    For a learner that reads sequences, each row is also a window: see `Learner.window_span`.
+    """
 
     observations: Tensor
     actions: Tensor
@@ -38,11 +43,25 @@ class Batch:
 
     def __getitem__(self, rows: Tensor | slice | Sequence[int]) -> "Batch":
         """A copy of the rows chosen by indices, a mask or a slice."""
+        chosen = self.indices(rows)
+        return self.map(lambda column: column.index_select(0, chosen))
+
+    def indices(self, rows: Tensor | slice | Sequence[int]) -> Tensor:
+        """These rows, as a tensor of their numbers on the batch's device."""
         device = self.rewards.device
         if not (isinstance(rows, Tensor) and rows.dtype == torch.int64):
             rows = torch.arange(len(self), device=device)[rows]
-        chosen = rows.to(device)
-        return self.map(lambda column: column.index_select(0, chosen))
+        return rows.to(device)
+
+    def self_contained(self) -> "Batch":
+        """These rows, in a form in which none depends on its neighbours for its window."""
+        return self
+
+    def with_states(self, change: Callable[[Tensor], Tensor]) -> "Batch":
+        """These rows, with a change to every state that they hold."""
+        extras = {k: change(x) if k == OTHER_OBSERVATIONS else x for k, x in self.extras.items()}
+        states, successors = change(self.observations), change(self.next_observations)
+        return replace(self, observations=states, next_observations=successors, extras=extras)
 
     def map(self, pick: Callable[[Tensor], Tensor]) -> "Batch":
         """The batch that `pick` makes of each tensor that has an entry for every row."""
@@ -64,6 +83,7 @@ class Batch:
 
         Where a part lacks one of the `extras`, it is zero.
         """
+        parts = [part.self_contained() for part in parts]
         count = max(p.task.count if isinstance(p.task, MixedTasks) else p.task + 1 for p in parts)
         shared = [name for name in parts[0].labels if all(name in p.labels for p in parts)]
         examples = {name: extra for part in parts for name, extra in part.extras.items()}

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from cl_orl.core.batch import Batch
+
 
 def episode_lengths(episodes: Tensor) -> Tensor:
     """The number of rows in each episode."""
@@ -20,3 +22,14 @@ def episode_starts(episodes: Tensor, count: int) -> Tensor:
     lengths = episode_lengths(episodes)
     starts: Tensor = (lengths.cumsum(0) - lengths)[torch.randperm(len(lengths))]
     return starts.repeat(-(-count // len(starts)))[:count]
+
+
+def returns_to_go(data: Batch, episodes: Tensor, gamma: float) -> Tensor:
+    """The discounted rewards from each row up to a terminal, or to the end of its episode."""
+    returns, discounts = data.rewards, gamma * goes_on(episodes) * (1 - data.terminals)
+    reach = 1
+    while discounts.any():  # Each round doubles the number of rewards that a row has summed.
+        returns = returns + discounts * returns.roll(-reach)
+        discounts = discounts * discounts.roll(-reach)
+        reach *= 2
+    return returns

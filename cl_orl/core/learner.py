@@ -22,6 +22,7 @@ from cl_orl.core.containers import leaves_by_name, with_leaves
 from cl_orl.core.groups import Group, LossFunction, TargetLink
 from cl_orl.core.padding import ActionPadding
 from cl_orl.core.sampler import ModelSource, Sampler
+from cl_orl.core.windows import Window
 from cl_orl.nets.layout import Layout, Tasks
 from cl_orl.nets.modules import ModuleWeights, as_network
 from cl_orl.nets.parameters import Parameters
@@ -57,7 +58,7 @@ class Learner(ABC, Generic[Config]):
     capturable: ClassVar[bool] = True
     """The promise of `Strategy.capturable`, for the losses and `act`."""
     unused: ClassVar[tuple[str, ...]] = ("replay_model",)
-    """Which of the settings `replay_critic`, `replay_model` and `precision` it ignores.
+    """Which general settings it ignores, such as `replay_critic`, `replay_model` or `precision`.
 
     Each subclass has to say so itself.
     """
@@ -87,6 +88,21 @@ class Learner(ABC, Generic[Config]):
         self, observations: Tensor, task: Tasks | Tensor, stream: torch.Generator | None = None
     ) -> Tensor:
         """The actions for these normalised observations. Any noise is drawn from `stream`."""
+
+    def act_on(self, rows: Batch, stream: torch.Generator | None = None) -> Tensor:
+        """The actions in these rows' states. A learner with a history reads their windows too."""
+        return self.act(rows.observations, rows.task, stream)
+
+    @property
+    def window_span(self) -> Window | None:
+        """The steps around each row that its losses read through `windows_of`, if any.
+
+        A row then stands for its window of K steps, and costs K rows of a strategy's memory.
+        """
+        return None
+
+    def fit_constants(self, data: Batch) -> None:
+        """Write constants of a new task's data into a network, before the task is learned."""
 
     def target_links(self) -> list[TargetLink]:
         """The target networks, and the networks that they follow."""
@@ -122,7 +138,7 @@ class Learner(ABC, Generic[Config]):
         """The group of the network behind a deterministic `act`."""
 
         def output(rows: Batch) -> Tensor:
-            return self.act(rows.observations, rows.task)
+            return self.act_on(rows)
 
         settings.setdefault("cosine_decay", getattr(self.config, "cosine_decay", False))
         return Group("actor", actor, loss, output, learning_rate, optimiser, **settings)

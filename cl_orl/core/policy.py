@@ -7,11 +7,9 @@ import torch
 from torch import Tensor
 
 from cl_orl.core.contents import contents
+from cl_orl.core.history_learner import HistoryLearner, State
 from cl_orl.core.learner import Learner
 from cl_orl.core.speed import SpeedHints, speed_hints
-
-State = dict[str, Tensor]
-"""What a policy remembers within its episodes. Each tensor has one row for each episode."""
 
 
 class Policy(ABC):
@@ -58,7 +56,16 @@ class LearnerPolicy(Policy):
     def speed_hints(self) -> SpeedHints:
         return speed_hints(self.learner)
 
+    def start(self, episodes: int) -> State:
+        return self.learner.start(episodes) if isinstance(self.learner, HistoryLearner) else {}
+
     def act(
         self, observations: Tensor, rewards: Tensor, state: State, stream: torch.Generator | None
     ) -> tuple[Tensor, State]:
+        if isinstance(self.learner, HistoryLearner):
+            return self.learner.step(observations, rewards, state, self.task, stream)
         return self.learner.act(observations, self.task, stream), state
+
+
+class BorrowedPolicy(LearnerPolicy):
+    """A learner's way of acting on one task, used on another."""

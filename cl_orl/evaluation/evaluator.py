@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cl_orl.core.policy import LearnerPolicy, Policy, first_state
+from cl_orl.core.history_learner import HistoryLearner, State
+from cl_orl.core.policy import BorrowedPolicy, LearnerPolicy, Policy, first_state
 from cl_orl.core.speed import speed_hints
 from cl_orl.envs.base import Array, Environment
 from cl_orl.envs.processes import on_cores
@@ -38,6 +39,7 @@ from cl_orl.training.devices import cpu_threads
 from cl_orl.training.inputs import Scaler, to_inputs
 
 _EPISODES_AT_ONCE = 25
+_LEARNERS_OWN = (LearnerPolicy, BorrowedPolicy)
 Means = dict[str, float]
 """The mean of each measure over some episodes, by name."""
 Turn = AbstractContextManager[Any]
@@ -159,8 +161,9 @@ class Evaluator:
         reads = [learner for learner in learners if not is_built_in(learner)]
         repeater = Repeater("Actions", device, records=captures, reads=reads)
         kept = torch.empty(len(numbers), self.layout.observation_size, device=device)
+        kept_rewards, running = torch.zeros(len(numbers), device=device), np.arange(len(numbers))
         with torch.no_grad():
-            state, running = first_state(policy, len(numbers), device), np.arange(len(numbers))
+            state = _rollout_state(policy, len(numbers), device)
 
         @torch.no_grad()
         def with_state(inputs: Tensor, now: Moment) -> Tensor:
@@ -174,6 +177,10 @@ class Evaluator:
 
         def in_fixed_shape(inputs: Tensor, now: Moment) -> Tensor:
             """Act on a row for every episode, even one that has ended, so one recording serves."""
+            if state:
+                rewards = np.zeros(len(numbers), np.float32)
+                rewards[now.episodes] = now.rewards
+                kept_rewards.copy_(torch.from_numpy(rewards))
             if len(now.episodes) == len(numbers):
                 kept.copy_(inputs)
                 return repeater.run("act", on_kept_rows)
@@ -183,10 +190,13 @@ class Evaluator:
 
         @torch.no_grad()
         def on_kept_rows() -> Tensor:
-            return policy.act(kept, kept[:, 0], {}, noise)[0]
+            actions, following = policy.act(kept, kept_rewards, state, noise)
+            for name, tensor in state.items():
+                tensor.copy_(following[name])
+            return actions
 
-        # A learner's own policy reads neither the rewards nor a state.
-        act = in_fixed_shape if type(policy) is LearnerPolicy else with_state
+        # A learner's own policy keeps its shapes, and reads the rewards only if it has a state.
+        act = in_fixed_shape if type(policy) in _LEARNERS_OWN else with_state
 
         def control(now: Moment) -> Array:
             with turn:
@@ -202,18 +212,26 @@ class Evaluator:
             repeater.check()
 
 
+def _rollout_state(policy: Policy, episodes: int, device: torch.device) -> State:
+    """The first state. A built-in learner's may be a cache, which a subclass would not fill."""
+    learner = policy.learner if isinstance(policy, LearnerPolicy) else None
+    if isinstance(learner, HistoryLearner) and is_built_in(learner):
+        return learner.rollout_start(episodes)
+    return first_state(policy, episodes, device)
+
+
 def _joined(parts: Sequence[Measures]) -> Measures:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def _captures(policy: Policy) -> bool:
     """Whether to capture `act`. A CPU does so for built-in learners, and a GPU for samplers."""
-    if type(policy) is not LearnerPolicy:
+    if not isinstance(policy, LearnerPolicy) or type(policy) not in _LEARNERS_OWN:
         return False
     learner, on_cpu = policy.learner, policy.learner.layout.device.type == "cpu"
     return (
         (is_built_in(learner) if on_cpu else policy.speed_hints.acts_in_steps)
         and capture_is_enabled()
         and is_capturable(type(learner))
-        and all(network.adapter is None for network in learner.networks.values())
+        and all(x.adapter is None or is_built_in(x.adapter) for x in learner.networks.values())
     )

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from d3rlpy.algos import QLearningAlgoBase
+from d3rlpy.algos import QLearningAlgoBase, TransformerAlgoBase
 from d3rlpy.preprocessing import MinMaxActionScaler
 from torch import Tensor, nn
 from torch.distributions import Distribution
@@ -17,12 +17,14 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.functional import pad
 from torch.overrides import TorchFunctionMode
 
+from cl_orl.algos.common.return_conditioned import ReturnConditioned
 from cl_orl.algos.d3rlpy_adapter.acting import ActingAlgorithm
 from cl_orl.algos.d3rlpy_adapter.learner import D3rlpyLearner
 from cl_orl.algos.d3rlpy_adapter.wrapped import WrappedPolicy, wrapped
 from cl_orl.algos.generative.learner import Generative
 from cl_orl.core.batch import Batch
-from cl_orl.core.policy import LearnerPolicy, Policy, State
+from cl_orl.core.history_learner import State
+from cl_orl.core.policy import LearnerPolicy, Policy, first_state
 from cl_orl.errors import UsageError
 from cl_orl.nets.heads import with_one_hot
 from cl_orl.nets.layout import Layout
@@ -78,10 +80,10 @@ class RawPolicy:
     @torch.no_grad()
     def has_history(self) -> bool:
         """Whether it keeps a state, or its actions depend on the last rewards."""
-        if type(self.policy) is LearnerPolicy:
-            return False
         if self.policy.start(1):
             return True
+        if type(self.policy) is LearnerPolicy:
+            return False
         probes, actions = self.probes(16), []
         for rewards in (torch.zeros(16), torch.logspace(-2, 3, 16) * (-1) ** torch.arange(16)):
             with seeded(probes.device, "discarded"):
@@ -112,6 +114,27 @@ def as_d3rlpy(policy: RawPolicy, files: PolicyFiles) -> QLearningAlgoBase[Any, A
     if is_bare:
         return wrapped(learner, policy.task, *scalers)
     return ActingAlgorithm(policy, policy.layout, policy.task)
+
+
+@torch.no_grad()
+def as_d3rlpy_transformer(
+    policy: RawPolicy, files: PolicyFiles
+) -> TransformerAlgoBase[Any, Any] | None:
+    """A policy with a history as d3rlpy's transformer algorithm, if that acts as it does."""
+    learner: Any = files.own_learner(policy.policy)
+    if not (isinstance(learner, ReturnConditioned) and hasattr(learner, "to_d3rlpy")):
+        return None
+    algo = learner.to_d3rlpy(policy.task, policy.scaler, action_scaler(policy.bounds))
+    if not isinstance(algo, TransformerAlgoBase):
+        return None
+    stock = algo.as_stateful_wrapper(learner.target_return(policy.task))
+    state = first_state(policy.policy, 1, policy.layout.device)
+    for step, probe in enumerate(policy.probes(4).split(1)):
+        actions, state = policy.step(probe, probe.new_full([1], step), state)
+        converted = torch.as_tensor(stock.predict(probe[0].cpu().numpy(), step))
+        if not torch.allclose(converted, actions[0].cpu(), 1e-3, 1e-3):
+            return None
+    return algo
 
 
 def _acts_alike(algo: QLearningAlgoBase[Any, Any], policy: RawPolicy) -> bool:

@@ -28,6 +28,13 @@ class DenoiserConfig(DynamicConfig):
     time_size: Annotated[int, Field(ge=4, le=1024, multiple_of=2)] = 32
 
 
+def time_features(times: Tensor, size: int) -> Tensor:
+    """Sines and cosines of each of these times in [0, 1]: [times, size]."""
+    frequencies = torch.logspace(3, -1, size // 2, device=times.device)  # 1000 * 10000^(-j/(n-1))
+    angles = times.reshape(-1, 1) * frequencies
+    return torch.cat([angles.sin(), angles.cos()], dim=1)
+
+
 class Denoiser(Parameters):
     """A perceptron on x, an embedding of t, and s, under one linear head per task.
 
@@ -57,14 +64,14 @@ class Denoiser(Parameters):
     def __call__(self, x: Tensor, times: Tensor, observations: Tensor, task: Tasks) -> Tensor:
         """One pass. `x` is [rows, copies, size], and `times` [rows or 1, copies or 1]."""
         conditioned = self.given(observations, task)
-        return conditioned(x, conditioned.time_terms(times))
+        return conditioned(x, times, conditioned.time_terms(times))
 
 
 class Conditioned:
     """The network for fixed states. What they add to the first layer is computed once."""
 
     def __init__(self, network: Denoiser, observations: Tensor, task: Tasks) -> None:
-        self._network, self._task = network, task
+        self._network, self._observations, self._task = network, observations, task
         self._activate = ACTIVATIONS[network.config.activation]
         *trunk, self._heads = network.blocks(network.weights)
         trunk = [block.squeeze(0) for block in trunk]
@@ -77,28 +84,25 @@ class Conditioned:
 
     def time_terms(self, times: Tensor) -> Tensor:
         """What each of these times adds to the first layer: [..., width]."""
-        half = self._network.config.time_size // 2
-        frequencies = torch.logspace(3, -1, half, device=times.device)  # 1000 * 10000^(-j/(n-1))
-        angles = times.reshape(-1, 1) * frequencies
         (inner, inner_bias), (outer, outer_bias) = self._embedding
-        hidden = torch.addmm(inner_bias, torch.cat([angles.sin(), angles.cos()], dim=1), inner)
+        hidden = torch.addmm(inner_bias, time_features(times, len(inner)), inner)
         embedded = torch.addmm(outer_bias, self._activate(hidden), outer)
         return (embedded @ self._from_time).view(*times.shape, -1)
 
-    def __call__(self, x: Tensor, time_term: Tensor) -> Tensor:
-        """[rows, copies, outputs], for `x` [rows, copies, size]."""
-        adapt = self._adapter(x.shape[1])
+    def __call__(self, x: Tensor, times: Tensor, time_term: Tensor) -> Tensor:
+        """[rows, copies, outputs], for `x` [rows, copies, size] and the `time_terms` of `times`."""
+        adapt = self._adapter(x, times)
         features = self._activate(self._before_activations(x, time_term, adapt)[-1])
         own = TaskHeads(self._heads, repeated(self._task, copies := x.shape[1]))(features[None])
         outputs = adapt(features[None], own) if adapt else own
         return outputs.reshape(-1, copies, self._network.outputs)
 
-    def slope(self, x: Tensor, time_term: Tensor) -> Tensor:
+    def slope(self, x: Tensor, times: Tensor, time_term: Tensor) -> Tensor:
         """The gradient of a single output in `x`. Unlike autograd's, it can be exported."""
         if self._network.adapter is not None:
             with torch.enable_grad():
                 x = x.detach().requires_grad_()
-                return torch.autograd.grad(self(x, time_term).sum(), x)[0]
+                return torch.autograd.grad(self(x, times, time_term).sum(), x)[0]
         *earlier, last = self._before_activations(x, time_term, None)
         task = repeated(self._task, x.shape[1])
         delta = TaskHeads(self._heads, task).joined[0, :, :-1]
@@ -109,12 +113,12 @@ class Conditioned:
             delta = self._activate.backward(delta @ matrix.T, seen)
         return (delta @ self._from_x.T).view_as(x)
 
-    def _adapter(self, copies: int) -> AdaptedPass | None:
-        network = self._network
-        if network.adapter is None:
+    def _adapter(self, x: Tensor, times: Tensor) -> AdaptedPass | None:
+        if self._network.adapter is None:
             return None
-        task = repeated(self._task, copies)
-        return AdaptedPass(network.adapter, task, is_trained=network.weights.requires_grad)
+        inputs = x, times, self._observations, self._task
+        task = repeated(self._task, x.shape[1])
+        return AdaptedPass(self._network, task, lambda other: other(*inputs))
 
     def _before_activations(
         self, x: Tensor, time_term: Tensor, adapt: AdaptedPass | None

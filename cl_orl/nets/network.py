@@ -1,24 +1,19 @@
 """A d3rlpy encoder as the shared trunk, under one linear head per task."""
 
-from collections.abc import Callable
 from functools import cached_property
 
 import torch
 from d3rlpy.models import EncoderFactory
-from d3rlpy.models.torch import VectorEncoder
 from d3rlpy.torch_utility import Swish
 from torch import Tensor, nn
-from torch.func import functional_call
-from torch.nn.functional import silu
 
 from cl_orl.nets.adapters import AdaptedPass
+from cl_orl.nets.encoders import encoded, layers_of, linear_layers_of
 from cl_orl.nets.heads import TaskHeads, new_heads, with_one_hot
 from cl_orl.nets.layer_stack import Layer, LayerStack, StackPass, forward_pass
 from cl_orl.nets.layout import Layout, MixedTasks, Tasks
 from cl_orl.nets.normalisation import Norm
 from cl_orl.nets.parameters import Parameters, constant_block, own_constants
-from cl_orl.nets.precision import inner_type
-from cl_orl.nets.products import affine
 
 _BY_HAND = {nn.ReLU: "relu", Swish: "swish", nn.Tanh: "tanh", nn.GELU: "gelu"}
 
@@ -68,7 +63,7 @@ class Network(Parameters):
     @cached_property
     def _activation(self) -> str | None:
         """Its name, if the hand-written passes know every layer of the encoder."""
-        layers = _layers_of(self.encoder)
+        layers = layers_of(self.encoder)
         kinds = [type(layer) for layer in layers]
         if len(kinds) < 2 or getattr(layers[1], "approximate", "none") != "none":
             return None
@@ -82,11 +77,8 @@ class Network(Parameters):
 
     @property
     def layer_sizes(self) -> list[tuple[int, int]]:
-        layers = [layer for layer in _layers_of(self.encoder) if isinstance(layer, nn.Linear)]
-        if not layers:
-            return super().layer_sizes
-        sizes = [(layer.in_features, layer.out_features) for layer in layers]
-        return [*sizes, (self.shapes[-1][-1] - 1, self.outputs)]
+        trunk = linear_layers_of(self.encoder) or super().layer_sizes
+        return [*trunk, (self.shapes[-1][-1] - 1, self.outputs)]
 
     def __call__(self, inputs: Tensor, task: Tasks | Tensor, members: int | None = None) -> Tensor:
         """The outputs of the first `members` (all by default): [members, rows, outputs].
@@ -134,7 +126,8 @@ class Network(Parameters):
 
         def by_autograd(inputs: Tensor, weights: Tensor) -> Tensor:
             trunk, block = self._split(weights, members)
-            return TaskHeads(block, task)(self._features(inputs.expand(members, -1, -1), trunk))
+            features = encoded(self.encoder, inputs.expand(members, -1, -1), iter(trunk))
+            return TaskHeads(block, task)(features)
 
         if self._activation is None:
             return by_autograd(inputs, self.weights)
@@ -150,7 +143,7 @@ class Network(Parameters):
     def _stack(self, activation: str, members: int) -> LayerStack:
         trunk, heads = self._split(self.weights.detach(), members)
         blocks, layers = (x if x.ndim == 3 else x.unsqueeze(1) for x in trunk), list[Layer]()
-        for module in _layers_of(self.encoder):
+        for module in layers_of(self.encoder):
             if isinstance(module, nn.Linear):
                 layers.append(Layer(next(blocks), next(blocks), None))
             elif isinstance(module, nn.LayerNorm):
@@ -162,40 +155,10 @@ class Network(Parameters):
         """The pass of all members, since an adapter's parameters are made for all of them."""
         if len(pieces := _pieces(inputs, task)) > 1:
             return torch.cat([self._through_adapter(*piece) for piece in pieces], dim=1)
-        assert self.adapter is not None
-        adapt = AdaptedPass(self.adapter, task, is_trained=self.weights.requires_grad)
+        adapt = AdaptedPass(self, task, lambda other: other._through_adapter(inputs, task))
         trunk, block = self._split(self.weights)
-        features = self._features(inputs.expand(self.members, -1, -1), trunk, adapt)
+        features = encoded(self.encoder, inputs.expand(self.members, -1, -1), iter(trunk), adapt)
         return adapt(features, TaskHeads(block, task)(features))
-
-    def _features(
-        self,
-        values: Tensor,
-        trunk: list[Tensor],
-        adapt: Callable[[Tensor, Tensor], Tensor] = lambda inputs, outputs: outputs,
-    ) -> Tensor:
-        """The trunk's pass through autograd. A vector encoder's members all go at once."""
-        if not (layers := _layers_of(self.encoder)):
-            names = [name for name, _ in self.encoder.named_parameters()]
-            features = []
-            for member, inputs in enumerate(values):
-                tensors = {
-                    name: block[member].t() for name, block in zip(names, trunk, strict=True)
-                }
-                features.append(functional_call(self.encoder, tensors, inputs))
-            return torch.stack(features)
-        blocks = iter(trunk)
-        for layer in layers:
-            if isinstance(layer, nn.Linear):
-                matrix, bias = next(blocks), next(blocks).unsqueeze(1)
-                dtype = None if layer is layers[0] else inner_type(matrix)
-                values = adapt(values, affine(bias, values, matrix, dtype))
-            elif isinstance(layer, nn.LayerNorm):
-                gain, bias = next(blocks).unsqueeze(1), next(blocks).unsqueeze(1)
-                values = Norm(gain, bias, layer.eps).through_autograd(values)
-            else:
-                values = silu(values) if isinstance(layer, Swish) else layer(values)
-        return values
 
 
 def _pieces(inputs: Tensor, task: Tasks) -> list[tuple[Tensor, Tasks]]:
@@ -207,8 +170,3 @@ def _pieces(inputs: Tensor, task: Tasks) -> list[tuple[Tensor, Tasks]]:
         return [(chunk, task) for chunk in chunks]
     tasks = (MixedTasks(indices, task.count) for indices in task.indices.chunk(count))
     return list(zip(chunks, tasks, strict=True))
-
-
-def _layers_of(trunk: nn.Module) -> list[nn.Module]:
-    """A vector encoder's layers in order, and nothing for any other encoder."""
-    return list(*trunk.children()) if type(trunk) is VectorEncoder else []

@@ -1,6 +1,6 @@
 """Layer normalisation with a gain and a bias for each member, and its backward pass."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from cl_orl.kernels import rowwise
 from cl_orl.kernels.launch import ABSENT
 from cl_orl.nets.activations import ACTIVATIONS
 from cl_orl.nets.products import powered
+from cl_orl.nets.second_order import differentiable_gradients
 
 
 class Norm(NamedTuple):
@@ -18,6 +19,13 @@ class Norm(NamedTuple):
     gain: Tensor
     bias: Tensor
     eps: float
+
+    def __call__(self, values: Tensor) -> Tensor:
+        """The normalised values, which are differentiable, by the kernels where they are in use."""
+        if not rowwise.takes_rows(values):
+            return self.through_autograd(values)
+        outputs: Tensor = _ByKernel.apply(values, *self)
+        return outputs
 
     def through_autograd(self, values: Tensor) -> Tensor:
         standard = layer_norm(values, values.shape[2:], eps=self.eps)
@@ -50,3 +58,22 @@ class Norm(NamedTuple):
             delta * self.gain, values, [width], *statistics, None, None, [True, False, False]
         )[0]
         return ACTIVATIONS["relu"].backward(out, values) if gated else out
+
+
+class _ByKernel(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, gain: Tensor, bias: Tensor, eps: float) -> Tensor:
+        ctx.save_for_backward(values, gain, bias)
+        ctx.eps = eps
+        return Norm(gain, bias, eps).forward(values)
+
+    @staticmethod
+    def backward(ctx: Any, delta: Tensor) -> tuple[Tensor | None, ...]:
+        def again(values: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
+            return Norm(gain, bias, ctx.eps).through_autograd(values)
+
+        values, gain, bias = ctx.saved_tensors
+        if torch.is_grad_enabled():
+            return differentiable_gradients(ctx, again, [values, gain, bias], delta)
+        into, norm = [x.new_empty(x.shape) for x in (gain, bias)], Norm(gain, bias, ctx.eps)
+        return norm.backward(delta.contiguous(), values, into, gated=False, power=None), *into, None

@@ -83,7 +83,7 @@ class Parameters:
             "can have. Choose another learner or encoder."
         )
 
-    def with_adapter(self: Some, adapter: nn.Module) -> Some:
+    def with_adapter(self: Some, adapter: nn.Module | None) -> Some:
         """This very network, whose layers' outputs then go through the adapter."""
         twin = copy.copy(self)
         twin.adapter = adapter

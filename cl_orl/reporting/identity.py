@@ -27,6 +27,8 @@ def identity(
     settings["data_sha256"] = [dataset["sha256"] for dataset in datasets]
     simulators = [[data["environment"] for data in datasets], scales]
     simulators += [code["environments"]] if "environments" in code else []
+    descriptions = [dataset.get("description") for dataset in datasets]  # A strategy may read them.
+    simulators += [descriptions] if any(descriptions) else []
     settings["environment_sha256"] = digest(simulators)
     settings |= {"revision": code["revision"]} if "revision" in code else {}
     hashes = {**plugins, "cl_orl": code["edits"]} if "edits" in code else plugins

@@ -68,6 +68,11 @@ class Run(Result):
         (task,) = self._places(task, after)
         return self._stage(after, device).as_d3rlpy(task)
 
+    def target_return(self, task: int, after: int | None = -1) -> float:
+        """The return that a transformer was asked for on this task, for `as_stateful_wrapper`."""
+        (task,) = self._places(task, after)
+        return self._stage(after, "cpu").target_return(task)
+
     def evaluate(
         self,
         task: int | None = None,

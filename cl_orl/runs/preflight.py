@@ -22,7 +22,7 @@ _UPDATES = 4
 def preflight(settings: RunConfig, sequence: list[SequenceTask], device: torch.device) -> None:
     """Take a fresh instance through two tasks, both on the first task's data, and a resume."""
     plugins = [plugin for plugin in settings.plugins.values() if plugin.own_classes]
-    if not plugins and settings.learner is D3rlpyLearner:
+    if not plugins and issubclass(settings.learner, D3rlpyLearner):
         plugins = [settings.plugins["algo"]]  # It cannot serve every strategy.
     if not plugins:
         return

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from cl_orl.algos.common.return_conditioned import ReturnConditioned
 from cl_orl.config.learners import choose_learner
 from cl_orl.config.plugins import load_plugin, stacked
 from cl_orl.config.registry import STRATEGIES
@@ -19,7 +20,7 @@ from cl_orl.envs.cameras import camera
 from cl_orl.envs.rollouts import Measures
 from cl_orl.errors import UsageError
 from cl_orl.evaluation.evaluator import Evaluator
-from cl_orl.evaluation.export import RawPolicy, as_d3rlpy, program
+from cl_orl.evaluation.export import RawPolicy, as_d3rlpy, as_d3rlpy_transformer, program
 from cl_orl.evaluation.fqe import Estimator
 from cl_orl.evaluation.outputs import output
 from cl_orl.evaluation.video import video_writer
@@ -68,8 +69,20 @@ class SavedPolicies:
         self._loaded: dict[Path, Policy] = {}
 
     def as_d3rlpy(self, task: int) -> Any:
-        policy = self._without_history(task, "A d3rlpy algorithm")
+        if (policy := self._load(task)).has_history():
+            if transformer := as_d3rlpy_transformer(policy, self._opened(task)):
+                return transformer
+            raise UsageError(
+                "This policy needs its episode's past, and no d3rlpy algorithm acts as it does. "
+                "Play it with `evaluate`, or export it to a .pt2 file."
+            )
         return as_d3rlpy(policy, self._opened(task))
+
+    def target_return(self, task: int) -> float:
+        policy = self._load(task).policy
+        if isinstance(policy, LearnerPolicy) and isinstance(policy.learner, ReturnConditioned):
+            return policy.learner.target_return(policy.task)
+        raise UsageError(f"This {self._chosen.plugin.name} policy has no target return.")
 
     def measure(self, envs: dict[int, Environment], episodes: int, seed: int) -> list[Measured]:
         policies = {task: self._load(task).policy for task in envs}
@@ -82,7 +95,7 @@ class SavedPolicies:
         for task in tasks:  # Data that is missing shows now, and not after the first fits.
             self._tasks[task].load()
         for task in tasks:
-            raw, data = self._without_history(task, "FQE"), self._tasks[task].load()
+            raw, data = self._without_history(task), self._tasks[task].load()
             log.info("Estimating the value of %s.", self._tasks[task].name)
             with within_free_memory(), full_precision(), cpu_threads(default_threads()):
                 value = estimator.value(raw.policy, raw.layout, task, raw.scaler, data)
@@ -115,7 +128,7 @@ class SavedPolicies:
                 # In memory first, because PyTorch aborts the process if a write fails.
                 torch.export.save(program(policy), content := io.BytesIO())
                 scratch.write_bytes(content.getbuffer())
-            elif _is_stock(algo := as_d3rlpy(policy, self._opened(task))):
+            elif _is_stock(algo := self.as_d3rlpy(task)):
                 algo.save(str(scratch))
             else:
                 raise UsageError(
@@ -145,10 +158,10 @@ class SavedPolicies:
             policy, files.layout, task, files.scaling.scaler(task, self._after), bounds
         )
 
-    def _without_history(self, task: int, user: str) -> RawPolicy:
+    def _without_history(self, task: int) -> RawPolicy:
         if (policy := self._load(task)).has_history():
             raise UsageError(
-                f"{user} sees one observation at a time, but this policy needs its episode's "
+                "FQE sees one observation at a time, but this policy needs its episode's "
                 "past. Play it with `evaluate`, or export it to a .pt2 file."
             )
         return policy

@@ -96,7 +96,7 @@ class Distill(CloneOutputs):
         teacher = next(g for g in self.teacher.groups() if g.name == group.name)
         as_taught = rows
         if self.rescaled is not None:
-            as_taught = replace(rows, observations=rows.observations / self.rescaled)
+            as_taught = rows.with_states(lambda states: states / self.rescaled)
         return self.alpha * rows.average(group.drift(rows, teacher.label_for_one_use(as_taught)))
 
     def neighbours(self, rows: Batch) -> Batch:

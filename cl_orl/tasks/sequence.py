@@ -48,6 +48,11 @@ class SequenceTask:
     def sizes(self) -> tuple[int, int]:
         return self.provenance["observation_size"], self.provenance["action_size"]
 
+    @property
+    def description(self) -> str:
+        """What the task is, in words if its entry has any."""
+        return str(self.provenance.get("description", self.name))
+
     def load(self) -> Transitions:
         """The data, with actions in [-1, 1]."""
         data = self.read()
@@ -137,6 +142,8 @@ def _prepare(task_source: TaskSource, position: int, is_macaw: bool) -> Sequence
     }
     if env and env.scores_success:
         provenance["success_rate"] = _success_rate(data, env)
+    if entry.description:
+        provenance["description"] = entry.description
     if is_of_v2(data, env):
         provenance["is_metaworld_v2"] = True
     robot, moments = env.robot if env else str(sizes), Moments.of(data.observations)

@@ -36,6 +36,7 @@ class TaskEntry(Strict):
     """One task. docs/datasets.md describes the keys."""
 
     name: Name | None = None
+    description: str | None = Field(None, max_length=2000)
     task: str | None = None
     params: dict[str, Any] = {}
     params_file: str | None = None

@@ -60,7 +60,9 @@ def check_strategy(
                         f"With {algo}, a resumed run ends with other weights. Keep all state in "
                         "attributes of `self`, and change none in `groups` or `policy`."
                     )
-                larger = learn(settings, rows=4 * ROWS).memory_bytes
+                smaller, larger = whole.memory_bytes, learn(settings, rows=4 * ROWS).memory_bytes
+                if larger > smaller and any(p.cls.grows_on_demand for p in parts):
+                    smaller, larger = larger, learn(settings, rows=16 * ROWS).memory_bytes
             except UnsupportedError as refusal:
                 refusals[algo] = str(refusal)
                 continue
@@ -69,10 +71,10 @@ def check_strategy(
             has_acted = has_acted or not _same(
                 whole, learn(settings_for(algo, "none", None, shared))
             )
-            if larger > whole.memory_bytes and not any(p.cls.sees_earlier_tasks for p in parts):
+            if larger > smaller and not any(p.cls.sees_earlier_tasks for p in parts):
                 raise AssertionError(
                     f"With {algo}, four times the data makes it keep {larger:,} bytes in place of "
-                    f"{whole.memory_bytes:,}. Keep no more of a task than `task.budget` rows."
+                    f"{smaller:,}. Keep no more of a task than `task.budget` rows."
                 )
     if len(refusals) == len(algos):
         raise AssertionError(f"No learner was accepted: {refusals}")

@@ -29,6 +29,10 @@ SMALL = {
     "n_noisy_copies": 2,
     "n_selection_critics": 3,
     "average_start": 2,
+    "context_size": 3,
+    "max_timestep": 10,
+    "horizon": 2,
+    "blocks": 1,
 }
 """Small values for the learners' settings, by the last word of their keys."""
 

@@ -10,6 +10,7 @@ from cl_orl.core.learner import Learner
 from cl_orl.core.policy import LearnerPolicy, Policy
 from cl_orl.errors import UsageError
 from cl_orl.randomness import seeded
+from cl_orl.strategies.base.capabilities import overrides
 from cl_orl.strategies.base.hooks import Strategy
 from cl_orl.strategies.base.stack import parts_of
 from cl_orl.training.checkpoint.checkpointer import Checkpointer
@@ -67,8 +68,7 @@ class Agent:
     def _rescale(self, factors: Tensor) -> None:
         """Bring what the strategy holds of earlier tasks to the scale of the one that begins."""
         for rows in set(self.checkpointer.measure().batches):
-            states, successors = rows.observations * factors, rows.next_observations * factors
-            vars(rows).update(observations=states, next_observations=successors)
+            vars(rows).update(vars(rows.with_states(lambda states: states * factors)))
         for part in parts_of(self.strategy):
             part.rescale(factors)
 
@@ -82,6 +82,9 @@ class Agent:
             return [self._policy(index, learner) for index in tasks]
         policies = [self._policy(index, learner) for index in every]
         with seeded(learner.layout.device, learner.layout.seed, "policies"):
+            for part in parts_of(self.strategy):
+                if overrides(part, "routed_policy"):
+                    return [self._routed(part, policies)] * len(tasks)
             check_same_policy(policies, learner.layout, self._name)
         return policies[:1] * len(tasks)
 
@@ -97,6 +100,14 @@ class Agent:
                 "`cl_orl.Policy`."
             )
         return LearnerPolicy(acting, index)
+
+    def _routed(self, router: Strategy, policies: list[Policy]) -> Policy:
+        routed = router.routed_policy(policies)
+        if not isinstance(routed, Policy):
+            raise UsageError(
+                f"{type(router).__name__}.routed_policy must return a `cl_orl.Policy`."
+            )
+        return routed
 
     def held_bytes(self, trainer: TaskTrainer | None = None) -> int:
         """The bytes that the strategy holds now, with its own groups' optimisers in `trainer`."""

@@ -31,7 +31,7 @@ class D3rlpyUpdater(Updater):
     def __init__(self, learner: Any, strategy: Strategy, task: Task) -> None:
         super().__init__(learner, strategy, task)
         self._algorithm = self.learner.algorithm
-        self._algorithm.begin_task(learner.minibatch(task.data))
+        self._algorithm.begin_task(lambda: learner.minibatch(task.data))
         self._d3rlpy_groups = {g.name: g for g in self.groups if isinstance(g, D3rlpyGroup)}
 
     @staticmethod

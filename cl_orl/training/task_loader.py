@@ -13,8 +13,10 @@ from cl_orl.algos.dynamics.network import EnsembleConfig
 from cl_orl.algos.dynamics.world import World
 from cl_orl.core.batch import Batch
 from cl_orl.core.learner import Learner
+from cl_orl.core.windows import Episodes, Window
 from cl_orl.data.transitions import Transitions
 from cl_orl.envs.base import Termination
+from cl_orl.errors import UsageError
 from cl_orl.nets.layout import Layout
 from cl_orl.strategies.base.memory import WholeTasks, equal_shares
 from cl_orl.strategies.base.task import Task
@@ -42,6 +44,16 @@ class Budget:
     memory_total: int | None = None
     """If given, the rows that may be kept of all tasks together, in place of `memory`."""
 
+    def in_windows(self, window: Window | None) -> "Budget":
+        """This budget, for a learner whose rows are such windows. Each costs its K steps."""
+        size, total = window.size if window else 1, self.memory_total
+        if self.memory < size:
+            raise UsageError(
+                f"This learner's windows have {size} steps, and each costs as many rows, so a "
+                f"memory of {self.memory} cannot hold one. Raise --memory{'-total' * bool(total)}."
+            )
+        return replace(self, memory=self.memory // size, memory_total=total and total // size)
+
 
 class TaskLoader:
     """Turns the datasets of a sequence into `Task`s: normalised, on the device, one at a time.
@@ -65,7 +77,8 @@ class TaskLoader:
         *,
         keeps_earlier: bool,
     ) -> None:
-        self.sequence, self.budget, self.scaling = sequence, budget, scaling
+        self.sequence, self.scaling = sequence, scaling
+        self.budget = budget = budget.in_windows(learner.window_span)
         self._current = 0
         self._learner, self._rewards, self._fit_model = learner, rewards, fit_model
         self.updates_per_task = learner.model_updates + budget.steps
@@ -101,6 +114,7 @@ class TaskLoader:
             begin_steps=self.budget.begin_steps,
             world=self.world,
             memory_total=self.budget.memory_total,
+            description=self.sequence[index].description,
         )
 
     def sizes(self, index: int) -> list[int]:
@@ -133,7 +147,11 @@ class TaskLoader:
         layout, scaler = self._learner.layout, self.scaling.scaler(index, self._current)
         rows = to_batch(data, index, scaler, layout, self._rewards)
         episodes = torch.tensor(data.episode_ids, device=layout.device)
-        return replace(rows, extras=self._learner.extras(rows, episodes)), episodes
+        rows, window = (
+            replace(rows, extras=self._learner.extras(rows, episodes)),
+            self._learner.window_span,
+        )
+        return Episodes.of(rows, episodes, window) if window else rows, episodes
 
     def _fitter(self, data: Transitions, index: int) -> Callable[[EnsembleConfig], Ensemble]:
         """A `World.fit` that holds this task's raw rows, on the host, and no other data."""

@@ -57,6 +57,7 @@ class TaskTrainer:
         self._device, self._seed = learner.layout.device, learner.layout.seed
         updater: type[Updater] = D3rlpyUpdater if isinstance(learner, D3rlpyLearner) else Updater
         if not begun:
+            learner.fit_constants(task.data)
             if task.index > 0 and not learner.layout.replay_critic:
                 with seeded(self._device, self._seed, "critics", task.index):
                     updater.restart_critics(learner)

@@ -36,5 +36,5 @@ def test_its_slope_is_autograd_s(activation, task):
     network = Denoiser(DenoiserConfig((8, 7, 6), activation), Layout(5, 2, 3), outputs=1)
     given, x = network.given(torch.randn(4, 5), task), torch.randn(4, 3, 2, requires_grad=True)
     time_term = given.time_terms(torch.tensor(0.3))
-    (expected,) = torch.autograd.grad(given(x, time_term).sum(), x)
-    torch.testing.assert_close(given.slope(x.detach(), time_term), expected)
+    (expected,) = torch.autograd.grad(given(x, torch.tensor(0.3), time_term).sum(), x)
+    torch.testing.assert_close(given.slope(x.detach(), torch.tensor(0.3), time_term), expected)

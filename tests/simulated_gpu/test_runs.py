@@ -14,7 +14,7 @@ import torch
 
 import cl_orl
 from cl_orl import Policy, Strategy
-from cl_orl.config.registry import SELECTORS, STRATEGIES
+from cl_orl.config.registry import SELECTORS
 from cl_orl.config.strategies import choose_strategy
 from cl_orl.envs.cheetah import MacawCheetah
 from cl_orl.randomness import seeded
@@ -24,6 +24,7 @@ from cl_orl.training.capture.thread_sharing import aside
 from cl_orl.training.task_trainer import BLOCK, TaskTrainer
 from tests.helpers import (
     LEARNERS,
+    REPLAYS,
     SMALL,
     interrupted,
     make_learner,
@@ -108,7 +109,7 @@ def test_every_learner(run, algo, replay, heads, replayed, capsys):
     ("replay", "algo"),
     [
         pair
-        for pair in zip(STRATEGIES.built_in, cycle(["td3_plus_bc", "bc"]))
+        for pair in zip(REPLAYS, cycle(["td3_plus_bc", "bc"]))
         if pair[0] not in ("orl", "distill")
     ],
 )

@@ -5,10 +5,10 @@ import pytest
 from cl_orl.config.plugins import find_plugin
 from cl_orl.config.registry import STRATEGIES
 from cl_orl.strategies.base.memory import Memory
-from tests.helpers import learn, make_learner, make_task
+from tests.helpers import REPLAYS, learn, make_learner, make_task
 
 
-@pytest.mark.parametrize("name", STRATEGIES.built_in)
+@pytest.mark.parametrize("name", REPLAYS)
 def test_each_network_has_one_adam_that_takes_one_step_an_update(name):
     learner, strategy, earlier = make_learner(), find_plugin(STRATEGIES, name).cls(), Memory()
     vars(strategy).update(samples=2, most_rows=20)

@@ -15,6 +15,7 @@ from cl_orl.training.updater import Updater
 from tests.helpers import (
     GENERATIVE,
     LEARNERS,
+    REPLAYS,
     SMALL,
     make_learner,
     make_rows,
@@ -43,7 +44,7 @@ def test_updates_on_the_gpu_equal_the_cpu_s():
 @pytest.mark.parametrize(
     "options",
     [
-        *({"replay": replay} for replay in STRATEGIES.built_in),
+        *({"replay": replay} for replay in REPLAYS),
         *({"replay": "orl", "select": select} for select in SELECTORS.built_in),
         *({"algo": algo, "replay": "orl"} for algo in ("iql", "cql", "mopo", "d3rlpy:ReBRAC")),
         {"algo": "combo", "replay": "bc", "set": {"replay_model": True}},
@@ -70,7 +71,7 @@ def test_a_generative_run_on_the_gpu(run, algo, capsys):
 @needs_gpu
 @pytest.mark.parametrize(
     ("algo", "replay"),
-    [*(("td3_plus_bc", x) for x in STRATEGIES.built_in), *((x, "orl") for x in LEARNERS)],
+    [*(("td3_plus_bc", x) for x in REPLAYS), *((x, "orl") for x in LEARNERS)],
 )
 def test_graphs_learn_what_eager_updates_do(algo, replay, monkeypatch, caplog):
     def learned():

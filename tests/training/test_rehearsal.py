@@ -6,11 +6,10 @@ import pytest
 import torch
 
 from cl_orl import Group, KeepsRows, Replay, Strategy, UsageError
-from cl_orl.config.registry import STRATEGIES
 from cl_orl.core.optimiser import descend
 from cl_orl.strategies.base.memory import Memory
 from cl_orl.testing.small import settings_for
-from tests.helpers import learn, make_learner, make_task, three_tasks
+from tests.helpers import REPLAYS, learn, make_learner, make_task, three_tasks
 
 ALLOWED = 16
 
@@ -142,7 +141,7 @@ def test_a_strategy_that_declares_it_may_draw_more_and_is_still_captured():
     assert trainer.repeater.replays
 
 
-@pytest.mark.parametrize("replay", [*STRATEGIES.built_in, "orl+bc", "orl+gem", "orl+generative"])
+@pytest.mark.parametrize("replay", [*REPLAYS, "orl+bc", "orl+gem", "orl+generative"])
 def test_each_built_in_rehearses_what_the_docs_say(replay):
     settings = settings_for("bc", replay, "random_transition", {})
     learner, earlier = make_learner("bc"), Memory()

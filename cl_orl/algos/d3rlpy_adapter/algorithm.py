@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import torch
 from d3rlpy import TorchMiniBatch
-from d3rlpy.algos import PRDC, QLearningAlgoBase
+from d3rlpy.algos import PRDC, QLearningAlgoBase, TransformerAlgoBase
 from d3rlpy.base import LearnableConfig
 from d3rlpy.constants import ActionSpace
 from d3rlpy.optimizers import OptimizerWrapper
@@ -69,15 +69,16 @@ class Algorithm:
         for tensor, view in zip(self.tensors[name], views, strict=True):
             tensor.data = view
 
-    def begin_task(self, data: TorchMiniBatch) -> None:
+    def begin_task(self, data: Callable[[], TorchMiniBatch]) -> None:
         """Start the optimisers afresh, and do what `fit` would do with this dataset."""
         for name, wrapper in self.optimisers.items():
             wrapper.load_state_dict(copy.deepcopy(self._fresh[name]))
         self.index(data)
 
-    def index(self, data: TorchMiniBatch) -> None:
+    def index(self, rows: Callable[[], TorchMiniBatch]) -> None:
         """Give PRDC the rows among which it finds nearest neighbours. Others need none."""
         if isinstance(self.algo, PRDC):
+            data = rows()
             assert isinstance(data.observations, Tensor)
             keys = torch.cat([self.algo.config.beta * data.observations, data.actions], dim=1)
             self.algo._nbsr.fit(keys.cpu().numpy())
@@ -178,17 +179,15 @@ class Algorithm:
 
 def _refuse_if_unfit(algo: Any) -> None:
     name = type(algo).__name__
-    if not isinstance(algo, QLearningAlgoBase):
-        raise UsageError(
-            f"{name} learns from whole trajectories, and strategies keep single transitions. "
-            "Choose one of d3rlpy's Q-learning algorithms."
-        )
+    base = TransformerAlgoBase if isinstance(algo, TransformerAlgoBase) else QLearningAlgoBase
+    if not isinstance(algo, base):
+        raise UsageError(f"{name} is neither a Q-learning nor a transformer algorithm of d3rlpy.")
     if algo.get_action_type() == ActionSpace.DISCRETE:
         raise UsageError(f"{name} takes discrete actions, and every task here has continuous ones.")
     if type(algo).__module__.endswith(".random_policy"):
         raise UsageError(f"{name} learns nothing. A run's first row is its untrained score.")
     for method in ("fit", "fitter", "update"):
-        if getattr(type(algo), method) not in (getattr(QLearningAlgoBase, method), PRDC.fit):
+        if getattr(type(algo), method, None) not in (getattr(base, method, None), PRDC.fit):
             raise UsageError(
                 f"{name} overrides `{method}`, which cl-orl never calls. Move that code into its "
                 "impl's `inner_update`."

@@ -7,21 +7,22 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from cl_orl.core.learner import Learner
+from cl_orl.nets.layout import Layout
 from cl_orl.randomness import seeded
 
 
-def fold_task(learner: Learner[Any], trained: Any, task: int, plain: Any) -> bool:
-    """Copy a learner's weights for one task into `plain`, and return whether the two act alike.
+def fold_weights(layout: Layout, trained: Any, task: int, plain: Any) -> bool:
+    """Copy the weights for one task into `plain`, and return whether they fit.
 
     For a fixed task the one-hot is a constant, which the bias of a layer that reads it absorbs.
 
     Args:
-        learner: The adapter's learner.
+        layout: The learner's.
         trained: Its d3rlpy impl, whose inputs end in the one-hot.
         task: The task to fold in.
         plain: An impl of the same algorithm, which takes that task's observations alone.
     """
-    layout, modules = learner.layout, trained.modules.get_torch_modules()
+    modules = trained.modules.get_torch_modules()
     (own, actions), width = layout.size_of(task), layout.observation_size
     if actions != layout.action_size:
         return False  # Its networks have learned to read and write the padding.
@@ -38,6 +39,15 @@ def fold_task(learner: Learner[Any], trained: Any, task: int, plain: Any) -> boo
         if any(state[key].shape != tensor.shape for key, tensor in wanted.items()):
             return False
         module.load_state_dict(state)
+    return True
+
+
+def fold_task(learner: Learner[Any], trained: Any, task: int, plain: Any) -> bool:
+    """As `fold_weights`, but return whether `plain` then acts as the learner does."""
+    layout = learner.layout
+    if not fold_weights(layout, trained, task, plain):
+        return False
+    own, width = layout.size_of(task)[0], layout.observation_size
     probes = torch.randn(8, own, device=layout.device)
     acted: list[Tensor] = []
     for act in (plain.predict_best_action, lambda x: learner.act(pad(x, (0, width - own)), task)):

@@ -15,16 +15,12 @@ from d3rlpy.preprocessing import ActionScaler, ObservationScaler
 from torch import Tensor
 
 from cl_orl.algos.d3rlpy_adapter.algorithm import Algorithm
-from cl_orl.algos.d3rlpy_adapter.columns import (
-    NEXT_ACTIONS,
-    RETURNS_TO_GO,
-    next_actions,
-    returns_to_go,
-)
+from cl_orl.algos.d3rlpy_adapter.columns import NEXT_ACTIONS, RETURNS_TO_GO, next_actions
 from cl_orl.algos.d3rlpy_adapter.folding import fold_task
 from cl_orl.algos.d3rlpy_adapter.outputs import fixed_candidates, q_outputs, samples_candidates
 from cl_orl.algos.d3rlpy_adapter.wrapped import wrapped
 from cl_orl.core.batch import Batch
+from cl_orl.core.episodes import returns_to_go
 from cl_orl.core.groups import Group, Role
 from cl_orl.core.learner import Learner
 from cl_orl.errors import UnsupportedError, UsageError
@@ -104,7 +100,8 @@ class D3rlpyLearner(Learner[LearnableConfig]):
         """The d3rlpy objects, made on first use. Their tensors are views of `parts`."""
         if not hasattr(self, "_algorithm"):
             self._algorithm = self._new_algorithm()
-            for name, part in self.parts.items():
+            for name in self._algorithm.tensors:
+                part = self.parts[name]
                 self._algorithm.bind(name, part.blocks(part.weights.detach()))
         return self._algorithm
 
@@ -163,7 +160,7 @@ class D3rlpyLearner(Learner[LearnableConfig]):
             self._scratch = self.copy()
         twin, batch, gradients = self._scratch, self.minibatch(rows), dict[str, Tensor]()
         twin.load({name: part.weights for name, part in self.parts.items()})
-        twin.algorithm.index(batch)
+        twin.algorithm.index(lambda: batch)
         twin.algorithm.update(batch, step, gradients.__setitem__)
         if not rows.extras and not all(g.isfinite().all() for g in gradients.values()):
             raise UnsupportedError(
@@ -232,7 +229,7 @@ class D3rlpyLearner(Learner[LearnableConfig]):
         if samples_candidates(impl):
             return self.masked(fixed_candidates(impl, name, inputs), rows.task).flatten(1)
         stream = named_stream(self.layout.device, "unused")
-        before, actions = stream.get_state(), self.act(rows.observations, rows.task, stream)
+        before, actions = stream.get_state(), self.act_on(rows, stream)
         if not torch.equal(before, stream.get_state()):
             self._refuse("the same action for a state at every call")
         return actions

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from d3rlpy.algos.qlearning.torch import BCQImpl, BEARImpl, CRRImpl
+from d3rlpy.algos.transformer.torch.tacr_impl import TACRImpl
 from torch import Tensor
 
 from cl_orl.randomness import named_stream
@@ -19,7 +20,8 @@ _LARGEST_LATENT = 0.5  # BCQ and BEAR clip their latent vectors to this.
 
 def q_outputs(impl: Any, inputs: Tensor, actions: Tensor) -> Tensor:
     """Each Q-function's value of these actions: [rows, critics]."""
-    return torch.cat([q(inputs, actions).q_value for q in impl.q_function], dim=1)
+    critics = impl.modules.q_funcs if isinstance(impl, TACRImpl) else impl.q_function
+    return torch.cat([q(inputs, actions).q_value for q in critics], dim=1)
 
 
 def samples_candidates(impl: Any) -> bool:

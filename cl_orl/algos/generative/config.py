@@ -91,15 +91,19 @@ class GenerativeConfig(LearnableConfig):
 
     def process(self) -> Process:
         """The path, and what the denoiser predicts on it."""
+        return self.process_with(self.n_timesteps)
+
+    def process_with(self, timesteps: int) -> Process:
+        """The same, for so many levels of noise in training."""
         paths: dict[str, Path] = {
             "vp": VariancePreserving(self.beta_min, self.beta_max),
-            "cosine": Cosine(self.n_timesteps),
+            "cosine": Cosine(timesteps),
             "gvp": Trigonometric(),
             "linear": Linear(),
         }
         path = paths.get(self.path, Linear(self.path_noise, bridge=self.path == "bridge"))
         noise = path.keeps_signal and self.prediction != "velocity"
-        return Process(path, noise, self.n_timesteps if self.discrete_time else None)
+        return Process(path, noise, timesteps if self.discrete_time else None)
 
     def solver(self) -> Solver:
         """The solver that turns noise into an action."""

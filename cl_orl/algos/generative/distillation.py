@@ -11,21 +11,26 @@ from torch import Tensor
 
 from cl_orl.core.batch import Batch
 from cl_orl.core.groups import Distillation
-from cl_orl.core.padding import ActionPadding
 from cl_orl.nets.denoiser import Denoiser
-from cl_orl.nets.layout import Layout
+from cl_orl.nets.layout import Tasks
 
 Probes = Callable[[Batch, Tensor, Tensor], tuple[Tensor, Tensor]]
 """Makes inputs x and t like those of training, from rows, uniform numbers and Gaussian noise."""
 
-_STORED_PROBES, _FIXED_PROBES = 16, 3
+_FIXED_PROBES = 3
 
 
 class DrawsActions(Protocol):
     """As much of a generative learner as these functions use."""
 
-    layout: Layout
-    padding: ActionPadding
+    stored_probes: int
+
+    @property
+    def sample_size(self) -> int: ...
+
+    def without_padding(self, samples: Tensor, task: Tasks) -> Tensor: ...
+
+    def sample_error(self, squares: Tensor, task: Tasks) -> Tensor: ...
 
     def noise(self, rows: Batch, count: int = 1) -> Tensor: ...
 
@@ -34,9 +39,9 @@ class DrawsActions(Protocol):
 
 def probe_distillation(learner: DrawsActions, network: Denoiser, probes: Probes) -> Distillation:
     """Label each row with (x, t, output) at random probes, and rehearse one in each update."""
-    sizes = [learner.layout.action_size, 1, network.outputs]
+    sizes = [learner.sample_size, 1, network.outputs]
 
-    def label(rows: Batch, count: int = _STORED_PROBES) -> Tensor:
+    def label(rows: Batch, count: int = learner.stored_probes) -> Tensor:
         x, times = probes(rows, rows.uniform(count), learner.noise(rows, count))
         outputs = network(x, times, rows.observations, rows.task)
         return torch.cat([x, times.unsqueeze(2), outputs], dim=2).flatten(1)
@@ -48,10 +53,10 @@ def probe_distillation(learner: DrawsActions, network: Denoiser, probes: Probes)
             stored = stored.gather(1, chosen)
         x, times, old = stored.split(sizes, 2)
         errors = (network(x, times.squeeze(2), rows.observations, rows.task) - old).square()[:, 0]
-        return errors[:, 0] if network.outputs == 1 else learner.padding.mean(errors, rows.task)
+        return errors[:, 0] if network.outputs == 1 else learner.sample_error(errors, rows.task)
 
     return Distillation(
-        lambda rows: learner.in_pieces(label, rows, _STORED_PROBES),
+        lambda rows: learner.in_pieces(label, rows, learner.stored_probes),
         drift,
         label_for_one_use=lambda rows: label(rows, 1),
     )
@@ -60,6 +65,6 @@ def probe_distillation(learner: DrawsActions, network: Denoiser, probes: Probes)
 def probe_outputs(learner: DrawsActions, network: Denoiser, probes: Probes, rows: Batch) -> Tensor:
     """The network's outputs at a few probes that depend on nothing but the row: [rows, size]."""
     spread = torch.linspace(0.1, 0.9, _FIXED_PROBES, device=rows.rewards.device)
-    z = (2.5 * (spread - 0.5))[:, None].expand(len(rows), -1, learner.layout.action_size)
-    x, times = probes(rows, spread.expand(len(rows), -1), learner.padding.masked(z, rows.task))
+    z = (2.5 * (spread - 0.5))[:, None].expand(len(rows), -1, learner.sample_size)
+    x, times = probes(rows, spread.expand(len(rows), -1), learner.without_padding(z, rows.task))
     return network(x, times, rows.observations, rows.task).flatten(1)

@@ -37,6 +37,8 @@ class Generative(Learner[Config]):
 
     capturable = True
     rehearsal_weight = 0.3
+    stored_probes = 16
+    """At how many noisy samples a strategy stores the denoiser's output for each kept row."""
 
     def build(self) -> None:
         self.process, self.solver = self.config.process(), self.config.solver()
@@ -74,8 +76,21 @@ class Generative(Learner[Config]):
 
     def noise(self, rows: Batch, count: int = 1) -> Tensor:
         """Draw the Gaussian noise z for `count` actions in each state."""
-        size = self.layout.action_size
-        return self.masked(rows.noise(count * size).view(-1, count, size), rows.task)
+        size = self.sample_size
+        return self.without_padding(rows.noise(count * size).view(-1, count, size), rows.task)
+
+    @property
+    def sample_size(self) -> int:
+        """How many numbers the denoiser generates at once: by default, an action's."""
+        return self.layout.action_size
+
+    def without_padding(self, samples: Tensor, task: Tasks) -> Tensor:
+        """These samples, with zeros where their task is padded."""
+        return self.masked(samples, task)
+
+    def sample_error(self, squares: Tensor, task: Tasks) -> Tensor:
+        """The error of a sample, from the squared error of each of its numbers."""
+        return self.padding.mean(squares, task)
 
     def estimate(self, network: Denoiser, rows: Batch) -> Estimate:
         """The function that tells the solver which action this network expects behind each x_t.
@@ -83,10 +98,10 @@ class Generative(Learner[Config]):
         The parts of the network that read only the states or the times are computed here, once.
         """
         given = network.given(rows.observations, rows.task)
-        time_terms = given.time_terms(self.solver.times(self.layout.device)).unbind()
+        time_terms = given.time_terms(times := self.solver.times(self.layout.device)).unbind()
 
         def implied_action(x: Tensor, level: Level) -> Tensor:
-            output = self.masked(given(x, time_terms[level.number]), rows.task)
+            output = self.masked(given(x, times[level.number], time_terms[level.number]), rows.task)
             return torch.add(x * level.from_x, output, alpha=level.from_output)
 
         return implied_action
@@ -183,7 +198,7 @@ class Generative(Learner[Config]):
 
         def velocity(x: Tensor, t: Tensor) -> Tensor:
             return self.process.velocity(
-                given(x.unsqueeze(1), given.time_terms(t)).squeeze(1), x, t
+                given(x.unsqueeze(1), t, given.time_terms(t)).squeeze(1), x, t
             )
 
         real = self.masked(torch.ones_like(rows.actions), rows.task)

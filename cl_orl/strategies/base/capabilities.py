@@ -13,7 +13,15 @@ from typing import Any
 from cl_orl.core.learner import Learner
 from cl_orl.strategies.base.hooks import Configurable, Strategy
 
-_BETWEEN_TASKS = {"check_learner", "end_task", "importance", "label", "measure", "select"}
+_BETWEEN_TASKS = {
+    "check_learner",
+    "end_task",
+    "importance",
+    "label",
+    "measure",
+    "routed_policy",
+    "select",
+}
 
 
 def overrides(strategy: Strategy, hook: str) -> bool:
@@ -37,7 +45,8 @@ def unused(cls: type) -> set[str]:
     """The general settings that a strategy or a learner is known to ignore."""
     if "unused" not in vars(cls) and issubclass(cls, Learner):
         # A learner has `replay_model` only if one of its classes takes it up.
-        return set(cls.unused) & set(Learner.unused)
+        # A policy with a history sees raw rewards, so it must never learn from scaled ones.
+        return set(cls.unused) & {*Learner.unused, "reward_scale", "reward_shift"}
     return set(vars(cls).get("unused", ()))
 
 
@@ -65,6 +74,6 @@ def _adds_update_code(base: type, cls: type) -> bool:
     )
 
 
-def is_built_in(learner: Learner[Any]) -> bool:
-    """Whether its class is one of cl-orl's own, and not a user's subclass of one."""
-    return type(learner).__module__.startswith("cl_orl.")
+def is_built_in(part: object) -> bool:
+    """Whether a learner's or an adapter's class is cl-orl's own, and not a user's subclass."""
+    return type(part).__module__.startswith("cl_orl.")

@@ -1,6 +1,6 @@
 """The hooks through which a strategy acts, and what they are shown."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, ClassVar, TypeVar
@@ -92,6 +92,11 @@ class Strategy(Configurable):
     not depend on `alpha` or on the memory. Each subclass has to say so itself."""
     needs_critics: ClassVar[bool] = False
     """Whether it takes the learner's losses on old rows other than through `extend_batch`."""
+    needs_task_label: ClassVar[bool] = False
+    """Whether it has a policy for each task, so that `heads=single` needs a `routed_policy`."""
+    grows_on_demand: ClassVar[bool] = False
+    """Whether what it has learned decides how many parameters it keeps. `check_strategy` then
+    objects only if they keep growing with the data."""
     stacks: ClassVar[bool] = True
     """Whether it can be combined with others, as in `orl+ewc`."""
 
@@ -154,3 +159,10 @@ class Strategy(Configurable):
         The learner has that task's adapters already. This must change nothing.
         """
         return learner
+
+    def routed_policy(self, policies: Sequence[Policy]) -> Policy:
+        """With `heads=single`, the one policy that is scored on every task, made from each task's.
+
+        It is not told its task, so it has to infer which of these should act.
+        """
+        raise NotImplementedError

@@ -125,7 +125,8 @@ class WholeTasks(Memory):
                 _write(self.rows, self._room, 0)
         _write(rows, self._room, start)
         filled = self._room.map(lambda column: column[:stop])
-        return replace(filled, task=MixedTasks(filled.task_indices, count) if start else rows.task)
+        task = MixedTasks(filled.task_indices, count) if start else rows.task
+        return replace(rows, **vars(filled) | {"task": task})  # Whole episodes stay such.
 
 
 def _write(rows: Batch, room: Batch, start: int) -> None:

@@ -67,9 +67,10 @@ class StateModel:
 
     def _denoised(self, task: int, noise: Tensor) -> Tensor:
         given = self.network.given(noise[:, 0, :0], task)
-        time_terms = given.time_terms(_SOLVER.times(noise.device))
+        time_terms = given.time_terms(times := _SOLVER.times(noise.device))
 
         def estimate(x: Tensor, level: Level) -> Tensor:
-            return x * level.from_x + given(x, time_terms[level.number]) * level.from_output
+            output = given(x, times[level.number], time_terms[level.number])
+            return x * level.from_x + output * level.from_output
 
         return _SOLVER(estimate, noise, lambda: torch.randn_like(noise))

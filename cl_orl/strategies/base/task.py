@@ -38,6 +38,8 @@ class Task:
     """Gives its dynamics model, and its observations' raw units."""
     memory_total: int | None = None
     """Under `--memory-total`, the most rows that may be kept of all tasks together."""
+    description: str = ""
+    """The `description` that its entry in the sequence has, or else its name."""
 
     @property
     def is_last(self) -> bool:

@@ -63,7 +63,7 @@ class ByMatch(Ranked):
     """Score each row by how well the policy agrees with its action: -||pi(s) - a||^2."""
 
     def scores(self, task: Task, learner: Learner[Any]) -> Tensor:
-        actions = learner.act(task.data.observations, task.index)
+        actions = learner.act_on(task.data)
         return -(actions - task.data.actions).square().sum(1)
 
 

@@ -79,7 +79,8 @@ class Encoder:
             if name not in self._extras:
                 storage = self.storages[name]
                 yield storage[: len(storage) - len(storage) % dtype.itemsize].view(dtype)
-        yield from (x.mT for _, x in self._tensors if x.ndim > 1 and x.shape[-1] > x.shape[-2])
+        tables = (x for name, x in self._tensors if x.ndim > 1 and name not in self._extras)
+        yield from (x.mT for x in tables if x.shape[-1] > x.shape[-2])
 
     def encode(self, value: Any, path: str) -> Any:
         if value is None or type(value) in (bool, int, float, str):

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 
 import cl_orl
 from cl_orl import KeepsRows, Replay, Strategy, UsageError
-from cl_orl.algos.d3rlpy_adapter.columns import next_actions, returns_to_go
+from cl_orl.algos.d3rlpy_adapter.columns import next_actions
+from cl_orl.core.episodes import returns_to_go
 from cl_orl.strategies.none import FineTune
 from tests.helpers import ROOT, learn, make_learner, make_rows, make_task, numbers, with_extras
 

@@ -1,0 +1,48 @@
+"""LwF: Li and Hoiem, "Learning without Forgetting", 2016."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cl_orl.core.batch import Batch
+from cl_orl.core.groups import Group
+from cl_orl.core.learner import Learner
+from cl_orl.nets.layout import MixedTasks
+from cl_orl.strategies.base.hooks import Strategy, Update
+from cl_orl.strategies.base.labels import copied_policy
+from cl_orl.strategies.base.task import Task
+
+
+class LwF(Strategy):
+    """Learning without forgetting: on the new task's states, the old tasks' outputs should stay.
+
+    L = L_current + alpha * the policy's drift from a teacher, on `replay_batch` of the update's own
+    rows, each of which is given a random earlier task. The teacher is the policy as the last task
+    left it. No rows are kept.
+    """
+
+    capturable = True
+    first_task = "plain"
+    unused = ("memory",)
+
+    def __init__(self) -> None:
+        self.teacher: Learner[Any] | None = None
+
+    def end_task(self, task: Task, learner: Learner[Any]) -> None:
+        if not task.is_last:
+            self.teacher = learner.using(copied_policy(learner))
+
+    def add_loss(self, update: Update, group: Group) -> Tensor | None:
+        if self.teacher is None or group.role != "policy":
+            return None
+        teacher = next((x for x in self.teacher.groups() if x.name == group.name), group)
+        rows = update.once(id(self), lambda: _as_earlier_tasks(update))
+        return self.alpha * group.drift_from(teacher, rows).mean()
+
+
+def _as_earlier_tasks(update: Update) -> Batch:
+    rows, count = update.batch[: update.task.replay_batch], update.task.index
+    tasks = torch.randint(count, (len(rows),), device=rows.rewards.device)
+    return replace(rows, task=MixedTasks(tasks, count))
