@@ -119,6 +119,7 @@ def strategies(grid: Grid, algo: str) -> Iterator[str]:
             (f"{dataset} {algo}", replay): Cell(dataset, None, algo, 0, replay)
             for dataset in datasets
             for replay in STRATEGIES.built_in
+            if replay != "router"  # It only goes with another.
         }
     )
     for replay in table.columns.drop(["data", "none"]):

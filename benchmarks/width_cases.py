@@ -80,8 +80,18 @@ def runs(folder: Path, option: str, names: list[str], on: tuple[str, ...]) -> It
                 own |= {"algo.dynamics.max_epochs": 1}
             if "model" in name or name in ("oer", "mbes", "generate"):
                 own |= {"select.model_epochs": 1}
+            if name in ("router", "l2m"):
+                own |= {"heads": "single"}
             chosen = {"replay": "orl", "steps": STEPS, "threads": 1, "device": "cpu", option: name}
+            chosen |= {"replay": "lora+router"} if name == "router" else {}
             yield Case(name, size, "run", path, chosen | options | {"set": own})
+
+
+def pairs(folder: Path) -> Iterator[Case]:
+    """Each strategy on the learners that read windows."""
+    for case in runs(folder, "replay", list(STRATEGIES.built_in), ("small",)):
+        for algo in ("dt", "diffuser"):
+            yield case._replace(name=f"{algo} {case.name}", options=case.options | {"algo": algo})
 
 
 def families(folder: Path) -> Iterator[Case]:
@@ -127,6 +137,7 @@ KINDS: dict[str, Callable[[Path], Iterator[Case]]] = {
     "strategies": lambda at: runs(
         at, "replay", list(STRATEGIES.built_in), ("small", "large", "long")
     ),
+    "pairs": pairs,
     # `min_*` sorts the same scores as `max_*`, and `_end` costs less than `_mean`.
     "selectors": lambda at: runs(
         at,

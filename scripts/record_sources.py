@@ -30,7 +30,8 @@ def cases() -> Iterator[dict[str, Any]]:
 
     for algo in [*LEARNERS.built_in, "d3rlpy:ReBRAC"]:
         yield from ({"algo": algo, "replay": replay} for replay in ("orl", "bc", "ewc"))
-    for replay in [*STRATEGIES.built_in, "orl+ewc"]:
+    yield {"algo": "td3_plus_bc", "replay": "lora+router", "set": {"heads": "single"}}
+    for replay in [*(name for name in STRATEGIES.built_in if name != "router"), "orl+ewc"]:
         yield {"algo": "diffusion_bc", "replay": replay}
         if replay not in ("orl", "bc", "ewc"):
             yield {"algo": "td3_plus_bc", "replay": replay}

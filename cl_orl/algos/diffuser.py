@@ -10,7 +10,7 @@ from torch import Tensor
 
 from cl_orl.algos.generative.config import GenerativeConfig
 from cl_orl.algos.generative.learner import Generative
-from cl_orl.algos.generative.process import Process
+from cl_orl.algos.generative.process import Process, SampleProcess
 from cl_orl.algos.generative.solver import Level
 from cl_orl.core.batch import Batch
 from cl_orl.core.episodes import returns_to_go
@@ -31,6 +31,8 @@ class DiffuserConfig(GenerativeConfig):
     """The settings of trajectory diffusion, beside `GenerativeConfig`'s.
 
     Args:
+        prediction: Beside the usual choices, `sample` is the clean window. A small network learns
+            that far sooner, since it need not pass the noise through.
         unet: The sizes of the denoiser.
         horizon: The steps in a window, K.
         training_timesteps: The levels of noise in training. Sampling takes `n_timesteps`.
@@ -45,6 +47,7 @@ class DiffuserConfig(GenerativeConfig):
 
     batch_size: int = 64
     path: Literal["vp", "cosine", "gvp", "linear"] = "cosine"
+    prediction: Literal["auto", "noise", "velocity", "sample"] = "auto"  # type: ignore[assignment]
     n_timesteps: Count = 10
     eta: Share = 0.0
     clip_sample: bool = False
@@ -68,7 +71,8 @@ class DiffuserConfig(GenerativeConfig):
             )
 
     def process(self) -> Process:
-        return self.process_with(self.training_timesteps)
+        process = self.process_with(self.training_timesteps)
+        return SampleProcess(**vars(process)) if self.prediction == "sample" else process
 
 
 class Diffuser(Generative[DiffuserConfig]):
@@ -100,10 +104,9 @@ class Diffuser(Generative[DiffuserConfig]):
             "algo.horizon": 4,
             "algo.actor_learning_rate": 3e-3,
             "algo.cosine_decay": True,
-            "algo.prediction": "velocity",
+            "algo.prediction": "sample",
             "algo.first_step_weight": 30.0,
-            "algo.n_timesteps": 3,
-            "algo.temperature": 0.5,
+            "algo.n_timesteps": 2,
             "algo.condition_dropout": 0.0,
             "algo.guidance_scale": 1.0,
         },

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from cl_orl.algos.common.return_conditioned import ReturnConditioned, new_returns
 from cl_orl.core.batch import Batch
-from cl_orl.core.field_types import Positive
+from cl_orl.core.field_types import Count, Positive
 from cl_orl.core.groups import Group, Losses
 from cl_orl.core.history_learner import State
 from cl_orl.core.speed import SpeedHints
@@ -31,14 +31,17 @@ class DTSettings(DecisionTransformerConfig):
         target_return: The return to ask for. By default it is the best in each task's data.
         return_scale: What returns are divided by. By default it is each task's largest.
         cosine_decay: Whether the learning rate falls to zero over a task, along a cosine.
+        timestep_stride: How many consecutive time steps share one learned embedding. In a short
+            run, an embedding for each step is seen so rarely that it learns mostly noise.
     """
 
     target_return: Annotated[float | None, Field()] = None
     return_scale: Positive | None = None
     cosine_decay: bool = False
+    timestep_stride: Count = 1
 
 
-class DT(ReturnConditioned[DecisionTransformerConfig]):
+class DT(ReturnConditioned[DTSettings]):
     """Decision Transformer: predict each action from the last K returns-to-go, states and actions.
 
         L = (1 / K) sum_t |pi(R_1, s_1, a_1 ... R_t, s_t) - a_t|^2, over the steps that are real
@@ -63,6 +66,7 @@ class DT(ReturnConditioned[DecisionTransformerConfig]):
             "algo.context_size": 4,
             "algo.learning_rate": 3e-3,
             "algo.cosine_decay": True,
+            "algo.timestep_stride": 50,
             **{f"algo.{place}_dropout": 0.0 for place in ("attn", "resid", "embed")},
         },
         # CompoFormer's sizes: Hu et al., 2024.
@@ -82,11 +86,11 @@ class DT(ReturnConditioned[DecisionTransformerConfig]):
     capturable = True
     unused = ("replay_critic", *ReturnConditioned.unused)
     fixed = ("gamma", "position_encoding_type")
-    rehearsal_weight = 0.3
+    rehearsal_weight = 0.03
     speed_hints = SpeedHints(acts_in_steps=True)
 
     def build(self) -> None:
-        self.actor = Transformer(self.config, self.layout)
+        self.actor = Transformer(self.config, self.layout, self.config.timestep_stride)
         self.target_returns = new_returns(self.layout)
 
     def predict(self, context: Context, task: Tasks) -> Tensor:

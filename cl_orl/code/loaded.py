@@ -13,7 +13,11 @@ _at_import: dict[str, bytes | None] = {}
 
 def source_of(module: str) -> bytes | None:
     """The source that this module runs, or would run. None if there is no such module."""
-    return _at_import[module] if module in sys.modules and module in _at_import else _read(module)
+    if module in sys.modules and module in _at_import:
+        return _at_import[module]
+    parent = sys.modules.get(module.rpartition(".")[0])
+    is_attribute = parent is not None and not hasattr(parent, "__path__")
+    return None if is_attribute else _read(module)
 
 
 def _read(module: str) -> bytes | None:

@@ -23,6 +23,7 @@ _WARM_UPS = ("warmup_steps", "rl_start_step")
 _USUAL_BUDGET = 1_000_000
 _SMALL_TRANSFORMER = {
     "algo.num_layers": 1,
+    "algo.max_timestep": 1,  # In a short run, an embedding for each step learns mostly noise.
     "algo.context_size": 4,
     **{f"algo.{place}_dropout": 0.0 for place in ("attn", "resid", "embed")},
 }

@@ -1,7 +1,6 @@
 """Listing the tensors and plain values that an object holds, however deeply."""
 
 from collections import deque
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,30 +8,32 @@ import torch
 from torch import Tensor
 
 _PLAIN = (bool, int, float, str, type(None))
+_ARRAYS = (np.ndarray, np.generic)
 
 
-def contents(holder: object) -> Iterator[tuple[str, Any]]:
+def contents(holder: object) -> list[tuple[str, Any]]:
     """Each tensor, plain value and class within, by a path such as `learner.actor.weights`.
 
     The private attributes of cl-orl's own classes are caches, and are passed over.
     """
     seen: dict[int, object] = {}
-
-    def within(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+    found: list[tuple[str, Any]] = []
+    waiting: list[tuple[str, Any]] = [("", holder)]
+    while waiting:
+        path, value = waiting.pop()
         if isinstance(value, _PLAIN):
-            yield path, value
-        elif isinstance(value, np.ndarray | np.generic):
-            yield path, torch.from_numpy(np.array(value))
+            found.append((path, value))
+        elif isinstance(value, _ARRAYS):
+            found.append((path, torch.from_numpy(np.array(value))))
         elif id(value) not in seen:
             seen[id(value)] = value
             if not isinstance(value, Tensor):
-                yield path, type(value)
-                for key, part in _parts(value):
-                    yield from within(f"{path}.{key}" if path else str(key), part)
+                found.append((path, type(value)))
+                parts = reversed(_parts(value))
+                waiting += [(f"{path}.{key}" if path else str(key), x) for key, x in parts]
             elif not value.is_meta:
-                yield path, value
-
-    return within("", holder)
+                found.append((path, value))
+    return found
 
 
 def _parts(value: Any) -> list[tuple[Any, Any]]:

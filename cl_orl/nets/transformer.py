@@ -56,12 +56,16 @@ class Transformer(Parameters):
 
     It starts with the weights that d3rlpy would give it. The last block computes only the tokens
     that are read out.
+
+    Args:
+        stride: How many consecutive time steps share one learned embedding.
     """
 
-    def __init__(self, config: DecisionTransformerConfig, layout: Layout) -> None:
-        self.config, self.outputs = config, layout.action_size
+    def __init__(self, config: DecisionTransformerConfig, layout: Layout, stride: int = 1) -> None:
+        self.config, self.outputs, self.stride = config, layout.action_size, stride
         inputs = layout.observation_size + layout.one_hot_size
         settings = {name: getattr(config, name) for name in _D3RLPY_SETTINGS}
+        settings["max_timestep"] = -(-config.max_timestep // stride)
         stock = create_continuous_decision_transformer(
             (inputs,), self.outputs, **settings, device="cpu", enable_ddp=False
         )
@@ -118,6 +122,10 @@ class Transformer(Parameters):
         outputs, keys_and_values = run.outputs(tokens, timesteps, slice(-1, None), known)
         return outputs, Cache(tokens, keys_and_values, timesteps)
 
+    def time_embedding(self, timesteps: Tensor, table: Tensor) -> Tensor:
+        """The row of the table for each time step. Row 0 is the padding's."""
+        return embedding((timesteps + (self.stride - 1)) // self.stride, table)
+
     @torch.no_grad()
     def copy_into(self, stock: nn.Module, task: int) -> None:
         """Give one task's weights to d3rlpy's transformer, which has no padding and no one-hot."""
@@ -126,6 +134,9 @@ class Transformer(Parameters):
         if self.layout.one_hot_size:
             # For a fixed task the one-hot input is a constant, which the first bias absorbs.
             trunk[1] = trunk[1] + trunk[0][self.layout.observation_size + task]
+        table = len(list(self.encoder.parameters()))
+        steps = torch.arange(len(stock.get_parameter(_POSITIONS)), device=heads.device)
+        trunk[table] = self.time_embedding(steps, trunk[table])
         head, output = heads[0, task if self.heads > 1 else 0], stock.get_submodule("_output")
         pairs = list(zip(output.parameters(), (head[:, :-1], head[:, -1]), strict=True))
         for parts, block in zip(self._parts_of_blocks(stock), trunk, strict=True):
@@ -186,9 +197,9 @@ class _TransformerPass(Pass):
 
         states = encoded(network.encoder, inputs, self.blocks, adapt)
         positions = next(self.blocks)[0]
-        now = then = embedding(context.timesteps, positions)
+        now = then = network.time_embedding(context.timesteps, positions)
         if action_times is not context.timesteps:
-            then = embedding(action_times, positions)
+            then = network.time_embedding(action_times, positions)
         actions = self.linear(context.actions, reads_inputs=True)
         slope, bias = next(self.blocks), next(self.blocks)
         returns = torch.addcmul(bias, context.returns_to_go.unsqueeze(2), slope)

@@ -8,17 +8,17 @@ import torch
 from d3rlpy.serializable_config import DynamicConfig
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.functional import group_norm, pad
 
 from cl_orl.errors import UsageError
 from cl_orl.nets.activations import ACTIVATIONS
 from cl_orl.nets.denoiser import time_features
 from cl_orl.nets.heads import new_heads
 from cl_orl.nets.layout import Layout, MixedTasks, Tasks, repeated
+from cl_orl.nets.normalisation import Norm
 from cl_orl.nets.parameters import Parameters
 from cl_orl.nets.passes import Pass
 
-_GROUPS = 8
+_GROUPS, _EPS = 8, 1e-5
 
 
 @dataclass
@@ -142,8 +142,12 @@ class TemporalUNet(Parameters):
 
 def _spans(x: Tensor, size: int) -> Tensor:
     """For each step of [rows, steps, channels], the channels of so many steps around it."""
-    padded = pad(x, (0, 0, (size - 1) // 2, size // 2))
-    return torch.cat([padded[:, first : first + x.shape[1]] for first in range(size)], dim=2)
+    (rows, steps, _), order = x.shape, torch.arange(x.shape[1], device=x.device)
+    wanted = order[:, None] + torch.arange(size, device=x.device) - (size - 1) // 2
+    picks = (wanted.view(1, -1, 1) == order).float()
+    # One product is quicker than padding and slicing. A GPU must not get one of inner size 1.
+    spans = picks * x if steps == 1 else torch.bmm(picks.expand(rows, -1, -1), x)
+    return spans.view(rows, steps, -1)
 
 
 class _UNetPass(Pass):
@@ -151,8 +155,12 @@ class _UNetPass(Pass):
         return self.linear(values, reads_inputs=reads_inputs)
 
     def normalised(self, values: Tensor) -> Tensor:
-        gain, bias = next(self.blocks)[0], next(self.blocks)[0]
-        return group_norm(values.mT.contiguous(), _GROUPS, gain, bias).mT.contiguous()
+        """Group normalisation, as a LayerNorm over each group's channels at all steps."""
+        groups = values.unflatten(2, (_GROUPS, -1)).transpose(1, 2)
+        ones = values.new_ones(1, 1, size := groups.shape[2] * groups.shape[3])
+        standard = Norm(ones, 0 * ones, _EPS)(groups.reshape(1, -1, size)).view(groups.shape)
+        gain, bias = next(self.blocks), next(self.blocks)
+        return torch.addcmul(bias, standard.transpose(1, 2).flatten(2), gain)
 
 
 class _Builder:

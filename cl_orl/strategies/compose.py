@@ -89,8 +89,10 @@ class Compose(LoRA):
             self.packnet.before_update(task, learner, step)
 
     def change_weights(self, update: Update, group: Group, before: Tensor) -> None:
-        owner = super() if self.capacity == "grow" else self.packnet
-        owner.change_weights(update, group, before)
+        if self.capacity == "grow":
+            super().change_weights(update, group, before)
+        else:
+            self.packnet.change_weights(update, group, before)
 
     def end_task(self, task: Task, learner: Learner[Any]) -> None:
         rows = task.data.subset(COMPARED_ROWS)

@@ -95,8 +95,8 @@ class Distill(CloneOutputs):
         rows = update.once(id(self), lambda: self.neighbours(self.rehearsed(update)))
         teacher = next(g for g in self.teacher.groups() if g.name == group.name)
         as_taught = rows
-        if self.rescaled is not None:
-            as_taught = rows.with_states(lambda states: states / self.rescaled)
+        if (factors := self.rescaled) is not None:
+            as_taught = rows.with_states(lambda states: states / factors)
         return self.alpha * rows.average(group.drift(rows, teacher.label_for_one_use(as_taught)))
 
     def neighbours(self, rows: Batch) -> Batch:

@@ -13,6 +13,7 @@ from cl_orl.core.field_types import Count
 from cl_orl.core.groups import Group
 from cl_orl.core.learner import Learner
 from cl_orl.core.policy import Policy
+from cl_orl.nets.modules import as_network
 from cl_orl.strategies.base.routing import KeepsScales, RoutedPolicy
 from cl_orl.strategies.base.task import Task
 from cl_orl.strategies.lora import LoRA
@@ -89,7 +90,8 @@ class L2M(KeepsScales, LoRA):
 
     def groups(self, learner: Learner[Any]) -> list[Group]:
         keys = self.keys_by_task[-1]
-        return [Group("keys", keys, keys.loss, learning_rate=_KEY_RATE, cosine_decay=True)]
+        network = as_network(keys)
+        return [Group("keys", network, keys.loss, learning_rate=_KEY_RATE, cosine_decay=True)]
 
     def routed_policy(self, policies: Sequence[Policy]) -> Policy:
         if not (tasks := self._latest_tasks()):

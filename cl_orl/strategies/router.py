@@ -79,4 +79,4 @@ class Mixtures:
 
     def __call__(self, states: Tensor) -> Tensor:
         gaps = (states @ self.matrix).unflatten(1, self.centres.shape) - self.centres
-        return (self.heights - gaps.square().sum(3) / 2).logsumexp(2)
+        return torch.logsumexp(self.heights - gaps.square().sum(3) / 2, dim=2)

@@ -9,6 +9,7 @@ from torch import Tensor
 from cl_orl.core.field_types import Count, Positive
 from cl_orl.core.groups import Group
 from cl_orl.core.learner import Learner
+from cl_orl.nets.modules import as_network
 from cl_orl.strategies.base.anchors import Mixture, read_own, write_own
 from cl_orl.strategies.base.hooks import Strategy, Update
 from cl_orl.strategies.base.labels import policy_groups
@@ -56,10 +57,11 @@ class Subspace(Strategy):
             learner.load(learner.snapshot())  # So that target networks start there too.
 
     def groups(self, learner: Learner[Any]) -> list[Group]:
+        mixtures = [(x, own) for x in policy_groups(learner) if (own := self.mixtures.get(x.name))]
+        rate = self.share_rate
         return [
-            Group(f"{x.name} shares", own, own.loss, learning_rate=self.share_rate, phase=x.phase)
-            for x in policy_groups(learner)
-            if (own := self.mixtures.get(x.name)) is not None
+            Group(f"{x.name} shares", as_network(own), own.loss, learning_rate=rate, phase=x.phase)
+            for x, own in mixtures
         ]
 
     def change_gradient(self, update: Update, group: Group, gradient: Tensor) -> None:

@@ -23,6 +23,8 @@ NAMES = {
     "diffusion_bc": "denoising_error",
     "diffusion_ql": CRITIC + "denoising_error policy_q",
     "diffusion_dice": WEIGHTED,
+    "dt": "cloning_error",
+    "diffuser": "denoising_error",
     "qvpo": WEIGHTED,
     "gmpo": WEIGHTED,
     "fql": CRITIC + "denoising_error one_step_error policy_q",

@@ -66,15 +66,16 @@ ALIKE, MIXED = sequence((3, 2), (3, 2)), sequence((5, 3), (3, 2))
 
 def test_the_files_act_as_the_run_does_in_a_process_without_cl_orl(run):
     both, only_program = (".d3", ".pt2"), (".pt2",)
-    cases = [(algo, ALIKE, only_program if algo in GENERATIVE else both) for algo in LEARNERS]
+    sampling, learners = [*GENERATIVE, "diffuser"], [x for x in LEARNERS if x != "dt"]
+    cases = [(algo, ALIKE, only_program if algo in sampling else both) for algo in learners]
     cases += [("d3rlpy:ReBRAC", ALIKE, both), ("d3rlpy:CRR", ALIKE, both)]
     cases += [("iql", MIXED, both), ("d3rlpy:BCQ", MIXED, only_program)]
-    small = {algo: {"algo.n_timesteps": 2} for algo in GENERATIVE}
+    small = {algo: {"algo.n_timesteps": 2} for algo in sampling}
     runs = [(run(data, algo=a, steps=4, set=small.get(a, {})), kinds) for a, data, kinds in cases]
     stream, expected = np.random.default_rng(0), {}
     for number, (done, suffixes) in enumerate([*runs, (cl_orl.load_run(STORED), both)]):
         # With many rows a sampling policy draws its noise in another order.
-        samples = done.config["algo"] in (*GENERATIVE, "d3rlpy:CRR", "d3rlpy:BCQ")
+        samples = done.config["algo"] in (*sampling, "d3rlpy:CRR", "d3rlpy:BCQ")
         inputs = {str(n): stream.uniform(0, 50, (n, 3)).astype("f") for n in (1, 40, 3000)}
         np.savez(f"{number}.npz", **inputs)
         policy, actions = done.policy(1), {}

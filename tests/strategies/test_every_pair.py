@@ -14,8 +14,12 @@ from cl_orl.testing.small import settings_for
 from tests.helpers import LEARNERS
 
 ALGOS = [*LEARNERS, "d3rlpy:ReBRAC"]
-REPLAYS = [name for name in STRATEGIES.built_in if name != "none"]
+REPLAYS = [name for name in STRATEGIES.built_in if name not in ("none", "router")]
+ADAPTING = ["lora", "progressive", "compose", "l2m"]
+OF_POLICIES = [*ADAPTING, "oer", "subspace", "lwf"]
+"""Those that leave a dynamics model to be fine-tuned."""
 WEIGHTED = ["ewc", "si", "r_walk", "l2", "mas", "orl", "bc", "distill", "generative", "joint"]
+WEIGHTED += ["lwf"]
 MODEL = {"select.model_width": 8, "select.model_members": 3, "select.model_elites": 2}
 QUICK = {
     **{name: {"replay.samples": 3} for name in ("ewc", "r_walk", "mas")},
@@ -37,8 +41,10 @@ def largest_change(weights, plain):
     return {name: float((weights[name] - plain[name]).abs().max()) for name in plain}
 
 
-@pytest.mark.parametrize("replay", REPLAYS)
-@pytest.mark.parametrize("algo", ALGOS)
+@pytest.mark.parametrize(
+    ("algo", "replay"),
+    [(a, r) for a, r in product(ALGOS, REPLAYS) if not (a.startswith("d3") and r in ADAPTING)],
+)
 def test_it_runs_and_is_not_fine_tuning(algo, replay):
     learned = learn(settings(algo, replay))
     assert all(weights.isfinite().all() for weights in learned.weights.values())
@@ -53,7 +59,7 @@ def test_at_zero_strength_it_is_fine_tuning(algo, replay):
     torch.testing.assert_close(idle, fine_tuned(algo))
 
 
-@pytest.mark.parametrize("replay", [name for name in REPLAYS if name != "oer"])
+@pytest.mark.parametrize("replay", [name for name in REPLAYS if name not in OF_POLICIES])
 def test_it_reaches_the_critic_and_a_carried_model(replay):
     weights = learn(settings("combo", replay, replay_model=True)).weights
     changes = largest_change(weights, fine_tuned("combo", replay_model=True))
@@ -95,6 +101,7 @@ def test_it_resumes_exactly_and_keeps_to_its_memory(replay, algo):
         *((replay, "samples", 4) for replay in ("ewc", "r_walk", "mas")),
         *((replay, "damping", 1e-4) for replay in ("si", "r_walk")),
         ("gem", "margin", 2.0),
+        ("derpp", "beta", 1.0),
         ("packnet", "retrain_share", 0.2),
         *(("generative", key, 2) for key in ("width", "model_share", "most_rows")),
     ],

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from d3rlpy.algos import TransformerConfig
@@ -34,11 +34,11 @@ class ReturnConditioned(HistoryLearner[Config]):
     """
 
     capturable = True
-    unused: tuple[str, ...] = ("replay_model", "reward_scale", "reward_shift")  # type: ignore[misc]
+    unused: ClassVar[tuple[str, ...]] = ("replay_model", "reward_scale", "reward_shift")
 
     @property
     def returns(self) -> Constants:
-        """The network named `returns`, which `build` makes with `new_returns`."""
+        """Its network `target_returns`, which `build` makes with `new_returns`."""
         table = self.networks["target_returns"]
         assert isinstance(table, Constants)
         return table
@@ -57,6 +57,7 @@ class ReturnConditioned(HistoryLearner[Config]):
         target = getattr(config, "target_return", None)
         best = returns[data.extras[TIMESTEP] == 1].max()
         scale = getattr(config, "return_scale", None) or float(returns.abs().max()) or 1.0
+        assert isinstance(data.task, int)
         table[data.task, 0] = best if target is None else target
         if self.layout.heads != "single":
             table[data.task, 1] = 1 / scale

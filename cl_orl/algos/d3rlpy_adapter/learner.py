@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import torch
 from d3rlpy import TorchMiniBatch
@@ -80,7 +80,7 @@ class D3rlpyLearner(Learner[LearnableConfig]):
         "paper": {"steps": 1_000_000, "heads": "one_hot"},
     }
     capturable = False
-    unused = ("replay_model", "precision")
+    unused: ClassVar[tuple[str, ...]] = ("replay_model", "precision")
     # These are made on first use. Slots keep them out of `vars`, which is the learner's state.
     __slots__ = ("_algorithm", "_scratch")
     _algorithm: Algorithm

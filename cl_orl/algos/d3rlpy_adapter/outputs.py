@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from d3rlpy.algos.qlearning.torch import BCQImpl, BEARImpl, CRRImpl
-from d3rlpy.algos.transformer.torch.tacr_impl import TACRImpl
 from torch import Tensor
 
 from cl_orl.randomness import named_stream
@@ -20,7 +19,7 @@ _LARGEST_LATENT = 0.5  # BCQ and BEAR clip their latent vectors to this.
 
 def q_outputs(impl: Any, inputs: Tensor, actions: Tensor) -> Tensor:
     """Each Q-function's value of these actions: [rows, critics]."""
-    critics = impl.modules.q_funcs if isinstance(impl, TACRImpl) else impl.q_function
+    critics = getattr(impl, "q_function", None) or impl.modules.q_funcs  # TACR has no getter.
     return torch.cat([q(inputs, actions).q_value for q in critics], dim=1)
 
 

@@ -80,7 +80,7 @@ class D3rlpyTransformer(ReturnConditioned[Any], D3rlpyLearner):
     ) -> TransformerAlgoBase[Any, Any] | None:
         """One task's policy as the algorithm itself, if its one-hot can be folded into biases."""
         scalers = {"observation_scaler": scaler, "action_scaler": action_scaler}
-        config = replace(self.config, **scalers, reward_scaler=self.reward_scaler(task))  # type: ignore[arg-type]
+        config = replace(self.config, **scalers, reward_scaler=self.reward_scaler(task))
         algo: Any = config.create(str(self.layout.device))
         observations, actions = self.layout.size_of(task)
         with seeded(self.layout.device, "discarded"):
@@ -90,4 +90,4 @@ class D3rlpyTransformer(ReturnConditioned[Any], D3rlpyLearner):
     def _inputs(self, context: Context, task: Tasks) -> Tensor:
         rows, steps, _ = context.observations.shape
         states = context.observations.flatten(0, 1)
-        return with_one_hot(states, repeated(task, steps), self.layout).unflatten(0, (rows, steps))
+        return with_one_hot(states, repeated(task, steps), self.layout).view(rows, steps, -1)

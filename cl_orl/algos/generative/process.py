@@ -17,7 +17,7 @@ class Noised(NamedTuple):
 
     x: Tensor
     target: Tensor
-    """The noise z, or the velocity."""
+    """The noise z, the velocity or the clean sample."""
 
 
 @dataclass(frozen=True)
@@ -79,3 +79,16 @@ class Process:
             return output
         (p, q), (signal_rate, noise_rate) = self.action_coefficients(t), self.path.rates(t)
         return signal_rate * (p * x + q * output) + noise_rate * self.prediction(output, x, t)
+
+
+class SampleProcess(Process):
+    """A process whose denoiser predicts the clean sample itself."""
+
+    def noised(self, actions: Tensor, t: Tensor, z: Tensor, e: Tensor | None = None) -> Noised:
+        return Noised(super().noised(actions, t, z, e).x, actions)
+
+    def prediction(self, output: Tensor, x: Tensor, t: Tensor) -> Tensor:
+        return output
+
+    def action_coefficients(self, t: Tensor) -> Pair:
+        return torch.zeros_like(t), torch.ones_like(t)

@@ -46,7 +46,7 @@ class Mixture(nn.Module):
         length = new.dot(new).sqrt()
         cosines = old @ new / (self.old_lengths * length)
         spread = (cosines / self.old_lengths) @ old - new * (cosines.dot(cosines) / length)
-        return self.shares()[-1] * gradient + spread * (2 * diversity / len(old) / length)
+        return torch.add(self.shares()[-1] * gradient, spread * (2 * diversity / len(old) / length))
 
 
 def read_own(network: Parameters, flat: Tensor, task: int) -> Tensor:

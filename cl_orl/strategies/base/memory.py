@@ -126,7 +126,7 @@ class WholeTasks(Memory):
         _write(rows, self._room, start)
         filled = self._room.map(lambda column: column[:stop])
         task = MixedTasks(filled.task_indices, count) if start else rows.task
-        return replace(rows, **vars(filled) | {"task": task})  # Whole episodes stay such.
+        return replace(rows, **vars(replace(filled, task=task)))  # Whole episodes stay such.
 
 
 def _write(rows: Batch, room: Batch, start: int) -> None:

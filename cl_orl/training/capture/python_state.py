@@ -6,9 +6,9 @@ import io
 import operator
 import random
 import re
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -22,6 +22,7 @@ from cl_orl.nets.parameters import Parameters
 _PLAIN = (str, bytes, int, float, complex, type(None), np.generic)
 _COLLECTIONS = (list, tuple, set, deque, bytearray)
 # Their objects change all the time, and no step takes a number from them.
+_BARE = (dict, OrderedDict)
 _MACHINERY = ("cl_orl.training", "cl_orl.evaluation", "cl_orl.envs", "logging", "threading")
 # Comparing more before each replay would take longer than the replay saves.
 _MOST_ITEMS, _MOST_BYTES = 10_000, 2**20
@@ -55,6 +56,9 @@ class PythonState:
             if isinstance(value, Tensor):
                 if value.layout == torch.strided:
                     self._tensors.append((name, value, value.data_ptr()))
+                continue
+            if type(value) in _BARE and not value:  # A PyTorch module has a dozen of these.
+                self._parts.append((name + "[{!r}]", partial(dict, value), {}))
                 continue
             if reason := _why_unwatchable(value):
                 self.blind_spot = f"`{name}` {reason}"
@@ -102,7 +106,7 @@ class PythonState:
                 yield name + "[{}]", lambda: dict(enumerate(value))
             if hasattr(value, "__dict__"):
                 yield name + ".{}", partial(vars, value)
-            if slots := [n for n, x in vars(type(value)).items() if inspect.ismemberdescriptor(x)]:
+            if slots := _slots(type(value)):
                 yield name + ".{}", partial(_attributes, value, slots)
 
     def _code_readers(self, code: FunctionType | type) -> Iterator[tuple[str, Read]]:
@@ -127,6 +131,11 @@ class PythonState:
 def global_draws() -> list[str]:
     """Where the global generators of NumPy and Python stand."""
     return [_position(np.random), _position(random)]
+
+
+@lru_cache(maxsize=1024)
+def _slots(cls: type) -> list[str]:
+    return [name for name, x in vars(cls).items() if inspect.ismemberdescriptor(x)]
 
 
 def _is_frozen(value: object) -> bool:

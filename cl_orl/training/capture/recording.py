@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cached_property
-from operator import attrgetter
+from functools import cache, cached_property
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -18,6 +17,7 @@ from cl_orl.randomness import global_generator
 
 T = TypeVar("T")
 _aten = torch.ops.aten
+_TREES, _NUMBERS = (dict, list, tuple), {int, float, bool}
 _recorder: ContextVar["_Recorder | None"] = ContextVar("recorder", default=None)
 
 
@@ -43,19 +43,24 @@ class Place:
 
 def leaves(kind: type[T], tree: Any) -> list[T]:
     """Those of this kind in an operation's arguments. PyTorch's own takes five times as long."""
-    if isinstance(tree, dict | list | tuple):
-        branches = tree.values() if isinstance(tree, dict) else tree
-        return [leaf for branch in branches for leaf in leaves(kind, branch)]
-    return [tree] if isinstance(tree, kind) else []
+    if not isinstance(tree, _TREES):
+        return [tree] if isinstance(tree, kind) else []
+    found: list[T] = []
+    for branch in tree.values() if isinstance(tree, dict) else tree:
+        if isinstance(branch, _TREES):
+            found += leaves(kind, branch)
+        elif isinstance(branch, kind):
+            found.append(branch)
+    return found
 
 
-def changed(kind: type[T], change: Callable[[T], Any], tree: Any) -> Any:
+def changed(kind: type | tuple[type, ...], change: Callable[[Any], Any], tree: Any) -> Any:
     """The same arguments, with each of those `leaves` changed."""
+    if not isinstance(tree, _TREES):
+        return change(tree) if isinstance(tree, kind) else tree
     if isinstance(tree, dict):
         return {key: changed(kind, change, branch) for key, branch in tree.items()}
-    if isinstance(tree, list | tuple):
-        return [changed(kind, change, branch) for branch in tree]
-    return change(tree) if isinstance(tree, kind) else tree
+    return [x if type(x) in _NUMBERS else changed(kind, change, x) for x in tree]
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,13 +111,14 @@ class Recording:
         """Each call with its exact arguments. Two recordings that do the same have equal ones."""
         numbers: dict[Block, int] = {}
 
-        def named(place: Place) -> tuple[Any, ...]:
-            storage, number = place.block.storage, numbers.setdefault(place.block, len(numbers))
-            return number, None if storage is None else storage._cdata, place.dtype, place.geometry
+        def named(own: Any) -> Any:
+            if not isinstance(own, Place):
+                return own._cdata
+            storage, number = own.block.storage, numbers.setdefault(own.block, len(numbers))
+            return number, None if storage is None else storage._cdata, own.dtype, own.geometry
 
         calls = [[call.op, call.args, call.kwargs, call.created] for call in self.calls]
-        calls = changed(torch.Generator, attrgetter("_cdata"), calls)
-        return list(map(repr, changed(Place, named, [*calls, self.result])))
+        return list(map(repr, changed((Place, torch.Generator), named, [*calls, self.result])))
 
     def state(self) -> list[Tensor]:
         """All that the step changes and that outlasts it."""
@@ -183,9 +189,8 @@ class _Recorder(TorchDispatchMode):
 
     def place(self, tensor: Tensor, *, temporary: bool = False) -> Place:
         storage = tensor.untyped_storage()
-        if storage not in self._blocks:
-            self._blocks[storage] = Block(0, tensor.device, None if temporary else storage)
-        block = self._blocks[storage]
+        if (block := self._blocks.get(storage)) is None:
+            block = self._blocks[storage] = Block(0, tensor.device, None if temporary else storage)
         block.nbytes = storage.nbytes()  # An `out` argument may have grown.
         return Place(block, tensor.dtype, (tensor.storage_offset(), tensor.shape, tensor.stride()))
 
@@ -193,5 +198,10 @@ class _Recorder(TorchDispatchMode):
 def _involves_host(op: OpOverload, args: Any) -> bool:
     if op.overloadpacket in (_aten.index, _aten.index_put, _aten.index_put_):
         return any(index is not None and index.dtype == torch.bool for index in args[1])
+    return _reads_values(op)
+
+
+@cache
+def _reads_values(op: OpOverload) -> bool:
     reads = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(op.tags)
     return bool(reads) or op is _aten.lift_fresh.default

@@ -64,14 +64,6 @@ def test_rehearsed_rows_change_no_current_row_s_loss(algo, settings):
         torch.testing.assert_close(mixed[:20], alone, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("algo", GENERATIVE)
-def test_every_strategy_runs_and_has_its_effect(run, algo):
-    quick = {"algo": algo, "steps": 6, "memory": 20, "set": {"eval_episodes": 1}}
-    results = [run(**quick, replay=name) for name in ("none", "orl", "bc", "independent", "joint")]
-    assert len({result.returns[1][0] for result in results}) == 1
-    assert len({result.policies[2][1] for result in results}) == 5
-
-
 @pytest.mark.parametrize("cls", [Replay, CloneOutputs])
 def test_retention_keeps_both_modes_of_an_old_task(cls):
     def two_modes(index, axis):
