@@ -96,17 +96,18 @@ class Diffuser(Generative[DiffuserConfig]):
     presets = {
         "quick": {
             "steps": 6_000,
-            "replay_batch": 32,
-            "algo.unet.hidden_units": (64, 64),
+            "algo.batch_size": 128,
+            "algo.unet.hidden_units": (96,),
             "algo.unet.blocks": 1,
             "algo.unet.kernel_size": 3,
             "algo.unet.activation": "swish",
-            "algo.horizon": 4,
+            "algo.horizon": 2,  # Longer windows cost more, and fewer of them fit in memory.
             "algo.actor_learning_rate": 3e-3,
             "algo.cosine_decay": True,
             "algo.prediction": "sample",
             "algo.first_step_weight": 30.0,
             "algo.n_timesteps": 2,
+            "algo.temperature": 0.5,
             "algo.condition_dropout": 0.0,
             "algo.guidance_scale": 1.0,
         },
@@ -119,6 +120,7 @@ class Diffuser(Generative[DiffuserConfig]):
         *("discrete_time", "clip_sample", "second_order"),
     )
     speed_hints = SpeedHints(acts_in_steps=True, acts_slowly=True)
+    rehearsal_weight = 0.015
     stored_probes = 4
     actor: TemporalUNet  # type: ignore[assignment]
 

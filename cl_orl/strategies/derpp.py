@@ -17,7 +17,7 @@ class DERPP(CloneOutputs):
     capturable = True
     first_task = "plain"
     default_selector = "reservoir"
-    beta: NonNegativeFloat = 0.01
+    beta: NonNegativeFloat = 0.003
     """The weight of the learner's own losses on kept rows."""
 
     def rehearsed(self, update: Update) -> Batch:

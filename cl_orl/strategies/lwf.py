@@ -23,6 +23,7 @@ class LwF(Strategy):
     left it. No rows are kept.
     """
 
+    alpha = 10.0
     capturable = True
     first_task = "plain"
     unused = ("memory",)
