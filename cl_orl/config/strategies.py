@@ -109,20 +109,20 @@ class ChosenStrategy:
         """Without task labels, policies that need one have to be routed, and by one part only."""
         plugins = list(self.parts.values())
         routers = [x.name for x in plugins if _has_hook(x, "routed_policy")]
-        if routers and not any(_has_hook(x, "policy") or _has_hook(x, "adapters") for x in plugins):
+        labelled = [x.name for x in plugins if x.cls.needs_task_label]
+        if routers and not labelled:
             raise UnsupportedError(
-                f"{routers[0]} chooses among the policies of a strategy that has one for each "
-                f"task. Stack it on one, as in --replay lora+{routers[0]}."
+                f"{routers[0]} chooses among the policies of a strategy that declares "
+                f"`needs_task_label`. Stack it on one, as in --replay lora+{routers[0]}."
             )
         if len(routers) > 1:
             raise UsageError(f"{' and '.join(routers)} each infer the task. Leave one out.")
-        if layout.heads == "single" and layout.tasks > 1 and not routers:
-            for plugin in (x for x in plugins if x.cls.needs_task_label):
-                raise UnsupportedError(
-                    f"{plugin.name} picks each task's weights by its number, but with heads=single "
-                    "nothing may know which task is being scored. Have the task inferred with "
-                    f"--replay {self.plugin.name}+router, or use heads=one_hot or heads=per_task."
-                )
+        if labelled and not routers and layout.heads == "single" and layout.tasks > 1:
+            raise UnsupportedError(
+                f"{labelled[0]} picks each task's weights by its number, but with heads=single "
+                "nothing may know which task is being scored. Have the task inferred with "
+                f"--replay {self.plugin.name}+router, or use heads=one_hot or heads=per_task."
+            )
 
 
 def choose_strategy(replay: Any, select: Any) -> ChosenStrategy:

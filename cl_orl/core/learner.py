@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
@@ -92,6 +93,10 @@ class Learner(ABC, Generic[Config]):
     def act_on(self, rows: Batch, stream: torch.Generator | None = None) -> Tensor:
         """The actions in these rows' states. A learner with a history reads their windows too."""
         return self.act(rows.observations, rows.task, stream)
+
+    def as_task(self, rows: Batch, task: Tasks) -> Batch:
+        """These rows, to be shown to the networks as if they were of another task."""
+        return replace(rows, task=task)
 
     @property
     def window_span(self) -> Window | None:

@@ -214,7 +214,7 @@ class Evaluator:
 
 def _rollout_state(policy: Policy, episodes: int, device: torch.device) -> State:
     """The first state. A built-in learner's may be a cache, which a subclass would not fill."""
-    learner = policy.learner if isinstance(policy, LearnerPolicy) else None
+    learner = vars(policy)["learner"] if type(policy) in _LEARNERS_OWN else None
     if isinstance(learner, HistoryLearner) and is_built_in(learner):
         return learner.rollout_start(episodes)
     return first_state(policy, episodes, device)

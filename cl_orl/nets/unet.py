@@ -98,7 +98,10 @@ class TemporalUNet(Parameters):
         return run.heads(features).view(x.shape)
 
     def condition(self, numbers: Tensor, task: Tasks) -> Tensor:
-        """The task's one-hot, if there is one, and then these numbers plus 1. Zeros are none."""
+        """The task's one-hot, unless `heads=single`, followed by these numbers plus 1.
+
+        A row of zeros stands for no condition, which the added 1 keeps apart from a number of 0.
+        """
         if not self.labels:
             return numbers + 1
         codes = torch.eye(self.labels, device=numbers.device)

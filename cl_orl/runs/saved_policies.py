@@ -65,6 +65,9 @@ class SavedPolicies:
         if recorded and recorded not in (plugin.fingerprint.sha256, text_hash(plugin)):
             log.warning("The code of %s is not what the run used.", self._chosen.plugin.name)
         self._config, _ = self._chosen.configure(result.config)
+        # Only a built-in name is looked up: a result must never choose a file to import.
+        names = str(result.config["replay"]).split("+")
+        self._built_in_parts = [name for name in names if name in STRATEGIES.built_in]
         self._files: PolicyFiles | None = None
         self._loaded: dict[Path, Policy] = {}
 
@@ -141,7 +144,7 @@ class SavedPolicies:
         if not (path := self._paths[task]).is_file():
             raise UsageError(f"There is no {path}. Copy the run's whole folder, with policies/.")
         if self._files is None:
-            parts = stacked(self._replay) if self._replay else []
+            parts = stacked(self._replay) if self._replay else self._built_in_parts
             strategies = (load_plugin(STRATEGIES, part).cls for part in parts)
             self._files = PolicyFiles.of_file(
                 path, self._chosen.cls, self._config, strategies, self._device

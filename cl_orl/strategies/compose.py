@@ -68,7 +68,7 @@ class Compose(LoRA):
         else:
             self.packnet.begin_task(task, learner)
         if earlier:
-            cosines = [self.texts[own] @ self.texts[-1] for own in earlier if self.texts]
+            cosines = [self.texts[own].cpu() @ self.texts[-1] for own in earlier if self.texts]
             weights = attention(actions, rows.actions, cosines, self.sources)
             shares = {earlier[place]: weight for place, weight in weights.items()}
             self.decoders[task.index] = {

@@ -12,7 +12,7 @@ from cl_orl.core.groups import Group
 from cl_orl.core.learner import Learner
 from cl_orl.nets.products import product
 from cl_orl.strategies.base.hooks import Update
-from cl_orl.strategies.base.labels import copied_policy, labelled, other_groups
+from cl_orl.strategies.base.labels import copied_policy, drift_across_scales, labelled, other_groups
 from cl_orl.strategies.base.task import Task
 from cl_orl.strategies.bc import CloneOutputs
 from cl_orl.strategies.selectors.geometry import closest, distances_by_count, spreads
@@ -94,10 +94,7 @@ class Distill(CloneOutputs):
             return None if held is None else self.critic_share * held
         rows = update.once(id(self), lambda: self.neighbours(self.rehearsed(update)))
         teacher = next(g for g in self.teacher.groups() if g.name == group.name)
-        as_taught = rows
-        if (factors := self.rescaled) is not None:
-            as_taught = rows.with_states(lambda states: states / factors)
-        return self.alpha * rows.average(group.drift(rows, teacher.label_for_one_use(as_taught)))
+        return self.alpha * rows.average(drift_across_scales(group, teacher, rows, self.rescaled))
 
     def neighbours(self, rows: Batch) -> Batch:
         """These rows, with each state s replaced by s + spread * F z."""

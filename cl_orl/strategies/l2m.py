@@ -61,7 +61,6 @@ class L2M(KeepsScales, LoRA):
 
     capturable = True
     first_task = "own"
-    needs_task_label = False
     unused = LoRA.unused
     presets = {"paper": {"rank": 8, "scale": 2.0, "keys": 1, "context": 5}}
     pool: Count = 30

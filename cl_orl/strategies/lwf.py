@@ -1,6 +1,5 @@
 """LwF: Li and Hoiem, "Learning without Forgetting", 2016."""
 
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,7 +10,7 @@ from cl_orl.core.groups import Group
 from cl_orl.core.learner import Learner
 from cl_orl.nets.layout import MixedTasks
 from cl_orl.strategies.base.hooks import Strategy, Update
-from cl_orl.strategies.base.labels import copied_policy
+from cl_orl.strategies.base.labels import copied_policy, drift_across_scales
 from cl_orl.strategies.base.task import Task
 
 
@@ -30,20 +29,25 @@ class LwF(Strategy):
 
     def __init__(self) -> None:
         self.teacher: Learner[Any] | None = None
+        self.rescaled: Tensor | None = None
+        """What has multiplied the states' columns since the teacher learned them."""
+
+    def rescale(self, factors: Tensor) -> None:
+        self.rescaled = factors
 
     def end_task(self, task: Task, learner: Learner[Any]) -> None:
         if not task.is_last:
-            self.teacher = learner.using(copied_policy(learner))
+            self.teacher, self.rescaled = learner.using(copied_policy(learner)), None
 
     def add_loss(self, update: Update, group: Group) -> Tensor | None:
         if self.teacher is None or group.role != "policy":
             return None
         teacher = next((x for x in self.teacher.groups() if x.name == group.name), group)
         rows = update.once(id(self), lambda: _as_earlier_tasks(update))
-        return self.alpha * group.drift_from(teacher, rows).mean()
+        return self.alpha * drift_across_scales(group, teacher, rows, self.rescaled).mean()
 
 
 def _as_earlier_tasks(update: Update) -> Batch:
     rows, count = update.batch[: update.task.replay_batch], update.task.index
     tasks = torch.randint(count, (len(rows),), device=rows.rewards.device)
-    return replace(rows, task=MixedTasks(tasks, count))
+    return update.learner.as_task(rows, MixedTasks(tasks, count))

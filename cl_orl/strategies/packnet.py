@@ -51,7 +51,7 @@ class PackNet(Strategy):
 
     @cached_property
     def idle_weights(self) -> dict[str, Tensor]:
-        """With `random` masks, the weights that the current task does not use, and else zeros."""
+        """With `random` masks, each group's weights of the other tasks, with zeros elsewhere."""
         return {}
 
     def _switch_masks(self, group: Group, task: Task) -> None:

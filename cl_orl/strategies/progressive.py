@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from cl_orl.core.field_types import Count
 from cl_orl.core.learner import Learner
 from cl_orl.nets.adapters import LayerPass
-from cl_orl.strategies.base.growing import Frozen, Linear, check_adaptable
+from cl_orl.strategies.base.growing import Frozen, MemberLinear, check_adaptable
 from cl_orl.strategies.base.hooks import Strategy
 from cl_orl.strategies.base.labels import policy_groups
 from cl_orl.strategies.base.penalty import NO_ROWS
@@ -29,8 +29,12 @@ class Laterals(nn.Module):
         self.columns, count = columns, len(columns)
         members, sizes = columns[0].network.members, columns[0].network.layer_sizes[1:]
         self.scales = nn.Parameter(torch.full((len(sizes), count, 1), _FIRST_SCALE))
-        self.inner = nn.ModuleList(Linear(members, count * inputs, width) for inputs, _ in sizes)
-        self.outer = nn.ModuleList(Linear(members, width, outputs, 0.0) for _, outputs in sizes)
+        self.inner = nn.ModuleList(
+            MemberLinear(members, count * inputs, width) for inputs, _ in sizes
+        )
+        self.outer = nn.ModuleList(
+            MemberLinear(members, width, outputs, 0.0) for _, outputs in sizes
+        )
 
     def forward(self, layer: LayerPass) -> Tensor:
         if (own := layer.index - 1) < 0:
@@ -79,7 +83,11 @@ class Progressive(Strategy):
         networks = {name: learner.networks[name] for name in learner.snapshot()}
         self.columns.append({name: Frozen(x, x.adapter) for name, x in networks.items()})
         self.laterals = {}
-        learner.load(learner.untrained().snapshot())
+        trained, first = (
+            [group.network for group in learner.groups()],
+            learner.untrained().snapshot(),
+        )
+        learner.load({name: first[name] for name, x in networks.items() if x in trained})
 
     def policy(self, index: int, learner: Learner[Any]) -> Learner[Any]:
         if index >= len(self.columns):

@@ -57,7 +57,9 @@ class Router(KeepsScales):
         if not self.mixtures:
             return policies[0]
         factors = torch.stack(self.factors)
-        shares, means, covariances = map(torch.stack, zip(*self.mixtures, strict=True))
+        shares, means, covariances = (
+            torch.stack(x).cpu() for x in zip(*self.mixtures, strict=True)
+        )
         scales = factors.cpu().unsqueeze(1)
         covariances = covariances * scales.unsqueeze(2) * scales.unsqueeze(3)
         likelihood = Mixtures(shares, means * scales, covariances, self.floor, factors.device)

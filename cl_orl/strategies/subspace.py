@@ -1,5 +1,6 @@
 """Policy subspaces, as in Kobanda et al., "Hierarchical Subspaces of Policies" (HiSPO), 2024."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -57,12 +58,12 @@ class Subspace(Strategy):
             learner.load(learner.snapshot())  # So that target networks start there too.
 
     def groups(self, learner: Learner[Any]) -> list[Group]:
-        mixtures = [(x, own) for x in policy_groups(learner) if (own := self.mixtures.get(x.name))]
-        rate = self.share_rate
-        return [
-            Group(f"{x.name} shares", as_network(own), own.loss, learning_rate=rate, phase=x.phase)
-            for x, own in mixtures
-        ]
+        groups = []
+        for group in policy_groups(learner) if self.mixtures else []:
+            own, name = self.mixtures[group.name], f"{group.name} shares"
+            shares = Group(name, as_network(own), own.loss, learning_rate=self.share_rate)
+            groups.append(replace(shares, period=group.period, phase=group.phase))
+        return groups
 
     def change_gradient(self, update: Update, group: Group, gradient: Tensor) -> None:
         if group.name in self.mixtures:

@@ -116,6 +116,8 @@ def test_with_a_single_head_it_acts_alike_on_tasks_with_other_returns():
         returns = {"return_to_go": data.extras["return_to_go"] * 10**index}
         learner.fit_constants(replace(data, extras=data.extras | returns))
     assert learner.target_return(1) > 3 * learner.target_return(0)
+    rows = data[:9]
+    assert torch.equal(learner.context(learner.as_task(rows, 0))[0], learner.context(rows)[0])
     inputs = torch.randn(3, OBSERVATIONS), torch.randn(3), learner.start(3), None
     assert torch.equal(*(LearnerPolicy(learner, task).act(*inputs)[0] for task in range(2)))
 

@@ -10,7 +10,7 @@ import torch
 from scipy.optimize import minimize
 from torch.nn.functional import cosine_similarity
 
-from cl_orl import UnsupportedError, UsageError
+from cl_orl import UnsupportedError, Update, UsageError
 from cl_orl.config.plugins import find_plugin
 from cl_orl.config.registry import STRATEGIES
 from cl_orl.core.policy import LearnerPolicy, Policy
@@ -181,6 +181,16 @@ def test_lwf_holds_the_old_head_where_fine_tuning_does_not():
     (held, new), (lost, _) = (learned(strategy_of(name), [0, 1]) for name in ("lwf", "none"))
     assert held < lost / 3
     assert new < 0.2
+
+
+def test_lwf_s_teacher_sees_states_in_the_scale_that_it_learned():
+    strategy, learner = strategy_of("lwf"), make_learner("bc", heads="single")
+    strategy.end_task(make_task(0), learner)
+    strategy.rescale(torch.full([5], 0.1))
+    update, (actor,) = Update(make_task(1), learner, 0, make_rows(16, 1)), learner.groups()
+    assert strategy.add_loss(update, actor) > 1e-3
+    learner.actor.linear_layers()[0][0].mul_(10)  # It is the same function of raw states again.
+    assert strategy.add_loss(update, actor) < 1e-10
 
 
 @pytest.mark.parametrize(

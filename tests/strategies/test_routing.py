@@ -1,5 +1,7 @@
 """Acting without a task label."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -10,6 +12,7 @@ from cl_orl.strategies.base.routing import RoutedPolicy
 from cl_orl.strategies.router import Mixtures
 from cl_orl.testing.miniature import learn
 from cl_orl.testing.small import settings_for
+from tests.helpers import start_cli
 
 SINGLE = {"heads": "single", "algo.learning_rate": 0.01}
 
@@ -82,9 +85,18 @@ def test_each_episode_has_its_own_expert_and_hands_on_its_state():
         ("lora", "single", r"--replay lora\+router"),
         ("lora+router", "per_task", "heads=single"),
         ("router", "single", "Stack it on one"),
+        ("oer+router", "single", "Stack it on one"),
         ("l2m+router", "single", "each infer the task"),
     ],
 )
 def test_a_mistake_says_what_to_do(replay, heads, message):
     with pytest.raises(UsageError, match=message):
         learn(settings_for("bc", replay, None, {"heads": heads}))
+
+
+def test_a_built_in_strategy_s_policy_opens_in_another_process(run):
+    settings = {"heads": "single", "replay.compose.threshold": 0, "eval_episodes": 1}
+    done = run(algo="dt", replay="compose+router", steps=2, set=settings)
+    with start_cli("evaluate", done.folder, "--task=1", "--json", "--device=cpu") as process:
+        printed, errors = process.communicate()
+    assert json.loads(printed)["tasks"][0]["mean_return"] == done.returns[-1][1], errors

@@ -2,6 +2,9 @@
 
 import json
 import re
+from collections import Counter
+from importlib import import_module
+from pkgutil import walk_packages
 
 import pytest
 
@@ -28,3 +31,13 @@ def test_a_checkpoint_names_no_module_and_no_private_attribute_of_ours(algo, rep
     assert '"kind": "tensor"' in text
     names = set(re.findall(r'(?:cl_orl|d3rlpy|torch)\.\w+\.\w+|"_\w+":', text))
     assert names <= {'"_layers":', '"_size":'}  # Parts of d3rlpy's and PyTorch's own modules.
+
+
+def test_no_two_of_our_classes_that_can_be_stored_have_one_name():
+    """A namesake's stored name would depend on which modules happen to be loaded."""
+    packages = [f"cl_orl.{name}" for name in ("algos", "core", "nets", "strategies")]
+    found = (walk_packages(import_module(x).__path__, f"{x}.") for x in packages)
+    modules = [import_module(module.name) for each in found for module in each]
+    classes = {x for module in modules for x in vars(module).values() if isinstance(x, type)}
+    names = Counter(x.__name__ for x in classes if x.__module__.startswith(tuple(packages)))
+    assert [name for name, count in names.items() if count > 1 and name[0] != "_"] == []

@@ -17,7 +17,7 @@ from cl_orl.nets.parameters import Constants
 from cl_orl.nets.transformer import Context
 
 Config = TypeVar("Config", bound=TransformerConfig)
-_ROWS_AT_ONCE = 512
+_ROWS_AT_ONCE, _OWN_TASK = 512, "own_task"
 
 
 def new_returns(layout: Layout) -> Constants:
@@ -78,11 +78,24 @@ class ReturnConditioned(HistoryLearner[Config]):
     def context(self, rows: Batch) -> Context:
         """These rows' windows, as the network reads them. A made-up row starts at the target."""
         windows = windows_of(rows, self.window_span)
-        target, factor = self.returns(rows.task).split(1, dim=1)
+        own = self.layout.tasks_of(rows.extras.get(_OWN_TASK, rows.task), len(rows))
+        target, factor = self.returns(own).split(1, dim=1)
         is_recorded = rows.extras.get(TIMESTEP, torch.zeros_like(rows.rewards)).unsqueeze(1) > 0
         returns = 1 + (windows.returns_to_go - target) * (factor * is_recorded)
         timesteps = windows.timesteps.clamp_max(self.config.max_timestep)
         return Context(returns, windows.observations, windows.actions, timesteps)
+
+    def as_task(self, rows: Batch, task: Tasks) -> Batch:
+        """Their returns-to-go are still scaled by their own task's target."""
+        return replace(rows, task=task, extras={_OWN_TASK: rows.task_indices} | rows.extras)
+
+    def act(
+        self, observations: Tensor, task: Tasks | Tensor, stream: torch.Generator | None = None
+    ) -> Tensor:
+        zeros = observations.new_zeros(count := len(observations))
+        actions = zeros.new_zeros(count, self.layout.action_size)
+        tasks = self.layout.tasks_of(task, count)
+        return self.act_on(Batch(observations, actions, zeros, observations, zeros, tasks))
 
     def act_on(self, rows: Batch, stream: torch.Generator | None = None) -> Tensor:
         pieces = rows.pieces(_ROWS_AT_ONCE) if len(rows) > _ROWS_AT_ONCE else [rows]

@@ -6,7 +6,7 @@ from torch.nn.functional import gelu
 
 from cl_orl.nets.adapters import LayerPass
 from cl_orl.nets.parameters import Parameters
-from cl_orl.strategies.base.growing import Frozen, Linear
+from cl_orl.strategies.base.growing import Frozen, MemberLinear
 from cl_orl.strategies.base.quadratic import least_nonnegative
 
 _RIDGE, _TEXT_TEMPERATURE = 1e-3, 0.1
@@ -43,8 +43,11 @@ class Decoder(nn.Module):
     def __init__(self, network: Parameters, width: int, shares: dict[int, float]) -> None:
         super().__init__()
         (features, outputs), self.shares = network.layer_sizes[-1], shares
-        self.inner, self.norm = Linear(network.members, 2 * features, width), nn.LayerNorm(width)
-        self.outer = Linear(network.members, width, outputs, 0.0)
+        self.inner, self.norm = (
+            MemberLinear(network.members, 2 * features, width),
+            nn.LayerNorm(width),
+        )
+        self.outer = MemberLinear(network.members, width, outputs, 0.0)
         self.to(network.weights.device)
 
     def forward(self, own: Tensor, earlier: list[Tensor]) -> Tensor:

@@ -13,7 +13,7 @@ from cl_orl.nets.parameters import Parameters
 from cl_orl.nets.products import affine
 
 
-class Linear(nn.Module):
+class MemberLinear(nn.Module):
     """A linear layer for each member of an ensemble, on values [members, rows, inputs].
 
     It starts with random weights that keep the size of its inputs, times `gain`.
@@ -34,8 +34,8 @@ class LowRank(nn.Module):
     def __init__(self, network: Parameters, rank: int, scale: float) -> None:
         super().__init__()
         members, sizes, self.scale = network.members, network.layer_sizes, scale
-        self.down = nn.ModuleList(Linear(members, inputs, rank) for inputs, _ in sizes)
-        self.up = nn.ModuleList(Linear(members, rank, outputs, 0.0) for _, outputs in sizes)
+        self.down = nn.ModuleList(MemberLinear(members, inputs, rank) for inputs, _ in sizes)
+        self.up = nn.ModuleList(MemberLinear(members, rank, outputs, 0.0) for _, outputs in sizes)
 
     def forward(self, layer: LayerPass) -> Tensor:
         change = self.up[layer.index](self.down[layer.index](layer.inputs))

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+from torch import Tensor
+
 from cl_orl.core.batch import Batch
 from cl_orl.core.groups import Group
 from cl_orl.core.learner import Learner
@@ -28,3 +30,11 @@ def copied_policy(learner: Learner[Any]) -> dict[str, Parameters]:
     """A copy of the networks of its `policy_groups`, for `learner.using`."""
     policies = [group.network for group in policy_groups(learner)]
     return {name: net.copy() for name, net in learner.networks.items() if net in policies}
+
+
+def drift_across_scales(
+    group: Group, teacher: Group, rows: Batch, factors: Tensor | None
+) -> Tensor:
+    """`group.drift_from`, where `factors` may have multiplied the states that the teacher knows."""
+    as_taught = rows if factors is None else rows.with_states(lambda states: states / factors)
+    return group.drift(rows, teacher.label_for_one_use(as_taught))

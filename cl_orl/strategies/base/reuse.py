@@ -5,7 +5,6 @@ the first. The second cannot tell tasks apart whose data has random actions, or 
 with other rewards. So the loss here is against the policy that has just been learned.
 """
 
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -22,7 +21,8 @@ COMPARED_ROWS = 512
 @torch.no_grad()
 def actions_of(learner: Learner[Any], rows: Batch, task: int) -> Tensor:
     """Its actions on these rows as if they were of this task, always under the same noise."""
-    return learner.act_on(replace(rows, task=task), named_stream(learner.layout.device, "compared"))
+    noise = named_stream(learner.layout.device, "compared")
+    return learner.act_on(learner.as_task(rows, task), noise)
 
 
 def imitation_loss(actions: Tensor, wanted: Tensor) -> float:

@@ -20,7 +20,8 @@ class RoutedPolicy(Policy):
     """Lets the expert with the most evidence act, in each episode and at each step.
 
     Args:
-        experts: Policies whose states have the same entries. They hand that state on to each other.
+        experts: Policies whose states have the same entries. They hand that state on to each other
+            as it is, so just after a change of expert a history is in the last one's scale.
         factors: What has multiplied the observations' columns since each expert learned them.
         evidence: Gives the evidence for each expert in some observations: [episodes, experts].
         decay: The share of its evidence that an expert keeps from one step to the next.

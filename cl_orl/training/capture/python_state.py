@@ -22,8 +22,8 @@ from cl_orl.nets.parameters import Parameters
 _PLAIN = (str, bytes, int, float, complex, type(None), np.generic)
 _COLLECTIONS = (list, tuple, set, deque, bytearray)
 # Their objects change all the time, and no step takes a number from them.
-_BARE = (dict, OrderedDict)
 _MACHINERY = ("cl_orl.training", "cl_orl.evaluation", "cl_orl.envs", "logging", "threading")
+_BARE = (dict, OrderedDict)
 # Comparing more before each replay would take longer than the replay saves.
 _MOST_ITEMS, _MOST_BYTES = 10_000, 2**20
 
