@@ -20,6 +20,8 @@ middle of a task."""
 SLOW_TASK_EPISODES = 25
 """The default `eval_episodes` where scoring takes longer than learning. There, `eval_tasks`
 defaults to `latest` in place of `seen`."""
+HELD_OUT_WITHOUT_SIMULATORS = 0.1
+"""The default `held_out` of a sequence in which no task has a simulator."""
 PRESETS: dict[str, dict[str, Any]] = {
     "quick": {},
     "paper": {"eval_episodes": 100, "curve_episodes": 20, "eval_points": 30},
@@ -126,6 +128,9 @@ class EvalSchedule(Strict):
     ] = "all"
     """Which tasks are scored: all, those seen so far, or until the very end only the latest one.
     It changes no score that two values both measure."""
+    held_out: Annotated[float, _OF_RUN_IF_SET] = Field(0.0, ge=0, le=0.5)
+    """The share of each task's episodes that is not learned. If it is not 0, policies are scored by
+    their actions there, and not in a simulator."""
     checkpoint_seconds: Annotated[float, _OF_PROCESS] = Field(30.0, ge=0)
 
     def scored_tasks(self, count: int, current: int | None, *, mid_task: bool = False) -> range:

@@ -51,6 +51,7 @@ class BC(Learner[BCConfig], HasD3rlpyForm):
     bfloat16_steps = 3_000
     unused = ("replay_critic", "replay_model")
     fixed = ("gamma", "policy_type")
+    needs_rewards = False
 
     def build(self) -> None:
         layout = self.layout

@@ -120,7 +120,7 @@ class Diffuser(Generative[DiffuserConfig]):
         *("discrete_time", "clip_sample", "second_order"),
     )
     speed_hints = SpeedHints(acts_in_steps=True, acts_slowly=True)
-    rehearsal_weight = 0.015
+    rehearsal_weight = 0.06
     stored_probes = 4
     actor: TemporalUNet  # type: ignore[assignment]
 
@@ -136,6 +136,10 @@ class Diffuser(Generative[DiffuserConfig]):
     @property
     def window_span(self) -> Window:
         return Window(after=self.config.horizon - 1)
+
+    @property
+    def needs_rewards(self) -> bool:
+        return self.config.inverse_dynamics
 
     def extras(self, data: Batch, episodes: Tensor) -> dict[str, Tensor]:
         if not self.config.inverse_dynamics:

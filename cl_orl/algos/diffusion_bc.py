@@ -31,6 +31,7 @@ class DiffusionBC(Generative[GenerativeConfig]):
     capturable = True
     bfloat16_steps = 12_000
     fixed = ("gamma",)
+    needs_rewards = False
     unused = ("replay_critic", "replay_model")
 
     def groups(self) -> list[Group]:

@@ -16,6 +16,15 @@ Name = Annotated[str, typer.Argument(metavar="DATASET", help="A name, an id or a
 RecordedIn = Annotated[
     str | None, option("NAME", "Where it was recorded: cheetah_vel:20, or a Gymnasium id.")
 ]
+Columns = Annotated[
+    list[str] | None,
+    option("ROLE=NAMES", "A table's columns, as in actions=valve,pump. Repeatable."),
+]
+
+
+def _by_role(columns: list[str] | None) -> dict[str, list[str]]:
+    pairs = (text.partition("=") for text in columns or [])
+    return {role.strip(): [x for x in names.split(",") if x.strip()] for role, _, names in pairs}
 
 
 @app.callback()
@@ -29,12 +38,13 @@ def _show_notices(context: typer.Context) -> None:
 def inspect(
     path: Source,
     task: RecordedIn = None,
+    columns: Columns = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Describe a dataset and its repairs. With --task, replay it in that simulator."""
     from cl_orl.tasks.inspection import inspect_dataset
 
-    facts = inspect_dataset(path, task)
+    facts = inspect_dataset(path, task, _by_role(columns))
     if as_json:
         print(json.dumps(facts, indent=1))
         return
@@ -82,15 +92,17 @@ def download(dataset: Name, tasks: Tasks = None, data_dir: DataDir = None) -> No
 @app.command()
 def split(
     path: Source,
-    by: Annotated[str, option("HOW", "goal, direction, speed, return, time or kmeans.")],
+    by: Annotated[str, option("HOW", "goal, direction, speed, return, time, kmeans or column.")],
     out: Annotated[Path, option("DIR", "Where the tasks and their sequence file go.")],
     into: Annotated[int | None, option("N", "How many tasks.")] = None,
     values: Annotated[
         str | None, option("LIST", 'The directions, speeds or goals, such as "0,8 8,8".')
     ] = None,
+    column: Annotated[str | None, option("NAME", "The column that names each task.")] = None,
     task: RecordedIn = None,
+    columns: Columns = None,
 ) -> None:
     """Split one dataset into tasks, and print the sequence file to run."""
     from cl_orl.tasks.split_files import write_split
 
-    print(write_split(path, task, by, into, values, out))
+    print(write_split(path, task, by, into, values, out, column, _by_role(columns)))

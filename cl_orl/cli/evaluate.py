@@ -23,6 +23,9 @@ def evaluate(
     fqe: Annotated[
         bool, typer.Option("--fqe", help="Estimate values from the data, in place of playing.")
     ] = False,
+    matrix: Annotated[
+        bool, typer.Option("--matrix", help="With --fqe: after every task, with the metrics.")
+    ] = False,
     fqe_steps: Annotated[int | None, option("N", "FQE's updates. [default: 20000]")] = None,
     gamma: Annotated[float | None, option("X", "FQE's discount. [default: the run's]")] = None,
     dataset: Annotated[
@@ -40,9 +43,11 @@ def evaluate(
     """
     if fqe and (episodes is not None or video):
         raise UsageError("--fqe plays no episodes. Leave out --episodes and --video, or --fqe.")
-    if not fqe and (fqe_steps is not None or gamma is not None):
+    if matrix and (task is not None or after is not None):
+        raise UsageError("--matrix covers every task and stage. Leave out --task and --after.")
+    if not fqe and (matrix or fqe_steps is not None or gamma is not None):
         raise UsageError(
-            "--fqe-steps and --gamma are FQE's settings. Add --fqe, or leave them out."
+            "--matrix, --fqe-steps and --gamma are FQE's settings. Add --fqe, or leave them out."
         )
 
     from cl_orl.runs.load import load_run
@@ -56,9 +61,13 @@ def evaluate(
         if video:
             shown = run.video(video, task or 0, episodes=episodes, force=force, **shared)
             print(f"The first episode, whose return is {shown:.2f}: {video}", file=sys.stderr)
-        found = (
-            run.estimate(task, steps=fqe_steps, gamma=gamma, **shared)
-            if fqe
-            else run.evaluate(task, episodes=episodes, **shared)
-        )
+        found: Any
+        if matrix:
+            found = run.estimate_matrix(
+                steps=fqe_steps, gamma=gamma, seed=seed, device=device.lower()
+            )
+        elif fqe:
+            found = run.estimate(task, steps=fqe_steps, gamma=gamma, **shared)
+        else:
+            found = run.evaluate(task, episodes=episodes, **shared)
     print(found.model_dump_json(indent=1) if as_json else found)

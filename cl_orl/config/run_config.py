@@ -17,7 +17,7 @@ from cl_orl.config.published import published_settings
 from cl_orl.config.strategies import ChosenStrategy, choose_strategy
 from cl_orl.config.values import respelled
 from cl_orl.core.learner import Learner
-from cl_orl.errors import UsageError, unknown_name
+from cl_orl.errors import UnsupportedError, UsageError, unknown_name
 from cl_orl.nets.layout import Layout
 from cl_orl.randomness import seeded
 from cl_orl.settings import (
@@ -114,6 +114,7 @@ class RunConfig:
             replay_model=general.replay_model,
         )
         learner = self.learner(self.learner_config, layout)
+        self._check_rewards(sequence, learner)
         with seeded(device, general.seed, "strategy"):
             strategy = self.strategy.make(self.config, learner)
         rewards = RewardScaling(general.reward_scale, general.reward_shift)
@@ -123,6 +124,17 @@ class RunConfig:
             sequence, learner, self.budget, scaling, rewards, fit_model, keeps_earlier=sees_all
         )
         return Agent(learner, strategy, tasks, precision or self.precision(device))
+
+    def _check_rewards(self, sequence: list[SequenceTask], learner: Learner[Any]) -> None:
+        plugins = [*self.strategy.parts.values(), *filter(None, [self.strategy.selector])]
+        users = [self.general.algo] * learner.needs_rewards
+        users += [plugin.name for plugin in plugins if plugin.cls.needs_rewards]
+        for task in sequence if users else []:
+            if not task.provenance.get("has_rewards", True):
+                raise UnsupportedError(
+                    f"{users[0]} needs rewards, and the data of {task.name} has none. If a column "
+                    "holds them, name it `rewards`. Otherwise clone, with --algo bc."
+                )
 
     def precision(self, device: torch.device) -> torch.dtype:
         """The precision of updates on this device."""

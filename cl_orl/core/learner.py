@@ -106,6 +106,11 @@ class Learner(ABC, Generic[Config]):
         """
         return None
 
+    @property
+    def needs_rewards(self) -> bool:
+        """Whether its losses read the rewards. If so, data without any is refused."""
+        return True
+
     def fit_constants(self, data: Batch) -> None:
         """Write constants of a new task's data into a network, before the task is learned."""
 

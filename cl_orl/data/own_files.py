@@ -29,6 +29,7 @@ def write(path: Path, data: Transitions) -> None:
             cl_orl_format=FORMAT,
             origin="generated" if data.generated else "file",
             terminal_successors=data.terminal_successors,
+            has_rewards=data.has_rewards,
             sha256=data.fingerprint(),
         )
 
@@ -57,4 +58,5 @@ def read(file: h5py.File) -> Transitions:
         terminal_successors=bool(file.attrs["terminal_successors"]),
         format="d4rl",
         generated=bool(file.attrs["origin"] == "generated"),
+        has_rewards=bool(file.attrs.get("has_rewards", True)),
     )

@@ -104,4 +104,5 @@ def _transitions(rows: Rows, ends: Array, unseen: Array) -> Transitions:
         terminal_successors=terminal_successors,
         format=rows.format,
         repairs=tuple(rows.repairs),
+        has_rewards=rows.has_rewards,
     )

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from cl_orl.data.episode_marks import marked_ends, marks_key
 from cl_orl.envs.base import Array
 
 MOST_BYTES = 32 * 2**30
 
-_NAMES = {
+NAMES = {
     "observations": ("observations", "observation", "obs", "states", "state"),
     "actions": ("actions", "action", "acts", "act"),
     "rewards": ("rewards", "reward", "rews", "rew"),
@@ -25,7 +26,8 @@ _NAMES = {
         "next_state",
     ),
 }
-_REQUIRED = ("observations", "actions", "rewards", "terminals")
+"""The usual names of each column, in lower case."""
+_REQUIRED = ("observations", "actions", "terminals")
 
 
 class DataError(ValueError):
@@ -50,6 +52,8 @@ class Rows:
     keys: dict[str, str] = field(default_factory=dict)
     """The file's own name for each column."""
     integer_actions: bool = False
+    has_rewards: bool = True
+    """If not, `rewards` is all zeros."""
     infos: dict[str, Array] = field(default_factory=dict)
     repairs: list[str] = field(default_factory=list)
 
@@ -79,7 +83,7 @@ class Rows:
 
     def change_columns(self, change: Callable[[Array], Array]) -> None:
         """Replace every column, so that they all stay aligned."""
-        for name in (*_NAMES, "ends", "unseen"):
+        for name in (*NAMES, "ends", "unseen"):
             if (column := getattr(self, name)) is not None:
                 setattr(self, name, change(column))
         self.infos = {name: change(column) for name, column in self.infos.items()}
@@ -103,7 +107,7 @@ def known_keys(keys: Iterable[Any]) -> dict[str, str]:
     spellings = {key: key for key in keys if isinstance(key, str)}
     in_lower_case = {key.lower(): key for key in spellings}
     found = {}
-    for column, names in _NAMES.items():
+    for column, names in NAMES.items():
         matches = [own[name] for own in (spellings, in_lower_case) for name in names if name in own]
         if matches:
             found[column] = matches[0]
@@ -113,7 +117,8 @@ def known_keys(keys: Iterable[Any]) -> dict[str, str]:
 def find_keys(keys: Sequence[Any]) -> dict[str, str]:
     """The result of `known_keys`, for a file that has every required column."""
     found = known_keys(keys)
-    if missing := [column for column in _REQUIRED if column not in found]:
+    required = _REQUIRED[:2] if marks_key(keys) else _REQUIRED
+    if missing := [column for column in required if column not in found]:
         absent = ", no ".join(map(repr, missing))
         unknown_first = sorted(keys, key=lambda key: key in found.values())
         shown = ", ".join(map(str, unknown_first[:12])) or "none"
@@ -148,7 +153,20 @@ def from_columns(columns: Mapping[str, Any], format: str, *, copy: bool = False)
     for key, values in columns.items():
         if str(key).startswith("infos/") and np.shape(values)[:1] == (count,):
             infos[key.removeprefix("infos/")] = np.array(values, copy=copy or None)
-    return Rows(format, infos=infos, keys=keys, integer_actions=integer_actions, **arrays)  # type: ignore[arg-type]
+    usual = {"rewards": np.zeros(count, np.float32), "terminals": np.zeros(count, bool)}
+    rows = Rows(format, infos=infos, integer_actions=integer_actions, **usual | arrays)  # type: ignore[arg-type]
+    rows.keys, rows.has_rewards = {"terminals": "terminated"} | keys, "rewards" in keys
+    if not rows.has_rewards:
+        others = [
+            str(x) for x in columns if x not in keys.values() and not str(x).startswith("infos/")
+        ]
+        listed = f". Its other keys are: {', '.join(others[:12])}" * bool(others)
+        rows.repairs.append(f"it has no rewards, so it serves only the learners that clone{listed}")
+    if marks := marks_key(columns):
+        rows.ends = marked_ends(marks, columns[marks], count)
+        if rows.ends is None and "terminals" not in keys:
+            raise DataError(f"{marks!r} does not mark episodes that fill its {count:,} rows")
+    return rows
 
 
 def from_episodes(
@@ -224,9 +242,9 @@ def _episode_columns(episode: Any) -> dict[str, Array]:
     if not isinstance(episode, Mapping):
         raise DataError(
             f"there is a {type(episode).__name__} in place of a dictionary of arrays. Give each "
-            f"episode the keys {', '.join(_REQUIRED)}"
+            "episode the keys observations, actions, rewards and terminals"
         )
-    keys = find_keys(list(episode))
+    keys = find_keys([key for key in episode if not marks_key([key])])
     columns = {key: _numeric(key, flatten(episode[key]), copy=False) for key in keys.values()}
     steps, seen = len(columns[keys["actions"]]), columns[keys["observations"]]
     if steps == 0:

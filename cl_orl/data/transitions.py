@@ -34,6 +34,8 @@ class Transitions:
     generated: bool = False
     """Whether cl-orl's own policies made this data."""
     repairs: tuple[str, ...] = ()
+    has_rewards: bool = True
+    """If not, `rewards` is all zeros."""
 
     def __len__(self) -> int:
         return len(self.rewards)

@@ -12,7 +12,7 @@ from cl_orl.reporting.identity import DATA_KEYS, Settings
 from cl_orl.reporting.labels import sequence_label
 from cl_orl.reporting.learning import learned
 from cl_orl.reporting.methods import Lineup, Method, methods_of
-from cl_orl.reporting.provenance import has_idle_zero, origin
+from cl_orl.reporting.provenance import has_idle_zero, is_held_out, origin
 from cl_orl.reporting.runs import DivergedRun, ReportedRun
 from cl_orl.reporting.statistics import Array
 
@@ -91,7 +91,12 @@ class Comparison:
 
     @property
     def title(self) -> str:
-        return f"{self.label}, {self.origin} data"
+        return f"{self.label}, {self.kind}"
+
+    @property
+    def kind(self) -> str:
+        """Its data's origin, and what it was scored by unless that is a simulator."""
+        return f"{self.origin} data" + ", by held-out action fit" * is_held_out(self.datasets)
 
     @property
     def budget(self) -> str:
@@ -106,12 +111,13 @@ class Comparison:
 
     @property
     def is_scored(self) -> bool:
-        """Whether every task has a simulator."""
+        """Whether every task has a simulator, or held-out rows."""
         return not np.isnan(self._first.scores[-1]).any()
 
     @property
     def is_normalised(self) -> bool:
-        return self.is_scored and all(dataset["references"] for dataset in self.datasets)
+        has_references = all(dataset["references"] for dataset in self.datasets)
+        return self.is_scored and (has_references or is_held_out(self.datasets))
 
     @property
     def contenders(self) -> list[int]:

@@ -29,6 +29,7 @@ def identity(
     simulators += [code["environments"]] if "environments" in code else []
     descriptions = [dataset.get("description") for dataset in datasets]  # A strategy may read them.
     simulators += [descriptions] if any(descriptions) else []
+    simulators += [config["held_out"]] if config.get("held_out") else []  # They score in its place.
     settings["environment_sha256"] = digest(simulators)
     settings |= {"revision": code["revision"]} if "revision" in code else {}
     hashes = {**plugins, "cl_orl": code["edits"]} if "edits" in code else plugins

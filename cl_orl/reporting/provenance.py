@@ -28,8 +28,18 @@ def has_idle_zero(datasets: Sequence[Settings]) -> bool:
     return any((each["references"] or {}).get("source") == "measured_idle" for each in datasets)
 
 
+def is_held_out(datasets: Sequence[Settings]) -> bool:
+    """Whether these tasks were scored by their action fit on held-out rows."""
+    return any(each.get("held_out") for each in datasets)
+
+
 def scale(datasets: Sequence[Settings]) -> str:
     """What the scores mean, in a sentence or three."""
+    if is_held_out(datasets):
+        return (
+            "Figures are action fits, and not returns: the percentage of the held-out actions' "
+            "variance that the policy explains. 0 is as good as their mean, and 100 is exact."
+        )
     sources = dict.fromkeys(each["references"]["source"] for each in datasets if each["references"])
     sentences = [] if sources else ["Scores are raw returns, for want of reference returns."]
     if of_returns := dict.fromkeys(_SCALES[source] for source in sources if source != "success"):

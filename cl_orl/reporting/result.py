@@ -110,6 +110,8 @@ class Result(BaseModel):
     tasks: list[str]
     returns: list[Row]
     scores: list[Row]
+    action_errors: list[Row] | None = None
+    """With `held_out`, the mean squared errors behind the scores, which are then action fits."""
     curves: list[CurvePoint]
     metrics: dict[str, float | None]
     cost: Cost

@@ -32,6 +32,8 @@ def _falls_short(result: Result, task: int) -> bool:
     if scored_measure(dataset["references"]) == "success":
         rate = (result.scores[task + 1][task] or 0.0) / 100
         return bool((dataset.get("success_rate") or 0.0) - rate > _FAR_BELOW_IN_SUCCESS)
+    if not dataset.get("has_rewards", True):
+        return False
     gap: float = dataset["mean_return"] - learned
     if scale := dataset["references"]:
         return bool(gap > _FAR_BELOW * (scale["expert"] - scale["random"]))

@@ -8,6 +8,7 @@ from typing import Any
 
 from cl_orl.reporting.comparisons import Comparison, MethodRuns, sort_into
 from cl_orl.reporting.methods import Lineup, Method
+from cl_orl.reporting.provenance import is_held_out
 from cl_orl.settings import OMITTED_DEFAULTS
 
 
@@ -29,18 +30,18 @@ class Suite:
 
 def find_suites(comparisons: Sequence[Comparison]) -> tuple[list[Suite], list[str]]:
     """A suite for each set of sequences that a method ran on, and a note on each one left out."""
-    versions = Counter((comparison.name, comparison.tasks) for comparison in comparisons)
+    versions = Counter((each.name, each.tasks, is_held_out(each.datasets)) for each in comparisons)
     fit, problems = [], []
     for comparison in comparisons if len(versions) > 1 else []:
         unfit = f"{comparison.label}, from the tables across sequences"
         if not comparison.is_normalised:
             problems.append(f"{unfit}: it has no normalised scores.")
-        elif versions[comparison.name, comparison.tasks] > 1:
+        elif versions[comparison.name, comparison.tasks, is_held_out(comparison.datasets)] > 1:
             problems.append(f"{unfit}: its data has several versions. Report on one at a time.")
         else:
             fit.append(comparison)
-    by_origin = sort_into(fit, lambda comparison: comparison.origin)
-    return [suite for alike in by_origin.values() for suite in _suites(alike)], problems
+    by_kind = sort_into(fit, lambda comparison: comparison.kind)
+    return [suite for alike in by_kind.values() for suite in _suites(alike)], problems
 
 
 def _suites(comparisons: Sequence[Comparison]) -> list[Suite]:

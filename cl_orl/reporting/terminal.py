@@ -40,31 +40,33 @@ def run_table(result: Result, width: int = 100) -> str:
 def _matrix(result: Result, width: int) -> Iterator[str]:
     """A matrix that is too wide for `width` is split by columns."""
     datasets = result.provenance["datasets"]
-    labels = ["score (return) on", "before training", *(f"after {name}" for name in result.tasks)]
+    labels = [_heading(result), "before training", *(f"after {name}" for name in result.tasks)]
     labels.append("the data" if any(map(_data_score, datasets)) else "mean return of the data")
     columns = [
         [
             name,
-            *(_cell(s[j], r[j]) for s, r in zip(result.scores, result.returns, strict=True)),
+            *(_cell(result, row, j) for row in range(len(result.scores))),
             _data_cell(datasets[j]),
         ]
         for j, name in enumerate(result.tasks)
     ]
+    if result.action_errors:
+        labels[-1] = "variance of the actions"
     return blocks(pad(labels, "<"), [pad(column, ">") for column in columns], width)
 
 
 def _by_task(result: Result) -> Iterator[str]:
     """Every task in order or, if they are many, those with the lowest final scores."""
-    scores, returns, tasks = result.scores, result.returns, list(range(len(result.tasks)))
+    scores, tasks = result.scores, list(range(len(result.tasks)))
     if len(tasks) > MANY_TASKS:
         tasks.sort(key=lambda j: math.inf if (final := scores[-1][j]) is None else final)
         tasks = tasks[:_WORST_SHOWN]
         yield f"The worst {len(tasks)} of {len(result.tasks)} tasks. result.json has them all."
     datasets, digits = result.provenance["datasets"], len(str(max(tasks)))
     yield lines(
-        pad(["score (return) on", *(f"{j:{digits}} {result.tasks[j]}" for j in tasks)], "<"),
-        pad(["just learned", *(_cell(scores[j + 1][j], returns[j + 1][j]) for j in tasks)], ">"),
-        pad(["final", *(_cell(scores[-1][j], returns[-1][j]) for j in tasks)], ">"),
+        pad([_heading(result), *(f"{j:{digits}} {result.tasks[j]}" for j in tasks)], "<"),
+        pad(["just learned", *(_cell(result, j + 1, j) for j in tasks)], ">"),
+        pad(["final", *(_cell(result, -1, j) for j in tasks)], ">"),
         pad(["the data", *(_data_cell(datasets[j]) for j in tasks)], ">"),
     )
 
@@ -76,6 +78,10 @@ def _data_score(dataset: Mapping[str, Any]) -> str:
 
 
 def _data_cell(dataset: Mapping[str, Any]) -> str:
+    if held_out := dataset.get("held_out"):
+        return f"({held_out['action_variance']:.2g})"
+    if not dataset.get("has_rewards", True):
+        return _data_score(dataset) or "n/a"
     earned = f"({_amount(dataset['mean_return'])})"
     return f"{score} {earned:>7}" if (score := _data_score(dataset)) else earned
 
@@ -121,11 +127,20 @@ def _amount(mean_return: float) -> str:
     return number(mean_return, 2 if abs(mean_return) < 10 else 0)
 
 
-def _cell(score: float | None, mean_return: float | None) -> str:
-    return "n/a" if mean_return is None else f"{number(score)} {f'({_amount(mean_return)})':>7}"
+def _heading(result: Result) -> str:
+    return "action fit (error) on" if result.action_errors else "score (return) on"
+
+
+def _cell(result: Result, row: int, task: int) -> str:
+    if (behind := (result.action_errors or result.returns)[row][task]) is None:
+        return "n/a"
+    shown = f"{behind:.2g}" if result.action_errors else _amount(behind)
+    return f"{number(result.scores[row][task])} {f'({shown})':>7}"
 
 
 def _scale(result: Result) -> str:
+    if result.action_errors:
+        return fill(scale(result.provenance["datasets"]), 100)
     sentences = []
     if any(value is not None for value in result.returns[-1]):
         sentences.append(f"Means of {result.config['eval_episodes']} episodes.")

@@ -80,10 +80,40 @@ class Estimates(Assessment):
     tasks: list[Estimated]
 
     def __str__(self) -> str:
-        note = (
-            f"Estimates, not measured returns: FQE on each task's data, {self.steps:,} updates.\n"
-            f"A value sums the rewards from a start state, discounted by {self.gamma}, with no "
-            "time limit."
-        )
         values = [f"{task.estimated_value:.4g}" for task in self.tasks]
-        return self._table(note, self.tasks, {"estimated value": values})
+        return self._table(
+            _fqe_note(self.steps, self.gamma), self.tasks, {"estimated value": values}
+        )
+
+
+class EstimatedMatrix(BaseModel):
+    """FQE's values in the shape of a run's `scores`, and the usual metrics of them."""
+
+    method: str = "fqe"
+    seed: int
+    gamma: float
+    steps: int
+    tasks: list[str]
+    values: list[list[float | None]]
+    """None for a task that had not been learned yet."""
+    metrics: dict[str, float | None]
+
+    def __str__(self) -> str:
+        names = list(map(printable, self.tasks))
+        columns = [
+            pad(
+                [name, *("" if row[j] is None else f"{row[j]:.4g}" for row in self.values[1:])], ">"
+            )
+            for j, name in enumerate(names)
+        ]
+        matrix = lines(pad(["estimated value on", *(f"after {x}" for x in names)], "<"), *columns)
+        known = {f"estimated {k}": f"{x:.4g}" for k, x in self.metrics.items() if x is not None}
+        metrics = lines(pad(list(known), "<"), pad(list(known.values()), ">"))
+        return f"{_fqe_note(self.steps, self.gamma)}\n\n{matrix}\n\n{metrics}"
+
+
+def _fqe_note(steps: int, gamma: float) -> str:
+    return (
+        f"Estimates, not measured returns: FQE on each task's data, {steps:,} updates.\n"
+        f"A value sums the rewards from a start state, discounted by {gamma}, with no time limit."
+    )

@@ -13,9 +13,10 @@ from cl_orl.config.registry import D3RLPY_PREFIX, LEARNERS
 from cl_orl.errors import UsageError
 from cl_orl.evaluation.outputs import File, output_path
 from cl_orl.evaluation.video import VIDEO_FORMATS
+from cl_orl.reporting.metrics import metrics
 from cl_orl.reporting.result import Result
 from cl_orl.reporting.terminal import run_table
-from cl_orl.runs.assessments import Estimates, Evaluation
+from cl_orl.runs.assessments import EstimatedMatrix, Estimates, Evaluation
 from cl_orl.runs.folder import RunFolder
 from cl_orl.validation import checked
 
@@ -87,7 +88,7 @@ class Run(Result):
         rows = self._stage(after, device).measure(envs, episodes, seed)
         own = self.returns[self._row(after)]
         differing = [row.name for row in rows if row.mean_return != own[row.task]]
-        if differing and (episodes, seed) == self._episodes(None, None):
+        if differing and not self.action_errors and (episodes, seed) == self._episodes(None, None):
             log.warning(
                 "The return on %s is not the one in result.json. The run may have had another "
                 "device, processor or version of a library.",
@@ -114,6 +115,26 @@ class Run(Result):
         tasks = self._places(task, after)
         rows = self._stage(after, device).estimate(tasks, gamma, steps, seed)
         return Estimates(after=self._after(after), seed=seed, gamma=gamma, steps=steps, tasks=rows)
+
+    def estimate_matrix(
+        self,
+        *,
+        steps: int | None = None,
+        gamma: float | None = None,
+        seed: int | None = None,
+        device: str = "auto",
+    ) -> EstimatedMatrix:
+        """`estimate` after each task, on every task so far, and the metrics of those values."""
+        options: dict[str, Any] = {"steps": steps, "gamma": gamma, "seed": seed, "device": device}
+        count, values = len(self.tasks), list[list[float | None]]()
+        for after in range(count):
+            tasks = [task for task in self._files(after) if task <= after]
+            found = {task: self.estimate(task, after, **options) for task in tasks}
+            own = {task: each.tasks[0].estimated_value for task, each in found.items()}
+            values.append([own.get(task) for task in range(count)])
+        values.insert(0, [None] * count)
+        used = found[after].model_dump(include={"seed", "gamma", "steps"})
+        return EstimatedMatrix(**used, tasks=self.tasks, values=values, metrics=metrics(values))
 
     def video(
         self,

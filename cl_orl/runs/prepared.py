@@ -13,6 +13,7 @@ import torch
 
 from cl_orl import __version__
 from cl_orl.errors import DivergedError
+from cl_orl.evaluation.action_errors import HeldOutScorer
 from cl_orl.evaluation.evaluator import Evaluator
 from cl_orl.evaluation.scorer import Scorer
 from cl_orl.reporting.identity import digest
@@ -129,8 +130,9 @@ class PreparedRun:
             with folder.claimed(owner, command_of(self.run.plan, self.run.settings)):
                 layout, scalers = agent.learner.layout, agent.tasks.scaling.scalers(None)
                 evaluator = Evaluator(envs, layout, scalers, general.seed, self.threads)
-                files = _files(folder, owner)
-                yield SequenceTrainer(agent, Scorer(evaluator), stop, files, general, started)
+                offline = HeldOutScorer(self.run.sequence, layout) if general.held_out else None
+                scorer, files = offline or Scorer(evaluator), _files(folder, owner)
+                yield SequenceTrainer(agent, scorer, stop, files, general, started)
 
     @contextmanager
     def _running_users_code(self) -> Iterator[None]:

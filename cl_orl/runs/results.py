@@ -3,7 +3,7 @@
 from typing import Any
 
 from cl_orl.reporting.metrics import metrics
-from cl_orl.reporting.result import ModelErrors, Result
+from cl_orl.reporting.result import ModelErrors, Result, Row
 from cl_orl.runs.identified import IdentifiedRun
 from cl_orl.tasks.facts import scored_measure
 from cl_orl.training.history import History
@@ -20,7 +20,8 @@ def result_of(run: IdentifiedRun, history: History) -> Result:
         ]
         return point | {"scores": scores}
 
-    curves = list(map(rescored, history.curves))
+    is_held_out = bool(run.settings.general.held_out)
+    curves: list[Any] = history.curves if is_held_out else list(map(rescored, history.curves))
     scores = list({point["task"]: point["scores"] for point in curves}.values())  # Each one's last.
     return Result(
         config=run.config,
@@ -35,6 +36,7 @@ def result_of(run: IdentifiedRun, history: History) -> Result:
         tasks=[task.name for task in run.sequence],
         returns=history.returns,
         scores=scores,
+        action_errors=[_action_errors(row, run) for row in scores] if is_held_out else None,
         curves=curves,
         metrics=metrics(scores),
         cost={
@@ -49,6 +51,12 @@ def result_of(run: IdentifiedRun, history: History) -> Result:
         policies=history.policies,
         dynamics=_dynamics(history.model_errors),
     )
+
+
+def _action_errors(scores: Row, run: IdentifiedRun) -> Row:
+    variances = [task.provenance["held_out"]["action_variance"] for task in run.sequence]
+    pairs = zip(scores, variances, strict=True)
+    return [None if fit is None else variance * (1 - fit / 100) for fit, variance in pairs]
 
 
 def _dynamics(rows: list[list[list[float]]]) -> ModelErrors | None:

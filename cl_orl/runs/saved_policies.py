@@ -96,7 +96,8 @@ class SavedPolicies:
     def estimate(self, tasks: list[int], gamma: float, steps: int, seed: int) -> list[Estimated]:
         estimator, rows = Estimator(gamma, steps, seed), []
         for task in tasks:  # Data that is missing shows now, and not after the first fits.
-            self._tasks[task].load()
+            if not self._tasks[task].load().has_rewards:
+                raise UsageError(f"FQE needs rewards, and {self._tasks[task].name} has none.")
         for task in tasks:
             raw, data = self._without_history(task), self._tasks[task].load()
             log.info("Estimating the value of %s.", self._tasks[task].name)

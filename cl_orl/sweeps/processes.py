@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from importlib import import_module
 from itertools import count
 from multiprocessing import connection
 
-from joblib.externals.loky import ProcessPoolExecutor
+from joblib.externals.loky import ProcessPoolExecutor, process_executor
 
 Work = Callable[[], None]
 
@@ -84,6 +85,9 @@ def _has_ended(number: int) -> bool:
 def _serve(lifeline: connection.Connection) -> None:
     # Ctrl-C reaches every process. A run handles it, and an idle worker waits for the sweep.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    # loky would take a job's 300 MB for a leak, and end the process with any threads' jobs in it.
+    process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
 
     def end_with_parent() -> None:
         connection.wait([lifeline])

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 from typing_extensions import TypedDict
 
-from cl_orl.tasks.sequence_file import Part, Quality
+from cl_orl.tasks.sequence_file import Part, Quality, Role
 
 Origin = Literal["generated", "official", "file"]
 Scale = Literal["measured", "measured_idle", "d4rl", "minari", "given", "success"]
@@ -20,6 +20,14 @@ class RecordedReferences(TypedDict):
     random: float
     expert: float
     source: Scale
+
+
+class HeldOut(TypedDict):
+    """The part of a task's data on which it was scored, in place of a simulator."""
+
+    share: float
+    rows: int
+    action_variance: float
 
 
 class Facts(BaseModel):
@@ -39,6 +47,9 @@ class Facts(BaseModel):
     references: RecordedReferences | None
     success_rate: float | None = None
     is_metaworld_v2: bool = False
+    has_rewards: bool = True
+    held_out: HeldOut | None = None
+    columns: dict[Role, list[str]] = {}
 
 
 def scored_measure(references: Mapping[str, Any] | None) -> str:

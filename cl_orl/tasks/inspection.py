@@ -1,5 +1,6 @@
 """One dataset, opened and described."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +12,29 @@ from cl_orl.tasks.horizon_check import horizon_note
 from cl_orl.tasks.metaworld_files import is_of_v2
 from cl_orl.tasks.physics_check import replay_errors
 from cl_orl.tasks.plan import Plan
-from cl_orl.tasks.sequence_file import TaskEntry
+from cl_orl.tasks.sequence_file import SequenceFile, TaskEntry
 from cl_orl.tasks.sources import locate
 from cl_orl.tasks.task_source import TaskSource
 
 
-def load_dataset(source: Any, task: str | None = None) -> Transitions:
+def load_dataset(
+    source: Any, task: str | None = None, columns: Mapping[str, str | Sequence[str]] = {}
+) -> Transitions:
     """The transitions of a file, an official id or data in memory, repaired and in time order.
 
     `task`, such as "hopper:0" or "Pendulum-v1", tells the time limit to files that lack it.
-    Actions are as they were recorded.
+    `columns` names a table's columns by their roles, as in a sequence file. Actions are as they
+    were recorded.
     """
     if task is None:
-        return read_dataset(locate(source, Path()).readable)
-    return task_source_for(source, task).read()
+        return read_dataset(locate(source, Path()).readable, columns=_checked_columns(columns))
+    return task_source_for(source, task, columns).read()
+
+
+def _checked_columns(columns: Mapping[str, Any]) -> dict[str, list[str]]:
+    entry = {"data": "any", "columns": dict(columns)}
+    own = SequenceFile.check({"name": "any", "tasks": [entry]}, "the columns").tasks[0].columns
+    return {str(role): names for role, names in own.items()}
 
 
 def simulator_keys(task: str | None) -> dict[str, str]:
@@ -36,15 +46,18 @@ def simulator_keys(task: str | None) -> dict[str, str]:
     return {"task" if is_family else "env": task}
 
 
-def task_source_for(source: Any, task: str | None) -> TaskSource:
-    entry = TaskEntry.model_construct(data=source, **simulator_keys(task))  # type: ignore[arg-type]
+def task_source_for(source: Any, task: str | None, columns: Mapping[str, Any] = {}) -> TaskSource:
+    keys: dict[str, Any] = {"columns": _checked_columns(columns), **simulator_keys(task)}
+    entry = TaskEntry.model_construct(data=source, **keys)
     return TaskSource.of(entry, Plan("", [entry], Path()))
 
 
-def inspect_dataset(source: Any, task: str | None = None) -> dict[str, Any]:
+def inspect_dataset(
+    source: Any, task: str | None = None, columns: Mapping[str, Any] = {}
+) -> dict[str, Any]:
     """What `cl-orl data inspect` prints."""
-    task_source = task_source_for(source, task) if task else None
-    data = task_source.read() if task_source else load_dataset(source)
+    task_source = task_source_for(source, task, columns) if task else None
+    data = task_source.read() if task_source else load_dataset(source, columns=columns)
     returns = data.returns
     facts: dict[str, Any] = {
         "format": data.format,

@@ -141,7 +141,7 @@ class RecordedTask:
             sizes.insert(0, None)
         for size in sizes:
             entry = TaskEntry.model_construct(
-                generate=facts.quality, transitions=size, part=facts.part
+                generate=facts.quality, transitions=size, part=facts.part, columns=facts.columns
             )
             yield TaskSource(entry, source, self._task, self._gymnasium)
 

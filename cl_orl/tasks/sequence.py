@@ -11,7 +11,7 @@ import numpy as np
 from cl_orl.data.moments import Moments
 from cl_orl.data.transitions import Transitions
 from cl_orl.envs.action_bounds import clipping_note, to_unit_range
-from cl_orl.envs.base import Environment
+from cl_orl.envs.base import Array, Environment
 from cl_orl.envs.from_gymnasium import GymnasiumTask
 from cl_orl.envs.sawyer import Sawyer
 from cl_orl.errors import UsageError
@@ -42,7 +42,15 @@ class SequenceTask:
     """Reads the data anew, so that a long sequence holds one dataset at a time."""
     provenance: dict[str, Any]
     moments: Moments
-    """Of its observations."""
+    """Of the observations that are learned from."""
+    is_held_out: Array | None = None
+    """For each row, whether it is kept for scoring, if the task is scored so."""
+
+    @property
+    def training_rows(self) -> int:
+        return int(
+            self.provenance["transitions"] - self.provenance.get("held_out", {}).get("rows", 0)
+        )
 
     @property
     def sizes(self) -> tuple[int, int]:
@@ -54,7 +62,16 @@ class SequenceTask:
         return str(self.provenance.get("description", self.name))
 
     def load(self) -> Transitions:
-        """The data, with actions in [-1, 1]."""
+        """The data to learn from, with actions in [-1, 1]."""
+        data = self._whole()
+        return data if self.is_held_out is None else data.subset(~self.is_held_out)
+
+    def load_held_out(self) -> Transitions:
+        """The rest of the data."""
+        assert self.is_held_out is not None
+        return self._whole().subset(self.is_held_out)
+
+    def _whole(self) -> Transitions:
         data = self.read()
         if data.fingerprint() != self.provenance["sha256"]:
             raise UsageError(f"The data of {self.name} changed during the run. Restore it.")
@@ -66,6 +83,8 @@ class SequenceTask:
 
     def score_of(self, means: Mapping[str, float] | None) -> float | None:
         """The score of episodes whose measures have these means."""
+        if means is not None and (held_out := self.provenance.get("held_out")):
+            return float(100 * (1 - means["action_error"] / held_out["action_variance"]))
         measure = scored_measure(self.provenance["references"])
         return None if means is None else self.score(means[measure])
 
@@ -118,7 +137,7 @@ def _prepare(task_source: TaskSource, position: int, is_macaw: bool) -> Sequence
     repairs = [note for note in (*data.repairs, *notes) if note]
     errors = replay_errors(data, env) if env and source else Errors()
     references = references_of(task_source)
-    if env and source and references:
+    if env and source and references and data.has_rewards:
         check_horizon(name, data, env, references)
     official = source is not None and (source.official or is_macaw)
     returns = data.returns
@@ -127,7 +146,7 @@ def _prepare(task_source: TaskSource, position: int, is_macaw: bool) -> Sequence
         "origin": "generated" if data.generated else "official" if official else "file",
         "quality": entry.generate,
         "path": str(source.readable) if source and isinstance(source.readable, Path) else None,
-        "part": entry.part and entry.part.model_dump(),
+        "part": entry.part and entry.part.model_dump(exclude_none=True),
         "sha256": data.fingerprint(),
         "transitions": len(data),
         "episodes": len(returns),
@@ -142,6 +161,10 @@ def _prepare(task_source: TaskSource, position: int, is_macaw: bool) -> Sequence
     }
     if env and env.scores_success:
         provenance["success_rate"] = _success_rate(data, env)
+    if entry.columns:
+        provenance["columns"] = entry.columns
+    if not data.has_rewards:
+        provenance |= {"has_rewards": False, "reward_error": None}
     if entry.description:
         provenance["description"] = entry.description
     if is_of_v2(data, env):
@@ -179,7 +202,7 @@ def _report(task: SequenceTask) -> None:
     for repair in facts["repairs"]:
         log.warning("%s: %s.", task.name, repair)
     if task.env is None:
-        log.warning("%s has no simulator, so it is trained but has no returns.", task.name)
+        log.warning("%s has no simulator, so it has no returns.", task.name)
     elif (facts["physics_error"] or 0) > PHYSICS_TOLERANCE:
         log.warning(
             "%s: the simulator does not reproduce the data (median error %.2g after one step), so "

@@ -16,12 +16,24 @@ _MOST_BYTES = 16 * 2**20
 
 Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^\P{Cc}*$")]
 Quality = Literal["random", "medium", "expert", "medium_expert", "medium_replay", "mixed"]
+Role = Literal[
+    "observations",
+    "actions",
+    "rewards",
+    "next_observations",
+    "terminals",
+    "timeouts",
+    "episode",
+    "step",
+]
+"""What a table's column can hold."""
 
 
 class Part(Strict):
     """One of the `of` parts that a dataset splits into."""
 
-    by: Literal["return", "time", "kmeans"]
+    by: Literal["return", "time", "kmeans", "column"]
+    column: str | None = None
     index: int = Field(ge=0)
     of: int = Field(ge=1, le=MOST_TASKS)
 
@@ -29,6 +41,8 @@ class Part(Strict):
     def _exists(self) -> "Part":
         if self.index >= self.of:
             raise ValueError(f"index counts from 0, so it must be below {self.of}")
+        if (self.by == "column") != (self.column is not None):
+            raise ValueError('`"by": "column"` and the name of a `column` go together')
         return self
 
 
@@ -44,6 +58,7 @@ class TaskEntry(Strict):
     env_kwargs: dict[str, Any] = {}
     horizon: int | None = Field(None, ge=1, le=10**6)
     data: Any = None
+    columns: dict[Role, Annotated[list[str], Field(min_length=1)]] = {}
     generate: Quality | None = None
     transitions: int | None = Field(None, ge=1, le=10**8)
     goal: tuple[float, float] | None = None
@@ -56,6 +71,13 @@ class TaskEntry(Strict):
     @classmethod
     def _in_lower_case(cls, name: Any) -> Any:
         return name.lower() if isinstance(name, str) else name
+
+    @field_validator("columns", mode="before")
+    @classmethod
+    def _as_lists(cls, columns: Any) -> Any:
+        if not isinstance(columns, dict):
+            return columns
+        return {role: [x] if isinstance(x, str) else x for role, x in columns.items()}
 
     @field_validator("env_kwargs")
     @classmethod
@@ -89,7 +111,7 @@ class TaskEntry(Strict):
             "task": ("params", "params_file", "relabel"),
             "env": ("env_kwargs", "horizon"),
             "generate": ("transitions",),
-            "data": ("relabel",),
+            "data": ("relabel", "columns"),
         }
         for needed, keys in needs.items():
             for key in keys:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,29 +19,44 @@ from cl_orl.tasks.references import references_of
 from cl_orl.tasks.sequence_file import MOST_TASKS, Part
 from cl_orl.tasks.task_source import TaskSource
 
-SPLITS = ("goal", "direction", "speed", "return", "time", "kmeans")
+SPLITS = ("goal", "direction", "speed", "return", "time", "kmeans", "column")
 
 
 def write_split(
-    source: str, task: str | None, by: str, into: int | None, values: str | None, folder: Path
+    source: str,
+    task: str | None,
+    by: str,
+    into: int | None,
+    values: str | None,
+    folder: Path,
+    column: str | None = None,
+    columns: Mapping[str, Sequence[str]] = {},
 ) -> Path:
-    """Split one dataset, recorded in `task`, into tasks. Return the sequence file."""
+    """Split one dataset, recorded in `task`, into tasks. Return the sequence file.
+
+    `column` is the one to split by, and `columns` gives a table's columns their roles.
+    """
     if (by := by.lower()) not in SPLITS:
         raise unknown_name("way to split", by, SPLITS)
     if into is not None and not 1 <= into <= MOST_TASKS:
         raise UsageError(f"--into cannot be {into}: use 1 to {MOST_TASKS}.")
-    if by in ("direction", "speed"):
+    if by == "column" or column is not None:
+        usable = (by, into, values) == ("column", None, None) and column is not None
+    elif by in ("direction", "speed"):
         usable = into is None and (values is not None or by == "direction")
     else:
         usable = (into is None) != (values is None) and (by == "goal" or values is None)
     if not usable:
         needs = {"goal": "--values or --into", "direction": "--values", "speed": "--values"}
+        needs["column"] = "--column NAME"
         raise UsageError(f"--by {by} takes {needs.get(by, '--into')}, and only that.")
     numbers = _numbers(values or "")
-    task_source = task_source_for(source, task)
+    task_source = task_source_for(source, task, columns)
     data = task_source.read()
     task_source = task_source.fitted_to(data)
-    if by == "goal":
+    if column is not None:
+        tasks, by = _by_column(task_source, data, column), column
+    elif by == "goal":
         tasks = _by_goal(task_source, data, numbers, into)
     elif into is None:
         tasks = _by_reward(task_source, data, by, numbers)
@@ -76,6 +91,13 @@ def _by_rows(task_source: TaskSource, data: Transitions, by: Any, parts: int) ->
     for index in range(parts):
         part = splitter.part_of(data, assigned, Part(by=by, index=index, of=parts))
         yield {"name": f"{by} {index}", **_simulator(task_source)}, part
+
+
+def _by_column(task_source: TaskSource, data: Transitions, column: str) -> Iterator[Written]:
+    assigned, values = splitter.by_column(data, column)
+    for index, value in enumerate(values):
+        name = " ".join(f"{column} {value}".split())[:200]
+        yield {"name": name, **_simulator(task_source)}, data.subset(assigned == index)
 
 
 def _by_goal(

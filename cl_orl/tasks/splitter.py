@@ -5,25 +5,59 @@ from dataclasses import replace
 
 import numpy as np
 
+from cl_orl.data.loading import naming
+from cl_orl.data.readers.table_columns import column_named
+from cl_orl.data.rows import DataError
 from cl_orl.data.transitions import Transitions
 from cl_orl.envs.antmaze import at_goal
 from cl_orl.envs.base import Array, BuiltIn
 from cl_orl.envs.robot import Robot
 from cl_orl.errors import UsageError
-from cl_orl.tasks.sequence_file import Part
+from cl_orl.tasks.sequence_file import MOST_TASKS, Part
 
 _FITTED_ROWS = 20_000
 _CHUNK = 65_536
 
 
 def take_part(data: Transitions, part: Part) -> Transitions:
-    return part_of(data, assign(data, part.by, part.of), part)
+    if part.column is None:
+        return part_of(data, assign(data, part.by, part.of), part)
+    assigned, values = by_column(data, part.column)
+    if len(values) != part.of:
+        raise UsageError(f"The column {part.column} has {len(values)} values, and not {part.of}.")
+    return part_of(data, assigned, part)
+
+
+def by_column(data: Transitions, column: str) -> tuple[Array, list[str]]:
+    """Each row's part, and the value of this column in each, in the order of their first rows."""
+    import pandas as pd
+
+    with naming("the data"):
+        if not data.infos:
+            raise DataError(f"it has no column {column!r} beside those that are learned from")
+        cells = data.infos[column_named(column, list(data.infos))]
+    if cells.size != len(data):
+        raise UsageError(f"The column {column} has several values in each row.")
+    texts = pd.Series(cells.ravel())
+    if texts.hasnans:
+        raise UsageError(f"The column {column} is empty in some rows. Give each a value.")
+    assigned, values = pd.factorize(texts.astype(str).str.strip().str.removesuffix(".0"))
+    if len(values) > MOST_TASKS:
+        raise UsageError(f"The column {column} has {len(values):,} values, too many for tasks.")
+    if (np.diff(assigned)[~data.ends[:-1]] != 0).sum() > len(data) / 3:
+        raise UsageError(
+            f"The values of {column} take turns from row to row, within episodes. Name it as the "
+            f"episode, with --columns episode={column}."
+        )
+    return assigned, values.tolist()
 
 
 def assign(data: Transitions, by: str, parts: int) -> Array:
     """Each row's part. By return and by time, parts have equally many whole episodes."""
     if by == "kmeans":
         return cluster(data.observations, parts)
+    if by == "return" and not data.has_rewards:
+        raise UsageError("This data has no rewards, so it cannot be split by return.")
     returns = data.returns
     if len(returns) < parts:
         raise UsageError(f"{len(returns)} episodes cannot be split by {by} into {parts} parts.")
@@ -97,6 +131,8 @@ def relabel_reward(data: Transitions, recorded_in: BuiltIn, task: BuiltIn) -> Tr
             f"Rewards cannot be relabelled from {recorded_in.robot} to {task.robot}: that takes "
             "one running robot. In a maze, use `goal`."
         )
+    if not data.has_rewards:
+        raise UsageError("Relabelling starts from the recorded rewards, and this data has none.")
     rewards = data.rewards.astype(np.float64)
     for start in range(0, len(data), _CHUNK):
         rows = slice(start, start + _CHUNK)
@@ -117,4 +153,10 @@ def _with_successors(data: Transitions) -> Transitions:
 
 def _relabelled(data: Transitions, rewards: Array, note: str) -> Transitions:
     repairs = (*data.repairs, note)
-    return replace(data, rewards=rewards.astype(np.float32), final_rewards=None, repairs=repairs)
+    return replace(
+        data,
+        rewards=rewards.astype(np.float32),
+        final_rewards=None,
+        repairs=repairs,
+        has_rewards=True,
+    )

@@ -79,7 +79,8 @@ class TaskSource:
     def read(self) -> Transitions:
         """The entry's data, split and relabelled. Actions are as they were recorded."""
         entry, env = self.entry, self.env
-        data = read_dataset(self.source.readable, env) if self.source else self._generated()
+        source, columns = self.source, {str(role): own for role, own in entry.columns.items()}
+        data = read_dataset(source.readable, env, columns) if source else self._generated()
         sizes = (data.observations.shape[1], data.actions.shape[1])
         if env is not None and sizes != (env.observation_size, env.action_size):
             name = entry.data if isinstance(entry.data, str | Path) else "The data"

@@ -30,6 +30,7 @@ from cl_orl.training.kept_states import save_kept_states
 from cl_orl.training.task_trainer import BLOCK, TaskTrainer
 
 if TYPE_CHECKING:
+    from cl_orl.evaluation.action_errors import HeldOutScorer
     from cl_orl.evaluation.scorer import Scorer
 
 log = logging.getLogger(__name__)
@@ -53,7 +54,7 @@ class SequenceTrainer:
     """Train and evaluate on each task in turn, from the checkpoint in `files` if there is one.
 
     Args:
-        scorer: Gives the policies' mean returns and success rates.
+        scorer: Gives the policies' mean returns and success rates, or their held-out errors.
         stop: Says when to save and stop. Its observer is told of the progress.
         started: The value of `time.monotonic()` when the command began.
     """
@@ -61,7 +62,7 @@ class SequenceTrainer:
     def __init__(
         self,
         agent: Agent,
-        scorer: "Scorer",
+        scorer: "Scorer | HeldOutScorer",
         stop: StopRequests,
         files: Files,
         schedule: EvalSchedule,
@@ -262,7 +263,7 @@ class SequenceTrainer:
     ) -> list[float | None]:
         scalers = self._agent.tasks.scaling.scalers(trained)
         means = self._scorer.means(policies, scalers, episodes)
-        returns = [None if own is None else own["return"] for own in means]
+        returns = [None if own is None else own.get("return") for own in means]
         scores = list(map(SequenceTask.score_of, self._agent.tasks.sequence, means))
         point: dict[str, Any] = {"updates": updates, "task": trained, "episodes": episodes}
         point |= {"returns": returns, "scores": scores}

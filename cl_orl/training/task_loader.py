@@ -119,7 +119,7 @@ class TaskLoader:
 
     def sizes(self, index: int) -> list[int]:
         """The number of rows in each task up to this one."""
-        return [int(task.provenance["transitions"]) for task in self.sequence[: index + 1]]
+        return [task.training_rows for task in self.sequence[: index + 1]]
 
     def rows_allowed(self, index: int) -> list[int]:
         """Each task's share of the rows that a strategy may hold once this one has ended."""

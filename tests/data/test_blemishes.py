@@ -52,11 +52,12 @@ def test_a_maze_recording_goes_on_past_its_goal(task):
     assert (data.returns.tolist(), data.terminals.sum()) == ([1, 0], 10)
 
 
-def test_rewards_under_an_unknown_key_are_refused_and_the_key_is_listed(pendulum):
+def test_rewards_under_an_unknown_key_are_refused_and_the_key_is_listed(pendulum, run, capsys):
     kept = {key: pendulum[key] for key in ("observations", "actions", "terminals")}
     np.savez("data.npz", **kept, r=pendulum["rewards"])
-    with pytest.raises(UsageError, match=r"no 'rewards'. Its keys are: r, "):
-        load_dataset("data.npz")
+    with pytest.raises(UsageError, match="td3_plus_bc needs rewards"):
+        run({"tasks": [{"data": "data.npz"}]})
+    assert "Its other keys are: r." in capsys.readouterr().err
 
 
 def test_keys_in_capitals_are_read(pendulum):

@@ -194,7 +194,7 @@ def test_a_cut_off_file_is_refused(tmp_path, columns, kind, share):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(b"", "is empty"), (b"a,b\n1,2", "format is unknown"), (b"version https://git-lfs", "LFS")],
+    [(b"", "is empty"), (b"\x01a,b", "format is unknown"), (b"version https://git-lfs", "LFS")],
 )
 def test_what_is_no_dataset_is_refused(tmp_path, content, message):
     (tmp_path / "data.hdf5").write_bytes(content)

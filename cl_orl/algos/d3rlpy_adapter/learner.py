@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NoReturn
 
 import torch
 from d3rlpy import TorchMiniBatch
-from d3rlpy.algos import QLearningAlgoBase
+from d3rlpy.algos import BCConfig, QLearningAlgoBase
 from d3rlpy.base import LearnableConfig
 from d3rlpy.preprocessing import ActionScaler, ObservationScaler
 from torch import Tensor
@@ -104,6 +104,10 @@ class D3rlpyLearner(Learner[LearnableConfig]):
                 part = self.parts[name]
                 self._algorithm.bind(name, part.blocks(part.weights.detach()))
         return self._algorithm
+
+    @property
+    def needs_rewards(self) -> bool:
+        return not isinstance(self.config, BCConfig)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy makes its own d3rlpy objects, since these are bound to this learner's weights."""

@@ -7,6 +7,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from cl_orl.data.episode_marks import marks_key
 from cl_orl.data.readers import minari
 from cl_orl.data.rows import (
     DataError,
@@ -34,6 +35,8 @@ def read(file: h5py.File) -> Rows:
 def columns(file: h5py.Group) -> dict[str, Any]:
     """A flat file's columns and its `infos`. Whatever else it holds is never read."""
     wanted = {key: file[key] for key in find_keys(list(file)).values()}
+    if marks := marks_key(file):
+        wanted[marks] = file[marks]
     if isinstance(file.get("infos"), h5py.Group):
         wanted |= dict(_leaves(file["infos"], "infos"))
     for key, item in wanted.items():

@@ -22,12 +22,16 @@ def read(path: Path) -> Rows:
     columns = _arrays(path)
     if (episodes := _episodes(columns)) is not None:
         return from_episodes(episodes, "trajectories")
-    if {"obs", "acts", "rews", "indices", "terminal"} <= columns.keys():
+    if {"obs", "acts", "indices", "terminal"} <= columns.keys():
         return _imitation(columns)
-    if "episode_starts" in columns and "terminals" not in known_keys(columns):
+    starts = columns.get("episode_starts")
+    if np.shape(starts) == np.shape(columns.get("rewards"))[
+        :1
+    ] != () and "terminals" not in known_keys(columns):
         # Stable Baselines does not say why an episode ended, just as old Gym's `done` does not.
-        starts = columns["episode_starts"]
-        return from_columns(columns | {"dones": np.append(starts[1:], True)}, "stable_baselines")
+        return from_columns(
+            columns | {"dones": np.append(columns["episode_starts"][1:], True)}, "stable_baselines"
+        )
     return _ogbench(columns) if _is_ogbench(columns) else from_columns(columns, "npz")
 
 
@@ -88,7 +92,8 @@ def _episodes(columns: dict[str, Any]) -> list[Any] | None:
     if not (keys := known_keys(columns)):
         return next((x for x in lists.values() if isinstance(x[0], dict)), None)
     if not (
-        {*keys.values()} <= lists.keys() and np.ndim(lists.get(keys.get("rewards", ""), [0])[0])
+        {*keys.values()} <= lists.keys()
+        and np.ndim(lists.get(keys.get("rewards", keys.get("terminals", "")), [0])[0])
     ):
         return None
     if len({len(lists[key]) for key in keys.values()}) > 1:
@@ -103,11 +108,11 @@ def _imitation(columns: dict[str, Array]) -> Rows:
     if cuts.dtype.kind not in "iu" or cuts.ndim != 1 or ended.shape != (len(cuts) + 1,):
         raise DataError("its 'indices' do not fit the episodes that 'terminal' lists")
     seen = np.split(columns["obs"], cuts + np.arange(1, len(ended)))
-    actions, rewards = (np.split(columns[key], cuts) for key in ("acts", "rews"))
-    episodes = [
-        {"obs": o, "acts": a, "rews": r, "dones": (np.arange(len(a)) == len(a) - 1) & bool(done)}
-        for o, a, r, done in zip(seen, actions, rewards, ended, strict=True)
-    ]
+    parts = {key: np.split(columns[key], cuts) for key in ("acts", "rews") if key in columns}
+    episodes = [{key: own[number] for key, own in parts.items()} for number in range(len(ended))]
+    for episode, observations, done in zip(episodes, seen, ended, strict=True):
+        steps = len(episode["acts"])
+        episode |= {"obs": observations, "dones": (np.arange(steps) == steps - 1) & bool(done)}
     return from_episodes(episodes, "imitation")
 
 
@@ -118,9 +123,7 @@ def _is_ogbench(columns: dict[str, Array]) -> bool:
 
 
 def _ogbench(columns: dict[str, Array]) -> Rows:
-    ends = columns[known_keys(columns)["terminals"]]
-    rows = from_columns(columns | {"rewards": np.zeros(ends.shape)}, "ogbench")
+    rows = from_columns(columns, "ogbench")
     # OGBench's `terminals` marks each episode's final state, which is not an absorbing one.
     rows.ends, rows.terminals = rows.terminals, np.zeros_like(rows.terminals)
-    rows.repairs.append("it has no rewards, so all are 0 unless a `goal` relabels them")
     return rows

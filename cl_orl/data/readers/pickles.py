@@ -1,17 +1,20 @@
 """Pickles of NumPy arrays in lists and dictionaries, opened without running anything.
 
 Not even NumPy's own unpickling functions are called, since a forged dtype can make them
-read arbitrary memory. Each is replaced by one here that only handles plain numbers.
+read arbitrary memory. Each is replaced by one here that only handles plain numbers. Every
+other class or function is replaced by one that does nothing.
 """
 
 import codecs
 import pickle
 from collections import OrderedDict
 from pathlib import Path
+from types import SimpleNamespace
 from typing import IO, Any
 
 import numpy as np
 
+from cl_orl.data.readers.replay_buffers import SB3_ATTRIBUTES
 from cl_orl.data.rows import DataError, check_size
 
 
@@ -60,22 +63,50 @@ _STAND_INS: dict[tuple[str, str], Any] = {
     ("collections", "OrderedDict"): OrderedDict,
     # Decision Transformer's script collects each episode in a defaultdict(list).
     ("collections", "defaultdict"): lambda *factory: {},
+    ("collections", "deque"): lambda items=(), *most: list(items),
     ("builtins", "list"): list,
     ("__builtin__", "list"): list,
 }
 
 
+class _Inert:
+    """Stands for any other class or function. It only notes what it is given."""
+
+    name = ""
+    arguments: tuple[Any, ...]
+    state: Any = None
+    was_called = False
+
+    def __new__(cls, *arguments: Any) -> "_Inert":
+        made = super().__new__(cls)
+        made.arguments = arguments
+        return made
+
+    def __init__(self, *arguments: Any) -> None:
+        self.was_called = True
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
 class _Unpickler(pickle.Unpickler):
+    first_unknown = ""
+
     def find_class(self, module: str, name: str) -> Any:
         key = (module.replace("numpy._core", "numpy.core"), name)
+        # A new class or function each time, since a pickle may set attributes on what it is given.
         if key not in _STAND_INS:
-            raise DataError(
-                f"it is a pickle that needs {module}.{name}, and only NumPy arrays, lists and "
-                "dictionaries are opened. Save the arrays alone, as NPZ for example"
-            )
+            self.first_unknown = self.first_unknown or f"{module}.{name}"
+            return type("Inert", (_Inert,), {"name": f"{module}.{name}"})
         stand_in = _STAND_INS[key]
-        # A new function each time, since a pickle may set attributes on what it is given.
         return lambda *arguments: stand_in(*arguments)
+
+
+def _needs(name: str) -> DataError:
+    return DataError(
+        f"it is a pickle that needs {name}, and only NumPy arrays, lists, dictionaries and replay "
+        "buffers are opened. Save the arrays alone, as NPZ for example"
+    )
 
 
 def load(path: Path) -> Any:
@@ -92,22 +123,43 @@ def load_from(file: IO[bytes]) -> Any:
     if is_npy:
         file.seek(10)
         file.readline()
+    unpickler = _Unpickler(file, encoding="latin-1")
     try:
-        return _resolved(_Unpickler(file, encoding="latin-1").load(), {})
+        return _resolved(unpickler.load(), {})
     except (DataError, MemoryError):
         raise
     except Exception as error:  # The pickle module documents no narrower kind.
+        if unpickler.first_unknown and not isinstance(error, EOFError | pickle.UnpicklingError):
+            raise _needs(unpickler.first_unknown) from None
         raise DataError(f"it is damaged or cut off ({type(error).__name__}: {error})") from None
 
 
 def _resolved(item: Any, done: dict[int, Any]) -> Any:
-    if not isinstance(item, _Array | dict | list | tuple):
+    if isinstance(item, type) and issubclass(item, _Inert):
+        raise _needs(item.name)
+    if not isinstance(item, _Array | _Inert | dict | list | tuple):
         return item
     if id(item) not in done:
         if isinstance(item, _Array):
             done[id(item)] = _resolved(item.value, done)
+        elif isinstance(item, _Inert):
+            done[id(item)] = _known_object(item, done)
         elif isinstance(item, dict):
             done[id(item)] = {key: _resolved(value, done) for key, value in item.items()}
         else:
             done[id(item)] = [_resolved(value, done) for value in item]
     return done[id(item)]
+
+
+def _known_object(item: _Inert, done: dict[int, Any]) -> Any:
+    """A named tuple as a list, or those attributes of a replay buffer that hold its data."""
+    if item.state is None and item.arguments and not item.was_called:
+        return _resolved(item.arguments, done)
+    if not (isinstance(item.state, dict) and item.state.keys() >= {*SB3_ATTRIBUTES}):
+        raise _needs(item.name)
+    keys = (*SB3_ATTRIBUTES, "next_observations", "timeouts", "handle_timeout_termination")
+    buffer = SimpleNamespace(**{key: _resolved(item.state.get(key), done) for key in keys})
+    space = getattr(item.state.get("action_space"), "state", None) or {}
+    bounds = {side: _resolved(space.get(side), done) for side in ("low", "high")}
+    buffer.action_space = SimpleNamespace(**bounds)
+    return buffer

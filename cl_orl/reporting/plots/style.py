@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cl_orl.reporting.comparisons import Comparison, MethodRuns
+from cl_orl.reporting.provenance import is_held_out
 from cl_orl.reporting.statistics import Array
 from cl_orl.reporting.text import printable, seeds_named
 
@@ -78,6 +79,8 @@ def with_seeds(group: MethodRuns) -> str:
 
 
 def score_name(comparison: Comparison) -> str:
+    if is_held_out(comparison.datasets):
+        return "action fit"
     return "score" if comparison.is_normalised else "return"
 
 

@@ -92,7 +92,7 @@ def _seeds(suite: Suite, method: Method) -> list[list[int]]:
 
 
 def _across(suite: Suite) -> str:
-    return f"across {len(suite.comparisons)} sequences, {suite.origin} data"
+    return f"across {len(suite.comparisons)} sequences, {suite.comparisons[0].kind}"
 
 
 def _sources(suite: Suite) -> list[str]:

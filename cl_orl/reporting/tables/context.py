@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from cl_orl.reporting.comparisons import Comparison, MethodRuns
 from cl_orl.reporting.identity import digest
 from cl_orl.reporting.labels import HASH_DIGITS
-from cl_orl.reporting.provenance import scale
+from cl_orl.reporting.provenance import is_held_out, scale
 from cl_orl.reporting.tables import caveats
 from cl_orl.reporting.tables.table import Column, Record
 from cl_orl.reporting.text import MANY_TASKS, ranges
@@ -74,6 +74,7 @@ def describe(comparison: Comparison, group: MethodRuns) -> Record:
         "dataset": comparison.name,
         "sequence": comparison.label,
         "origin": comparison.origin,
+        **({"measure": "action fit"} if is_held_out(comparison.datasets) else {}),
         "label": group.label,
         **group.method.columns,
         "computed_in": group.precisions,

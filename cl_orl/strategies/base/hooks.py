@@ -61,6 +61,8 @@ class Configurable:
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """For a preset, the settings that differ from their defaults."""
+    needs_rewards: ClassVar[bool] = False
+    """Whether it would mean nothing on data without rewards, which is then refused."""
 
     def check_learner(self, learner: Learner[Any]) -> None:
         """Raise `UnsupportedError` if the learner lacks something. Called before any training."""

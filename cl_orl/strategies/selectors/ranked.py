@@ -55,6 +55,8 @@ class ByChance(Ranked):
 class ByReward(Ranked):
     """Score each row by its reward."""
 
+    needs_rewards = True
+
     def scores(self, task: Task, learner: Learner[Any]) -> Tensor:
         return task.data.rewards
 

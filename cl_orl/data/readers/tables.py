@@ -1,0 +1,151 @@
+"""Tables with a row for each step: CSV and Parquet files, and pandas frames."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from cl_orl.data.readers.table_columns import ColumnMap, find_columns
+from cl_orl.data.readers.table_order import episodes_in_order
+from cl_orl.data.rows import DataError, Rows, check_size, from_columns
+from cl_orl.envs.base import Array
+
+_FLAGS = ("terminals", "timeouts")
+_TRUE = ("true", "yes", "y", "t", "wahr", "vrai", "verdadero", "vero")
+_FALSE = ("false", "no", "n", "f", "falsch", "faux", "falso")
+_FLAG_WORDS = dict.fromkeys(_TRUE, "1") | dict.fromkeys(_FALSE, "0")
+_INDEX = re.compile(r"|index|Unnamed: \d+")
+
+
+@dataclass(frozen=True)
+class Table:
+    """A frame as it was read, whose cells may still be text.
+
+    Args:
+        unit: What messages call a row, which they number by the frame's index.
+        decimal_mark: That of the file's numbers, if any of them shows it beyond doubt.
+    """
+
+    frame: pd.DataFrame
+    unit: str = "row"
+    decimal_mark: str | None = None
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame) -> "Table":
+        """A frame in memory. The named levels of its index are columns too."""
+        levels = [name for name in frame.index.names if name and name not in frame.columns]
+        frame = (frame.reset_index(levels) if levels else frame).reset_index(drop=True)
+        names = [x if isinstance(x, tuple) else [x] for x in frame.columns]
+        return cls(frame.set_axis(["_".join(map(str, x)).strip("_") for x in names], axis=1))
+
+    def numbers(self, name: str, *, is_flag: bool = False) -> Array:
+        """A column as [rows, size]. A cell has a number, or a list of them."""
+        column = self.frame[name]
+        if is_flag:
+            column = (
+                column.astype(object).where(column.notna(), False) if column.hasnans else column
+            )
+        if column.hasnans:
+            self._refuse(name, column.isna(), "is empty")
+        if pd.api.types.is_numeric_dtype(column):
+            return np.asarray(column)[:, None]
+        first = column.iloc[0]
+        if np.ndim(first) or str(first).lstrip().startswith(("[", "(")):
+            return self._lists(name, column)
+        return self._parsed(name, column.astype(str).str.strip().str.lower())[:, None]
+
+    def _lists(self, name: str, column: "pd.Series[Any]") -> Array:
+        if not isinstance(column.iloc[0], str):
+            sizes = column.map(np.size)
+            if (sizes != sizes.iloc[0]).any():
+                self._refuse(name, sizes != sizes.iloc[0], f"does not have {sizes.iloc[0]} numbers")
+            return np.stack(column.tolist())
+        words = column.astype(str).str.replace(r"np\.\w+|[][(),;]", " ", regex=True).str.split()
+        if ((sizes := words.str.len()) != sizes.iloc[0]).any():
+            self._refuse(name, sizes != sizes.iloc[0], f"does not have {sizes.iloc[0]} numbers")
+        return self._parsed(name, words.explode()).reshape(len(column), -1)
+
+    def _parsed(self, name: str, texts: "pd.Series[Any]") -> Array:
+        texts = texts.replace(_FLAG_WORDS).str.replace("\u2212", "-")
+        if mark := self.decimal_mark:
+            group = f"[{'.' if mark == ',' else ','}' \u00a0\u202f]"
+            is_grouped = texts.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}({group}\d{{3}})+([{mark}]\d*)?")
+            texts = texts.mask(is_grouped, texts.str.replace(group, "", regex=True))
+            texts = texts.str.replace(mark, ".")
+        numbers = pd.to_numeric(texts, errors="coerce")
+        if not (is_finite := np.isfinite(numbers)).all():
+            is_grouped = re.fullmatch(r"[-+]?\d{1,3},\d{3}", str(texts[~is_finite].iloc[0]))
+            problem = "could have a decimal comma or thousands" if is_grouped else "is not a number"
+            self._refuse(name, ~is_finite, problem)
+        return np.asarray(numbers)
+
+    def _refuse(self, name: str, is_wrong: "pd.Series[bool]", problem: str) -> NoReturn:
+        value = self.frame[name][place := is_wrong.idxmax()]
+        shown = "" if problem == "is empty" else f" has {value!s:.40}, which"
+        raise DataError(f"in {self.unit} {place}, the column {name!r}{shown} {problem}")
+
+
+def read_parquet(paths: list[Path], names: list[str] | None = None) -> Table:
+    """These files as one table, with only the columns of these `names` if they are given."""
+    check_size(sum(path.stat().st_size for path in paths))
+    try:
+        frames = [pd.read_parquet(path, columns=names) for path in paths]
+    except ImportError:
+        raise DataError("it is stored as Parquet, which needs `pip install pyarrow`") from None
+    except ValueError as error:
+        raise DataError(f"it is damaged or cut off ({error})") from None
+    return Table.of(pd.concat(frames))
+
+
+def read(table: Table, format: str, given: ColumnMap) -> Rows:
+    """The table's rows, episode by episode. Columns without a role become `infos`."""
+    roles = find_columns(list(table.frame.columns), given)
+    table = _without_filler(table, roles["actions"][0])
+    frame, columns = table.frame, dict[str, Any]()
+    for role, names in roles.items():
+        if role not in ("episode", "step"):
+            parts = [table.numbers(name, is_flag=role in _FLAGS) for name in names]
+            columns[role] = _joined(parts, keeps_integers=role == "actions")
+    used = {name for role, own in roles.items() if role != "episode" for name in own}
+    kept = frame.loc[:, ~frame.columns.duplicated()]
+    infos = {
+        str(x): np.asarray(kept[x]) for x in kept if x not in used and not _INDEX.fullmatch(str(x))
+    }
+    order, ends = episodes_in_order(frame, roles.get("episode", []), roles.get("step", []))
+    columns.setdefault("terminals", np.zeros(len(frame), bool))
+    try:
+        rows = from_columns(columns, format)
+    except DataError as error:
+        raise DataError(f"{error}. Rows count from 0, below the header") from None
+    rows.keys |= {role: names[0] for role, names in roles.items()}
+    rows.infos = infos
+    if order is not None:
+        rows.change_columns(lambda column: column[order])
+    rows.ends = ends
+    if unused := [name for name in infos if name not in roles.get("episode", [])]:
+        rows.repairs.append(f"nothing is learned from the columns {', '.join(unused[:20])}")
+    return rows
+
+
+def _without_filler(table: Table, column: str) -> Table:
+    """The table without its empty rows, and without any that repeat the header."""
+    frame = table.frame
+    if frame[column].hasnans:
+        frame = frame.dropna(how="all")
+    if len(frame) and isinstance(frame[column].iloc[0], str):
+        frame = frame[frame[column] != column]
+    if frame.empty:
+        raise DataError("it has no rows")
+    return Table(frame, table.unit, table.decimal_mark)
+
+
+def _joined(parts: list[Array], *, keeps_integers: bool) -> Array:
+    """Columns side by side, as a new array. Integer actions stay so, since they may be discrete."""
+    if any(part.ndim > 2 or part.dtype.kind not in "biuf" for part in parts):
+        return parts[0] if len(parts) == 1 else np.empty(0, object)  # It is refused by name.
+    is_whole = keeps_integers and all(part.dtype.kind != "f" for part in parts)
+    with np.errstate(over="ignore"):
+        return np.concatenate(parts, axis=1, dtype=np.int64 if is_whole else np.float32)
