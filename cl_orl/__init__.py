@@ -33,6 +33,7 @@ _MODULES = {
     "UsageError": "errors",
     "Window": "core.windows",
     "fit_dynamics": "runs.dynamics",
+    "generate": "runs.collecting",
     "load_dataset": "tasks.inspection",
     "load_run": "runs.load",
     "report": "reporting.api",
@@ -61,6 +62,7 @@ if TYPE_CHECKING:
     from cl_orl.nets.network import Network as Network
     from cl_orl.reporting.api import report as report
     from cl_orl.runs.api import run as run
+    from cl_orl.runs.collecting import generate as generate
     from cl_orl.runs.dynamics import fit_dynamics as fit_dynamics
     from cl_orl.runs.load import Run as Run
     from cl_orl.runs.load import load_run as load_run

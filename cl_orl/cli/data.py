@@ -6,8 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
+import cl_orl
 from cl_orl.cli.commands import App
 from cl_orl.cli.options import DataDir, Tasks, option
+from cl_orl.errors import UsageError
 
 app = App(help="Inspect, generate, download and split datasets.", no_args_is_help=True)
 
@@ -64,8 +66,24 @@ def generate(
     dataset: Name,
     tasks: Tasks = None,
     out: Annotated[Path | None, option("DIR", "Copy the files here, with a sequence file.")] = None,
+    policy: Annotated[
+        list[str] | None,
+        option("POLICY", "Record your own: file.py:function, an export or a run. Repeatable."),
+    ] = None,
+    noise: Annotated[float | None, option("X", "With --policy: action noise. Default 0.1.")] = None,
+    transitions: Annotated[int | None, option("N", "With --policy: rows for each task.")] = None,
 ) -> None:
-    """Generate a sequence's data into the cache now, and not at its first run."""
+    """Generate a sequence's data now, into the cache or, from a --policy of yours, into --out."""
+    recipe = {"noise": noise, "transitions": transitions}
+    given: dict[str, Any] = {key: value for key, value in recipe.items() if value is not None}
+    if policy:
+        if out is None:
+            raise UsageError("Data from a --policy is not cached. Give it a folder, with --out.")
+        print(cl_orl.generate(dataset, policy, out, tasks=tasks, **given))
+        return
+    if given:
+        raise UsageError("--noise and --transitions are for a --policy of your own.")
+
     from cl_orl.config.options import task_numbers
     from cl_orl.tasks.export import write_generated
     from cl_orl.tasks.plan import make_plan

@@ -98,7 +98,7 @@ def find_plugin(registry: Registry, choice: str | type) -> Plugin:
         target = f"{choice.__module__}:{choice.__name__}"
         plugin = Plugin(built_in.get(target, choice.__name__), choice)
     elif file := plugin_file(choice):
-        plugin = _from_file(Path(file).expanduser(), choice.rpartition(":")[2])
+        plugin = from_file(Path(file).expanduser(), choice.rpartition(":")[2])
     else:
         target = registry.target(choice)
         try:
@@ -158,7 +158,8 @@ def _load(path: Path) -> ModuleType:
     return sys.modules[module.__name__]
 
 
-def _from_file(path: Path, name: str) -> Plugin:
+def from_file(path: Path, name: str) -> Plugin:
+    """What has this name in a Python file of the user's."""
     path = path.resolve()
     label = f"{path.name}:{name}"
     try:

@@ -35,15 +35,21 @@ _SLOW_EPISODES_AT_ONCE = 3
 
 
 def roll_out(
-    env: Environment, mix: Sequence[Behaviour], transitions: int, name: str
+    env: Environment,
+    mix: Sequence[Behaviour],
+    transitions: int,
+    name: str,
+    in_turns_of: int | None = None,
 ) -> Transitions:
     """Whole episodes of each behaviour in turn, at least `transitions` rows in all.
 
-    The seed follows from `name` alone.
+    The seed follows from `name` alone. A behaviour that cannot share cores gives `in_turns_of`:
+    then batches of so many episodes are played one after another, in this thread.
     """
     seed, parts, first = zlib.crc32(name.encode()), [], 0
     for behaviour in mix:
-        for part in _episodes(env, behaviour, -(-transitions // len(mix)), seed, first):
+        wanted = -(-transitions // len(mix))
+        for part in _episodes(env, behaviour, wanted, seed, first, in_turns_of):
             parts.append(part)
             first = int(part.episodes[-1]) + 1
     rows = Step(*map(np.concatenate, zip(*parts, strict=True)))
@@ -59,7 +65,7 @@ def roll_out(
 
 
 def _episodes(
-    env: Environment, behaviour: Behaviour, wanted: int, seed: int, first: int
+    env: Environment, behaviour: Behaviour, wanted: int, seed: int, first: int, turn: int | None
 ) -> Iterator[Step]:
     record = partial(_record, env, behaviour, seed)
     rows, episodes = 0, 0
@@ -67,9 +73,11 @@ def _episodes(
         # As many more episodes as should suffice, judging by those so far.
         length = rows // episodes if episodes else env.horizon
         count, offset = -(-(wanted - rows) // length), first + episodes
-        size = _SLOW_EPISODES_AT_ONCE if env.holds_gil else _EPISODES_AT_ONCE
+        size = turn or (_SLOW_EPISODES_AT_ONCE if env.holds_gil else _EPISODES_AT_ONCE)
         spans = [range(b.start + offset, b.stop + offset) for b in batches(count, size)]
-        if env.holds_gil:
+        if turn:
+            recorded = [record(spans)]
+        elif env.holds_gil:
             recorded = in_parts(record, usable_cores(), spans)
         else:
             threads = usable_cores() if env.thread_safe else 1

@@ -22,6 +22,7 @@ from cl_orl.validation import checked
 
 if TYPE_CHECKING:
     from cl_orl.envs.base import Environment
+    from cl_orl.evaluation.export import RawPolicy
     from cl_orl.runs.saved_policies import SavedPolicies
     from cl_orl.tasks.plan import Dataset
     from cl_orl.tasks.recorded import RecordedTask
@@ -68,6 +69,11 @@ class Run(Result):
         """A task's policy as a d3rlpy algorithm that takes raw observations."""
         (task,) = self._places(task, after)
         return self._stage(after, device).as_d3rlpy(task)
+
+    def raw_policy(self, task: int, after: int | None = -1) -> "RawPolicy":
+        """A task's policy on the CPU, as a function of tensors in the task's own units."""
+        (task,) = self._places(task, after)
+        return self._stage(after, "cpu").load(task)
 
     def target_return(self, task: int, after: int | None = -1) -> float:
         """The return that a transformer was asked for on this task, for `as_stateful_wrapper`."""

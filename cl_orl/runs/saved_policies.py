@@ -72,7 +72,7 @@ class SavedPolicies:
         self._loaded: dict[Path, Policy] = {}
 
     def as_d3rlpy(self, task: int) -> Any:
-        if (policy := self._load(task)).has_history():
+        if (policy := self.load(task)).has_history():
             if transformer := as_d3rlpy_transformer(policy, self._opened(task)):
                 return transformer
             raise UsageError(
@@ -82,13 +82,13 @@ class SavedPolicies:
         return as_d3rlpy(policy, self._opened(task))
 
     def target_return(self, task: int) -> float:
-        policy = self._load(task).policy
+        policy = self.load(task).policy
         if isinstance(policy, LearnerPolicy) and isinstance(policy.learner, ReturnConditioned):
             return policy.learner.target_return(policy.task)
         raise UsageError(f"This {self._chosen.plugin.name} policy has no target return.")
 
     def measure(self, envs: dict[int, Environment], episodes: int, seed: int) -> list[Measured]:
-        policies = {task: self._load(task).policy for task in envs}
+        policies = {task: self.load(task).policy for task in envs}
         with within_free_memory(), full_precision():
             measures = self._evaluator(envs, seed).measures(policies, episodes)
         return [self._measured(task, own) for task, own in measures.items()]
@@ -113,7 +113,7 @@ class SavedPolicies:
 
     def film(self, task: int, env: Environment, path: Path, episodes: int, seed: int) -> float:
         """Write the first of so many episodes as a video in real time, and give its return."""
-        policy = self._load(task).policy
+        policy = self.load(task).policy
         with camera(env) as view:
             stride = max(1, round(view.steps_per_second / _PICTURES_PER_SECOND))
             with video_writer(path, view.steps_per_second / stride) as add, full_precision():
@@ -126,7 +126,7 @@ class SavedPolicies:
                 return self._evaluator({task: view.env}, seed).watch(policy, task, episodes, see)
 
     def export(self, task: int, path: Path) -> None:
-        policy = self._load(task)
+        policy = self.load(task)
         with output(path) as scratch:
             if path.suffix == ".pt2":
                 # In memory first, because PyTorch aborts the process if a write fails.
@@ -152,7 +152,7 @@ class SavedPolicies:
             )
         return self._files
 
-    def _load(self, task: int) -> RawPolicy:
+    def load(self, task: int) -> RawPolicy:
         files, bounds = self._opened(task), self._tasks[task].facts.action_bounds
         if (path := self._paths[task]) not in self._loaded:
             self._loaded[path] = files.load(path, task)
@@ -163,7 +163,7 @@ class SavedPolicies:
         )
 
     def _without_history(self, task: int) -> RawPolicy:
-        if (policy := self._load(task)).has_history():
+        if (policy := self.load(task)).has_history():
             raise UsageError(
                 "FQE sees one observation at a time, but this policy needs its episode's "
                 "past. Play it with `evaluate`, or export it to a .pt2 file."

@@ -18,12 +18,15 @@ Written = tuple[dict[str, Any], Transitions]
 
 def write_generated(plan: Plan, folder: Path) -> Path:
     settings = (TaskSource.of(entry, plan) for entry in plan.entries)
-    return write_sequence(plan.name, ((_entry(each), each.read()) for each in settings), folder)
+    return write_sequence(
+        plan.name, ((simulator_entry(each), each.read()) for each in settings), folder
+    )
 
 
-def _entry(task_source: TaskSource) -> dict[str, Any]:
+def simulator_entry(task_source: TaskSource) -> dict[str, Any]:
+    """The task's entry, without the keys that say where its data comes from."""
     keys = {"name", "task", "params", "env", "env_kwargs", "horizon", "goal", "references"}
-    keys |= {"score"}
+    keys |= {"score", "description"}
     entry = task_source.entry.model_dump(include=keys, exclude_defaults=True)
     if task_source.task and task_source.entry.params_file:
         entry["params"] = dict(task_source.task.changes)

@@ -7,11 +7,10 @@ from typing import Any
 from cl_orl.data.loading import read_dataset
 from cl_orl.data.transitions import Transitions
 from cl_orl.envs.action_bounds import clipping_note
-from cl_orl.envs.families import FAMILIES
 from cl_orl.tasks.horizon_check import horizon_note
 from cl_orl.tasks.metaworld_files import is_of_v2
 from cl_orl.tasks.physics_check import replay_errors
-from cl_orl.tasks.plan import Plan
+from cl_orl.tasks.plan import Plan, simulator_keys
 from cl_orl.tasks.sequence_file import SequenceFile, TaskEntry
 from cl_orl.tasks.sources import locate
 from cl_orl.tasks.task_source import TaskSource
@@ -35,15 +34,6 @@ def _checked_columns(columns: Mapping[str, Any]) -> dict[str, list[str]]:
     entry = {"data": "any", "columns": dict(columns)}
     own = SequenceFile.check({"name": "any", "tasks": [entry]}, "the columns").tasks[0].columns
     return {str(role): names for role, names in own.items()}
-
-
-def simulator_keys(task: str | None) -> dict[str, str]:
-    """The key of a task entry that names this family's task or Gymnasium environment."""
-    if task is None:
-        return {}
-    is_named = task.lower().startswith("metaworld:")
-    is_family = is_named or task.lower() in FAMILIES or task.rpartition(":")[2].isdecimal()
-    return {"task" if is_family else "env": task}
 
 
 def task_source_for(source: Any, task: str | None, columns: Mapping[str, Any] = {}) -> TaskSource:

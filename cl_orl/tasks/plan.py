@@ -1,6 +1,7 @@
 """From `--dataset`, `--tasks` and `--source` to task entries, without opening any data."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,6 +72,35 @@ def make_plan(
         )
     entries = [e if e.data is None else e.model_copy(update={"generate": None}) for e in entries]
     return Plan(sequence.name, entries, folder, data_dir)
+
+
+def plan_of_simulators(dataset: Dataset, tasks: Sequence[int] | None = None) -> Plan:
+    """The tasks of a sequence, or the one that a simulator's name gives, without any data."""
+    try:
+        content, path, _ = _find(dataset)
+    except UsageError:
+        if not isinstance(dataset, str) or not re.search(r":\S+$|-v\d+$", dataset):
+            raise
+        content, path = {"name": dataset, "tasks": [simulator_keys(dataset)]}, None
+    if isinstance(content, Mapping) and isinstance(entries := content.get("tasks"), list):
+        # An entry has to say where its data comes from, but this plan's is never read.
+        unread = {"generate": "random"}
+        entries = [{**x, **unread} if isinstance(x, Mapping) else x for x in entries]
+        content = {"name": path.stem if path else "sequence", **content, "tasks": entries}
+    sequence = SequenceFile.check(content, path or "the sequence")
+    chosen = sequence.tasks if tasks is None else _choose(sequence, tasks)
+    return Plan(sequence.name, chosen, path.parent if path else Path.cwd())
+
+
+def simulator_keys(task: str | None) -> dict[str, str]:
+    """The key of a task entry that names this family's task or Gymnasium environment."""
+    from cl_orl.envs.families import FAMILIES  # It imports the simulators.
+
+    if task is None:
+        return {}
+    is_named = task.lower().startswith("metaworld:")
+    is_family = is_named or task.lower() in FAMILIES or task.rpartition(":")[2].isdecimal()
+    return {"task" if is_family else "env": task}
 
 
 def _find(dataset: Dataset) -> tuple[Any, Path | None, bool]:

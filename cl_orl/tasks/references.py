@@ -7,7 +7,8 @@ from cl_orl.envs.behaviour import behaviours, mean_return
 from cl_orl.envs.families import FAMILIES
 from cl_orl.tasks.task_source import TaskSource
 
-_EPISODES = 50
+EPISODES = 50
+"""How many a measured reference is the mean of."""
 _MEASURED = ("idle", "random", "expert")
 
 
@@ -48,5 +49,5 @@ def references_of(task_source: TaskSource) -> References | None:
         return References.measured(*(task.references[name] for name in _MEASURED))
     if not FAMILIES[task.family].one_policy:
         return None
-    returns = (mean_return(task, behaviours(task, name)[0], _EPISODES) for name in _MEASURED)
+    returns = (mean_return(task, behaviours(task, name)[0], EPISODES) for name in _MEASURED)
     return References.measured(*returns)

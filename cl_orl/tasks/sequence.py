@@ -128,7 +128,7 @@ def _prepare(task_source: TaskSource, position: int, is_macaw: bool) -> Sequence
     data = task_source.read()
     task_source = task_source.fitted_to(data)
     entry, env, source = task_source.entry, task_source.env, task_source.source
-    name = entry.name or str(task_source.task or (env.robot if env else f"task {position}"))
+    name = task_source.name(position)
     sizes = (data.observations.shape[1], data.actions.shape[1])
     # Without a simulator, the bounds are as wide as the data needs.
     reach = np.maximum(np.maximum(data.actions.max(0), -data.actions.min(0)), 1.0)

@@ -11,6 +11,7 @@ from cl_orl.errors import UsageError
 from cl_orl.files import SEQUENCE_FOLDER
 from cl_orl.validation import Strict, checked
 
+MOST_TRANSITIONS = 10**8
 MOST_TASKS = 500
 _MOST_BYTES = 16 * 2**20
 
@@ -60,7 +61,7 @@ class TaskEntry(Strict):
     data: Any = None
     columns: dict[Role, Annotated[list[str], Field(min_length=1)]] = {}
     generate: Quality | None = None
-    transitions: int | None = Field(None, ge=1, le=10**8)
+    transitions: int | None = Field(None, ge=1, le=MOST_TRANSITIONS)
     goal: tuple[float, float] | None = None
     relabel: str | None = None
     part: Part | None = None

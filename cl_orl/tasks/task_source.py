@@ -70,6 +70,11 @@ class TaskSource:
     def description(self) -> dict[str, Any]:
         return describe(self.task or self.gymnasium)
 
+    def name(self, position: int) -> str:
+        """What tables call the task at this place of a sequence."""
+        unnamed = self.env.robot if self.env else f"task {position}"
+        return self.entry.name or str(self.task or unnamed)
+
     def fitted_to(self, data: Transitions) -> "TaskSource":
         """With the capsule inertia that replays this data."""
         if self.task is None or self.source is None:

@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import cl_orl
@@ -72,6 +73,7 @@ def _small(monkeypatch, in_this_process):
 def _files(_small):
     shutil.copytree(ROOT / "examples", "examples")
     Path("mine.py").write_text(MINE)
+    Path("swing.py").write_text("def act(observation):\n    return observation[2:]\n")
     own_files.write(
         Path("forward.hdf5"), generation.cached(FamilyTask("cheetah_dir", 0), "medium", 0)
     )
@@ -80,6 +82,11 @@ def _files(_small):
     (cache := Path(os.environ["D4RL_DATASET_DIR"])).mkdir()
     shutil.copy("hopper.hdf5", cache / d4rl_files()["hopper-medium-replay-v2"].name)
     np.savez("light.npz", **make_columns(400, actions=1, timeouts=(199, 399)))
+    steps = np.arange(400)
+    log = {"obs_0": np.sin(steps / 9), "action": np.cos(steps / 9), "episode": steps // 20}
+    pd.DataFrame(log | {"site": steps // 200}).to_csv("log.csv")
+    plant = {"level": log["obs_0"], "flow": log["obs_0"], "valve": log["action"]}
+    pd.DataFrame(plant | {"reward": log["obs_0"], "episode": log["episode"]}).to_csv("plant.csv")
 
 
 def finished_run():

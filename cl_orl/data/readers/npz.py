@@ -24,14 +24,14 @@ def read(path: Path) -> Rows:
         return from_episodes(episodes, "trajectories")
     if {"obs", "acts", "indices", "terminal"} <= columns.keys():
         return _imitation(columns)
-    starts = columns.get("episode_starts")
-    if np.shape(starts) == np.shape(columns.get("rewards"))[
-        :1
-    ] != () and "terminals" not in known_keys(columns):
-        # Stable Baselines does not say why an episode ended, just as old Gym's `done` does not.
-        return from_columns(
-            columns | {"dones": np.append(columns["episode_starts"][1:], True)}, "stable_baselines"
-        )
+    # Stable Baselines has a start flag for each row, where others have an index for each episode.
+    has_start_flags = "episode_starts" in columns and (
+        np.shape(columns["episode_starts"]) == np.shape(columns.get("rewards"))[:1]
+    )
+    if has_start_flags and "terminals" not in known_keys(columns):
+        # It does not say why an episode ended, just as old Gym's `done` does not.
+        starts = columns["episode_starts"]
+        return from_columns(columns | {"dones": np.append(starts[1:], True)}, "stable_baselines")
     return _ogbench(columns) if _is_ogbench(columns) else from_columns(columns, "npz")
 
 

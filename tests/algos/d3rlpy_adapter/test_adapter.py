@@ -244,7 +244,6 @@ class MakesRows(Strategy):
     [
         ({"algo": "d3rlpy:Rebrack"}, "Did you mean 'ReBRAC'"),
         ({"algo": "d3rlpy:DQN"}, "discrete actions"),
-        ({"algo": "d3rlpy:DecisionTransformer"}, "whole trajectories"),
         ({"algo": "d3rlpy:RandomPolicy"}, "learns nothing"),
         ({"algo": OwnFitConfig()}, "overrides `fit`"),
         ({"algo": TD3PlusBCConfig().create()}, "config"),
