@@ -68,7 +68,7 @@ def sizes(folder: Path) -> dict[str, tuple[Path, dict[str, Any], dict[str, Any]]
     return {
         "small": (paths["small"], {}, {}),
         "large": (paths["large"], {"memory": 100_000}, {"algo.batch_size": 1024}),
-        "long": (sequence(folder, "long", [unscored] * 50), {"steps": 6}, {}),
+        "long": (sequence(folder, "long", [unscored] * 50), {"steps": 6}, {"held_out": 0}),
     }
 
 
@@ -88,10 +88,13 @@ def runs(folder: Path, option: str, names: list[str], on: tuple[str, ...]) -> It
 
 
 def pairs(folder: Path) -> Iterator[Case]:
-    """Each strategy on the learners that read windows."""
+    """Each strategy on the learners that read windows, and some strategies on every learner."""
+    on_all = ("derpp", "lwf", "lora", "progressive", "compose", "subspace", "l2m", "router")
     for case in runs(folder, "replay", list(STRATEGIES.built_in), ("small",)):
-        for algo in ("dt", "diffuser"):
-            yield case._replace(name=f"{algo} {case.name}", options=case.options | {"algo": algo})
+        for algo in LEARNERS.built_in if case.name in on_all else ("dt", "diffuser"):
+            model = {"algo.dynamics.max_epochs": 1} if algo in ("mopo", "combo") else {}
+            options = case.options | {"algo": algo, "set": case.options["set"] | model}
+            yield case._replace(name=f"{algo} {case.name}", options=options)
 
 
 def families(folder: Path) -> Iterator[Case]:

@@ -36,7 +36,7 @@ class HeldOutScorer:
     ) -> list[Means | None]:
         """The error of `policies[j]` on all of task j's held-out rows, or None without a policy."""
         return [
-            policy and {"action_error": self._error(policy, task, scalers[task])}
+            None if policy is None else {"action_error": self._error(policy, task, scalers[task])}
             for task, policy in enumerate(policies)
         ]
 

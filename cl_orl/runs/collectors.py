@@ -49,7 +49,8 @@ class Collector:
                     f"{size} finite numbers."
                 )
             unit = to_unit_range(actions, self.env.action_bounds).clip(-1.0, 1.0)
-            return unit + noise * stream.standard_normal(unit.shape, np.float32)
+            noisy: Array = unit + noise * stream.standard_normal(unit.shape, np.float32)
+            return noisy
 
         return control
 

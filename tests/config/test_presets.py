@@ -55,4 +55,5 @@ def test_every_published_value_is_a_setting_of_its_learner(algo):
     for dataset in (name for name in d4rl_files() if name.endswith("v2")):
         if published := published_settings(algo, make_plan(dataset).entries):
             assert published.items() <= config(dataset, algo, "paper").items()
-    assert config("hopper-medium-v2", algo, "paper")["steps"] >= 150_000
+    fewest = 50_000 if algo == "dt" else 150_000  # CompoFormer's transformer has the fewest.
+    assert config("hopper-medium-v2", algo, "paper")["steps"] >= fewest

@@ -138,11 +138,10 @@ def test_rewards_as_a_column_train_the_same_weights(run):
     assert flat.policies == tall.policies
 
 
-def test_data_without_a_simulator_trains_and_says_that_it_has_no_returns(run, capsys):
+def test_without_a_simulator_or_held_out_rows_a_run_says_that_it_has_no_returns(run, capsys):
     columns = make_columns(50, timeouts=[49])
-    result = run(
-        sequence({"data": columns}, {"data": columns | {"actions": 3 * columns["actions"]}})
-    )
+    tasks = sequence({"data": columns}, {"data": columns | {"actions": 3 * columns["actions"]}})
+    result = run(tasks, set={"held_out": 0})
     assert "has no simulator" in capsys.readouterr().err
     assert "has no returns" in str(result)
     assert result.returns == [[None, None]] * 3

@@ -46,7 +46,9 @@ def largest_change(weights, plain):
     [(a, r) for a, r in product(ALGOS, REPLAYS) if not (a.startswith("d3") and r in ADAPTING)],
 )
 def test_it_runs_and_is_not_fine_tuning(algo, replay):
-    learned = learn(settings(algo, replay))
+    # A-GEM acts only where gradients conflict, which in so short a run takes a noisy one.
+    noisy = {"replay_batch": 1} if (algo, replay) == ("dt", "agem") else {}
+    learned = learn(settings(algo, replay, **noisy))
     assert all(weights.isfinite().all() for weights in learned.weights.values())
     assert largest_change(learned.weights, fine_tuned(algo))["0.actor"] > 1e-6
     assert learned.memory_bytes > 0

@@ -26,7 +26,7 @@ def read(path: Path) -> Rows:
         return _imitation(columns)
     # Stable Baselines has a start flag for each row, where others have an index for each episode.
     has_start_flags = "episode_starts" in columns and (
-        np.shape(columns["episode_starts"]) == np.shape(columns.get("rewards"))[:1]
+        np.shape(columns["episode_starts"]) == np.shape(columns.get("rewards", 0))[:1]
     )
     if has_start_flags and "terminals" not in known_keys(columns):
         # It does not say why an episode ended, just as old Gym's `done` does not.
@@ -108,7 +108,8 @@ def _imitation(columns: dict[str, Array]) -> Rows:
     if cuts.dtype.kind not in "iu" or cuts.ndim != 1 or ended.shape != (len(cuts) + 1,):
         raise DataError("its 'indices' do not fit the episodes that 'terminal' lists")
     seen = np.split(columns["obs"], cuts + np.arange(1, len(ended)))
-    parts = {key: np.split(columns[key], cuts) for key in ("acts", "rews") if key in columns}
+    keys: list[str] = ["acts", "rews"]
+    parts = {key: np.split(columns[key], cuts) for key in keys if key in columns}
     episodes = [{key: own[number] for key, own in parts.items()} for number in range(len(ended))]
     for episode, observations, done in zip(episodes, seen, ended, strict=True):
         steps = len(episode["acts"])

@@ -47,9 +47,9 @@ def _steps(frame: pd.DataFrame, step: list[str]) -> Array | None:
     if (numbers := pd.to_numeric(column, errors="coerce")).hasnans:
         dates = pd.to_datetime(column, errors="coerce", format="ISO8601", utc=True)
         if dates.hasnans:
-            place = numbers.isna().idxmax()
+            cell = column[numbers.isna()].iloc[0]
             raise DataError(
-                f"its step column {step[0]!r} has {column[place]!s:.40}, which is neither a number "
+                f"its step column {step[0]!r} has {cell!s:.40}, which is neither a number "
                 "nor a date like 2024-01-31. Rename that column, if the rows are in order"
             )
         numbers = pd.to_numeric(dates)

@@ -64,7 +64,7 @@ class Table:
                 self._refuse(name, sizes != sizes.iloc[0], f"does not have {sizes.iloc[0]} numbers")
             return np.stack(column.tolist())
         words = column.astype(str).str.replace(r"np\.\w+|[][(),;]", " ", regex=True).str.split()
-        if ((sizes := words.str.len()) != sizes.iloc[0]).any():
+        if ((sizes := words.map(len)) != sizes.iloc[0]).any():
             self._refuse(name, sizes != sizes.iloc[0], f"does not have {sizes.iloc[0]} numbers")
         return self._parsed(name, words.explode()).reshape(len(column), -1)
 
@@ -77,13 +77,14 @@ class Table:
             texts = texts.str.replace(mark, ".")
         numbers = pd.to_numeric(texts, errors="coerce")
         if not (is_finite := np.isfinite(numbers)).all():
-            is_grouped = re.fullmatch(r"[-+]?\d{1,3},\d{3}", str(texts[~is_finite].iloc[0]))
-            problem = "could have a decimal comma or thousands" if is_grouped else "is not a number"
+            is_unclear = re.fullmatch(r"[-+]?\d{1,3},\d{3}", str(texts[~is_finite].iloc[0]))
+            problem = "could have a decimal comma or thousands" if is_unclear else "is not a number"
             self._refuse(name, ~is_finite, problem)
         return np.asarray(numbers)
 
     def _refuse(self, name: str, is_wrong: "pd.Series[bool]", problem: str) -> NoReturn:
-        value = self.frame[name][place := is_wrong.idxmax()]
+        place: Any = is_wrong.idxmax()
+        value = self.frame[name][place]
         shown = "" if problem == "is empty" else f" has {value!s:.40}, which"
         raise DataError(f"in {self.unit} {place}, the column {name!r}{shown} {problem}")
 

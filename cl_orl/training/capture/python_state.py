@@ -106,7 +106,8 @@ class PythonState:
                 yield name + "[{}]", lambda: dict(enumerate(value))
             if hasattr(value, "__dict__"):
                 yield name + ".{}", partial(vars, value)
-            if slots := _slots(type(value)):
+            kind: type = type(value)
+            if slots := _slots(kind):
                 yield name + ".{}", partial(_attributes, value, slots)
 
     def _code_readers(self, code: FunctionType | type) -> Iterator[tuple[str, Read]]:

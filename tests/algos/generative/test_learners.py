@@ -192,7 +192,7 @@ def test_exact_guidance_tilts_a_gaussian_by_its_weights(monkeypatch):
     levels = learner.solver.levels
     monkeypatch.setattr(learner, "estimate", lambda *_: lambda x, at: gain(at) * at.signal * x)
     monkeypatch.setattr(Conditioned, "time_terms", lambda *_: torch.arange(len(levels)))
-    monkeypatch.setattr(Conditioned, "slope", lambda _, x, number: 0 * x + 5 * gain(levels[number]))
+    monkeypatch.setattr(Conditioned, "slope", lambda _, x, __, at: 0 * x + 5 * gain(levels[at]))
     rows = seeded_rows(3000)
     actions = learner.generate(learner.guided(rows), rows)
     assert (float(actions.mean()), float(actions.std())) == pytest.approx((0.2, 0.2), abs=0.01)
