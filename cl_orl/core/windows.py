@@ -90,6 +90,13 @@ class Episodes(Batch):
         return self[:]
 
 
+def _running_sums(rows: Tensor) -> Tensor:
+    """`cumsum` along each row. On a GPU that adds floats in an order that can vary."""
+    if rows.is_cpu:
+        return rows.cumsum(1)
+    return rows.unsqueeze(1).expand(-1, rows.shape[1], -1).tril().sum(2)
+
+
 def windows_of(rows: Batch, window: Window) -> Windows:
     """These rows' windows. A made-up row is an episode of one step, with a return-to-go of 0."""
     rows, before = rows.self_contained(), window.before
@@ -102,7 +109,7 @@ def windows_of(rows: Batch, window: Window) -> Windows:
 
     zeros = torch.zeros_like(rows.rewards)
     rewards, mask = around(rows.rewards, _OTHER_REWARDS), around(zeros + 1, _OTHER_MASK)
-    earned = rewards.cumsum(1) - rewards
+    earned = _running_sums(rewards) - rewards
     returns = rows.extras.get(RETURN_TO_GO, zeros).unsqueeze(1) + (earned[:, before, None] - earned)
     timestep = rows.extras.get(TIMESTEP, zeros.long()).clamp_min(1).unsqueeze(1)
     return Windows(

@@ -60,10 +60,11 @@ def test_updates_gradients_of_single_rows_and_actions(algo, preset, actions):
     def task(index):
         made = make_task(index, 20, device="meta")
         data = replace(made.data, actions=made.data.actions[:, :actions])
-        if getattr(learner.config, "favour_returns", 0):  # Those weights are found on the host.
-            extras = with_extras(make_task(index, 20), learner).data.extras
-            data = replace(data, extras={name: x.to(META) for name, x in extras.items()})
-            return replace(made, data=data)
+        # Episode weights and returns-to-go depend on values, which the meta device lacks.
+        if getattr(learner.config, "favour_returns", 0) or learner.window_span:
+            on_host = with_extras(make_task(index, 20), learner).data
+            extras = {name: x.to(META) for name, x in on_host.extras.items()}
+            return replace(made, data=replace(on_host, **vars(data) | {"extras": extras}))
         return with_extras(replace(made, data=data), learner)
 
     strategy.memory.add(task(0).data)

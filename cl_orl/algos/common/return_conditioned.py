@@ -55,8 +55,9 @@ class ReturnConditioned(HistoryLearner[Config]):
         config: Any = self.config
         table, returns = self.returns.weights.view(-1, 2), data.extras[RETURN_TO_GO]
         target = getattr(config, "target_return", None)
-        best = returns[data.extras[TIMESTEP] == 1].max()
-        scale = getattr(config, "return_scale", None) or float(returns.abs().max()) or 1.0
+        best = returns.where(data.extras[TIMESTEP] == 1, -torch.inf).max()
+        largest = returns.abs().max().double()
+        scale = getattr(config, "return_scale", None) or largest.where(largest > 0, 1.0)
         assert isinstance(data.task, int)
         table[data.task, 0] = best if target is None else target
         if self.layout.heads != "single":
