@@ -1,5 +1,6 @@
 """Which run a command asks for: its settings, data and code, and so its identity and folder."""
 
+import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,11 @@ from cl_orl.runs.folder import RUNS, Identity, RunFolder
 from cl_orl.runs.logs import check_installed
 from cl_orl.runs.run_code import RunCode
 from cl_orl.settings import HELD_OUT_WITHOUT_SIMULATORS
-from cl_orl.tasks.held_out import holding_out
+from cl_orl.tasks.held_out import NothingToScoreError, holding_out
 from cl_orl.tasks.plan import Plan
 from cl_orl.tasks.sequence import SequenceTask, prepare
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -61,11 +64,16 @@ def identify(
     settings = resolve(options, plan, lenient=lenient, stored=stored)
     check_installed(settings.general.logs)
     sequence = sequence or prepare(plan)
-    if not (stored or "held_out" in options.set or any(task.env for task in sequence)):
-        general = settings.general.model_copy(update={"held_out": HELD_OUT_WITHOUT_SIMULATORS})
-        settings = replace(settings, general=general)
     if share := settings.general.held_out:
         sequence = [holding_out(task, share) for task in sequence]
+    elif not (stored or "held_out" in options.set or any(task.env for task in sequence)):
+        try:
+            sequence = [holding_out(task, HELD_OUT_WITHOUT_SIMULATORS) for task in sequence]
+        except NothingToScoreError as error:
+            log.warning("%s This run has no scores.", error)
+        else:
+            general = settings.general.model_copy(update={"held_out": HELD_OUT_WITHOUT_SIMULATORS})
+            settings = replace(settings, general=general)
     code = RunCode.of(settings, sequence)
     if planned_code and planned_code.files != code.files:
         raise UsageError(

@@ -13,15 +13,18 @@ from cl_orl.tasks.sequence import SequenceTask
 _FEW_EPISODES = 5
 
 
+class NothingToScoreError(UsageError):
+    """A task's held-out actions do not vary, so no fit to them can be measured."""
+
+
 def holding_out(task: SequenceTask, share: float) -> SequenceTask:
     """This task, without that share of its data in training. Every run holds out the same rows."""
     data = task.load()
     is_held = held_out_rows(data, share)
     variance = float(data.actions[is_held].var(0, dtype=np.float64).mean()) if is_held.any() else 0
     if variance < 1e-12 or is_held.all():
-        raise UsageError(
-            f"{task.name} has too few different actions to hold some out and score a policy on "
-            "them. Give it more data, or train without scores: --set held_out=0."
+        raise NothingToScoreError(
+            f"{task.name} has too few different actions to hold some out and score a policy on."
         )
     facts = {"share": share, "rows": int(is_held.sum()), "action_variance": variance}
     return replace(

@@ -149,9 +149,7 @@ def test_a_column_splits_it_into_tasks(cli, run):
     parts = [cl_orl.load_dataset(Path("by", task["data"])) for task in tasks]
     assert [len(part) for part in parts] == [45, 15]
     part = {"by": "column", "column": "site", "index": 1, "of": 2}
-    done = run(
-        {"tasks": [{"data": "data.csv", "part": part}]}, algo="bc", steps=1, set={"held_out": 0}
-    )
+    done = run({"tasks": [{"data": "data.csv", "part": part}]}, algo="bc", steps=1)
     assert done.provenance["datasets"][0]["sha256"] == parts[1].fingerprint()
 
 

@@ -153,7 +153,7 @@ def test_a_description_draws_attention_to_the_task_that_it_is_like(run, monkeypa
         texts = "go left", "go right", last
         tasks = [{"data": data, "description": x} for data, x in zip(datasets, texts, strict=True)]
         done = run({"tasks": tasks}, algo="bc", replay="compose", steps=60, set=settings)
-        return list(done._stage(-1, "cpu")._load(2).policy.learner.actor.adapter.decoder.shares)
+        return list(done._stage(-1, "cpu").load(2).policy.learner.actor.adapter.decoder.shares)
 
     columns = make_columns(60, timeouts=[59], successors=True)
     datasets = [columns | {"actions": 0 * columns["actions"] + x} for x in (0.5, -0.5, 0.0)]
