@@ -78,7 +78,7 @@ EPISODES = [0, 0, 0, 1, 1, 2, 3, 3]  # Means 2, 4.5, 4, 2.75. Sums 6, 9, 4, 5.5.
 def test_ranking_by_hand(name, expected, score):
     data = replace(make_rows(8), rewards=SCORES)
     data.actions.zero_()[:, 0] = (10 - SCORES).sqrt()  # So -||0 - a||^2 is the score - 10.
-    idle = SimpleNamespace(act=lambda states, task: torch.zeros(len(states), 2))
+    idle = SimpleNamespace(act_on=lambda rows: torch.zeros_like(rows.actions))
     chosen = selector(name.format(score)).select(task_with(data, EPISODES), idle, 4)
     assert chosen.tolist() == expected
 
