@@ -61,10 +61,9 @@ def test_every_built_in_strategy_s_updates_are_recorded_and_read_nothing_back(na
 )
 def test_recorded_updates_equal_eager_ones_bit_for_bit(cls, options, monkeypatch):
     recorded, eager = make_learner(**options), make_learner(**options)
-    steps = 30 if options.get("algo") in ("mopo", "combo") else 10  # Past their second rollout.
-    assert three_tasks(recorded, cls(), steps).repeater.replays
+    assert three_tasks(recorded, cls()).repeater.replays
     monkeypatch.setattr(task_trainer, "is_capturable", lambda plugin: False)
-    three_tasks(eager, cls(), steps)
+    three_tasks(eager, cls())
     for name, network in recorded.networks.items():
         assert torch.equal(network.weights, eager.networks[name].weights)
 
