@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from cl_orl.cli.options import DataDir, Source, Steps, Tasks, option, resumable, setting_lists
+from cl_orl.cli.options import DataDir, Source, option, resumable, setting_lists
 from cl_orl.config.spelling import Repeated
 
 
@@ -30,10 +30,18 @@ def sweep(
         list[str] | None,
         option("N,N,...", "Such as 0-4 or 0,1,7. [default: 0]", "--seeds", "--seed"),
     ] = None,
-    tasks: Tasks = None,
+    tasks: Annotated[
+        list[str] | None,
+        option("I,J,...", "Which tasks, in which order, such as 0-2,7. Repeat it for more orders."),
+    ] = None,
+    orders: Annotated[
+        int | None, option("N", "Task orders: the given one, then shuffled ones. [default: 1]")
+    ] = None,
     source: Source = None,
     data_dir: DataDir = None,
-    steps: Steps = None,
+    steps: Annotated[
+        list[str] | None, option("N,N,...", "Updates per task. [default: the preset's]")
+    ] = None,
     preset: Annotated[str | None, option("NAME", "quick or paper. [default: quick]")] = None,
     assignments: Annotated[
         list[str] | None,
@@ -53,7 +61,7 @@ def sweep(
     """Make every run of a grid, and print the report on them.
 
     The same command skips the finished runs, and continues those that were stopped.
-    Repeating an option that takes a list adds to that list.
+    Repeating an option that takes a list adds to that list, and each --tasks is an order.
     """
     options = dict(locals(), set=setting_lists(assignments), progress=True)
     options |= {name: Repeated(texts) for name, texts in options.items() if isinstance(texts, list)}

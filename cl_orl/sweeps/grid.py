@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from itertools import product
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from cl_orl.config.names import usual_setting
-from cl_orl.config.options import Options, task_numbers
+from cl_orl.config.options import Options
 from cl_orl.config.plugins import check_names, stacked
-from cl_orl.config.spelling import Repeated, split_numbers
+from cl_orl.config.spelling import Repeated, split_numbers, whole_number
 from cl_orl.errors import UsageError
+from cl_orl.sweeps.orders import in_orders, task_lists
 from cl_orl.tasks.plan import Plan, make_plan
 from cl_orl.tasks.sequence_file import read_json
 from cl_orl.validation import Strict, checked
@@ -28,7 +29,8 @@ _MEMORY_SIZES = {"memory", "memory_total"}
 class Grid(Strict):
     """A sweep's options. Every combination of their values is a run.
 
-    `set`'s values, and the fields from `dataset` to `seeds`, may be lists.
+    `set`'s values, and the fields from `dataset` to `seeds`, may be lists. `tasks` may be a list of
+    lists.
     """
 
     dataset: Any = None
@@ -37,11 +39,12 @@ class Grid(Strict):
     select: Any = None
     memory: Any = None
     memory_total: Any = None
+    steps: Any = None
     seeds: Any = 0
     tasks: Any = None
+    orders: Annotated[int, BeforeValidator(whole_number)] = Field(1, ge=1, le=MOST_RUNS)
     source: str | None = None
     data_dir: Path | None = None
-    steps: Any = None
     preset: Any = "quick"
     set: dict[str, Any] = Field(default_factory=dict)
 
@@ -62,7 +65,7 @@ class _File(Grid):
 
 @dataclass(frozen=True, eq=False)
 class Cell:
-    """One dataset, learner, strategy, selector, memory size and seed."""
+    """One sequence in one order, with one learner, strategy, selector, budget and seed."""
 
     plan: Plan
     options: Options
@@ -84,14 +87,17 @@ def read_grids(path: Path) -> list[Grid]:
 def cells(grid: Grid, device: str, threads: int) -> list[Cell]:
     if grid.dataset is None:
         raise UsageError("A sweep needs --dataset, or a sweep file that names one.")
-    names = ("algo", "replay", "select", "memory", "memory_total")
+    names = ("algo", "replay", "select", "memory", "memory_total", "steps")
     axes = {name: _listed(getattr(grid, name), name.replace("_", "-")) for name in names}
     axes["seed"] = _listed(split_numbers(grid.seeds), "seeds")
-    datasets = _listed(grid.dataset, "dataset")
-    check_size(len(datasets) * prod(map(len, axes.values())))
-    plans = [make_plan(x, task_numbers(grid.tasks), grid.source, grid.data_dir) for x in datasets]
-    shared = {"steps": grid.steps, "preset": grid.preset, "out": None}
-    shared |= {"device": device, "threads": threads}
+    sequences = list(product(_listed(grid.dataset, "dataset"), task_lists(grid.tasks)))
+    check_size(len(sequences) * grid.orders * prod(map(len, axes.values())))
+    plans = [
+        plan
+        for dataset, tasks in sequences
+        for plan in in_orders(make_plan(dataset, tasks, grid.source, grid.data_dir), grid.orders)
+    ]
+    shared = {"preset": grid.preset, "out": None, "device": device, "threads": threads}
     chosen = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
     options = [Options.check(**shared, **values, set=_settings(grid, values)) for values in chosen]
     for one in options:

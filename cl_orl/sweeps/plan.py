@@ -23,6 +23,7 @@ from cl_orl.settings import ROLES, MainSettings, option_of, role_of
 from cl_orl.sweeps.first_tasks import is_learned
 from cl_orl.sweeps.grid import MOST_RUNS, Cell, check_size, combinations
 from cl_orl.sweeps.jobs import Job
+from cl_orl.sweeps.orders import task_key
 from cl_orl.sweeps.shipping import plugin_files
 from cl_orl.tasks.plan import Plan
 from cl_orl.tasks.sequence import SequenceTask, prepare
@@ -49,7 +50,7 @@ def plan_sweep(cells: Sequence[Cell], out: Path, *, reference: bool) -> SweepPla
     """Plan the jobs of these cells. Every mistake in the options shows here, before training."""
     wanted = list(islice(_runs(cells, reference), MOST_RUNS + 1))
     check_size(len(wanted))
-    planner = _Planner(out, _varied([options for _, options in wanted]))
+    planner = _Planner(out, _varied([options for _, options in wanted]), _orders(cells))
     jobs: dict[Path, tuple[Job, PreparedRun]] = {}
     for plan, options in wanted:
         prepared = planner.prepared(plan, options)
@@ -124,21 +125,31 @@ def _varied(runs: list[Options]) -> list[str]:
     return [key for key, seen in values.items() if len(seen) > 1]
 
 
+def _orders(cells: Sequence[Cell]) -> dict[str, int]:
+    """By `_sequence_key`, the number of each order, for the sequences that have several."""
+    keys = defaultdict[str, dict[str, None]](dict)
+    for plan in {id(cell.plan): cell.plan for cell in cells}.values():
+        keys[plan.name][_sequence_key(plan)] = None
+    return {key: n for own in keys.values() if len(own) > 1 for n, key in enumerate(own, 1)}
+
+
+def _sequence_key(plan: Plan) -> str:
+    return repr((replace(plan, entries=[]), [*map(task_key, plan.entries)]))
+
+
 def _given(options: Options) -> list[str]:
     return [*(key for key, value in options if value is not None), *options.set]
 
 
 class _Planner:
-    def __init__(self, out: Path, varied: list[str]) -> None:
-        self._out, self._varied = out, varied
+    def __init__(self, out: Path, varied: list[str], orders: dict[str, int]) -> None:
+        self._out, self._varied, self._orders = out, varied, orders
         self._sequences: dict[str, list[SequenceTask]] = {}
         self._updates: dict[str, int] = {}
 
     def prepared(self, plan: Plan, options: Options) -> PreparedRun:
         """The run, prepared for the CPU: only a cluster's workers may have GPUs."""
-        # NumPy abbreviates long arrays, so data in memory is told apart by its address.
-        in_memory = [id(e.data) for e in plan.entries if not isinstance(e.data, str | Path)]
-        if (key := repr((plan, in_memory))) not in self._sequences:
+        if (key := _sequence_key(plan)) not in self._sequences:
             self._sequences[key] = prepare(plan)
         run = identify(options, plan, self._sequences[key], lenient=True, parent=self._out)
         return PreparedRun(run, torch.device("cpu"), options.threads)
@@ -147,6 +158,8 @@ class _Planner:
         config, identity = prepared.run.config, prepared.run.identity
         shown = [key for key in (*self._varied, "seed") if config.get(key) is not None]
         words = [plan.name, config["algo"], config["replay"], *(f"{k}={config[k]}" for k in shown)]
+        if order := self._orders.get(_sequence_key(plan)):
+            words.insert(-1, f"order={order}")
         folder = prepared.run.folder
         left = 0 if prepared.is_finished() else self.updates_per_task(prepared)
         return Job(
