@@ -58,6 +58,7 @@ class COMBO(ModelBased[COMBOConfig]):
     """
 
     config_class = COMBOConfig
+    search_space = {"algo.conservative_weight": "within:5", "algo.rollout_horizon": "1..5"}
     presets = {
         "quick": QUICK_ROLLOUTS | QUICK_CONSERVATIVE | {"steps": 6_000},
         SPARSE_REWARD: STEP_COST,

@@ -55,6 +55,7 @@ class CQL(SoftActorCritic[CQLConfig]):
     """
 
     config_class = CQLSettings
+    search_space = {"algo.conservative_weight": "within:5"}
     presets = {
         "quick": QUICK
         | QUICK_CONSERVATIVE

@@ -93,6 +93,7 @@ class Diffuser(Generative[DiffuserConfig]):
     """
 
     config_class = DiffuserConfig
+    search_space = {"algo.first_step_weight": "within:3", "algo.temperature": "0.25..1"}
     presets = {
         "quick": {
             "steps": 6_000,

@@ -22,6 +22,7 @@ class DiffusionBC(Generative[GenerativeConfig]):
     """
 
     config_class = GenerativeConfig
+    search_space = {"algo.temperature": "0.25..1"}
     presets = {
         "quick": QUICK
         | FINE_CLONING

@@ -87,6 +87,7 @@ class DiffusionDICE(Generative[DiffusionDICEConfig], InSample[DiffusionDICEConfi
     """
 
     config_class = DiffusionDICEConfig
+    search_space = {"algo.alpha": "within:5", "algo.guidance_scale": "within:4"}
     presets = {
         "quick": QUICK_IN_SAMPLE
         | {

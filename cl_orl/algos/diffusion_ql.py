@@ -60,6 +60,7 @@ class DiffusionQL(Generative[DiffusionQLConfig]):
     """
 
     config_class = DiffusionQLConfig
+    search_space = {"algo.q_weight": "within:5"}
     presets = {
         "quick": QUICK_CRITIC
         | {

@@ -56,6 +56,7 @@ class FQL(Generative[FQLConfig]):
     """
 
     config_class = FQLConfig
+    search_space = {"algo.alpha": "within:10"}
     presets = {
         "quick": QUICK_CRITIC
         | {

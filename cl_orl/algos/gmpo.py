@@ -63,6 +63,7 @@ class GMPO(Weighted[GMPOConfig]):
     """
 
     config_class = GMPOConfig
+    search_space = {"algo.beta": "within:5"}
     presets = {
         "quick": QUICK_IN_SAMPLE
         | {

@@ -54,6 +54,7 @@ class IQL(InSample[IQLConfig], HasD3rlpyForm):
     """
 
     config_class = IQLSettings
+    search_space = {"algo.expectile": "0.5..0.95", "algo.weight_temp": "within:5"}
     presets = {
         "quick": QUICK_ACTOR_CRITIC
         | {

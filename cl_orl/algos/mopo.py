@@ -49,6 +49,7 @@ class MOPO(ModelBased[MOPOConfig]):
     """
 
     config_class = MOPOConfig
+    search_space = {"algo.lam": "within:5", "algo.rollout_horizon": "1..5"}
     presets = {
         "quick": QUICK_ROLLOUTS
         | {

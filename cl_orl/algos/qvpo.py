@@ -71,6 +71,7 @@ class QVPO(Weighted[QVPOConfig]):
     """
 
     config_class = QVPOConfig
+    search_space = {"algo.expectile": "0.5..0.9"}
     presets = {
         "quick": QUICK_IN_SAMPLE
         | FINE_CLONING

@@ -59,6 +59,7 @@ class TD3PlusBC(Learner[TD3PlusBCConfig], HasD3rlpyForm):
     """
 
     config_class = TD3PlusBCSettings
+    search_space = {"algo.alpha": "within:5"}
     presets = {
         "quick": QUICK_ACTOR_CRITIC
         | {

@@ -203,6 +203,7 @@ def _own_containers(plugin: Plugin) -> dict[str, Any]:
         for name in sorted({name for cls in plugin.own_classes for name in vars(cls)})
         if isinstance(value := getattr(plugin.cls, name), _MUTABLE)
         and not name.startswith("__")
+        and name != "search_space"
         and ClassVar not in (hints.get(name), get_origin(hints.get(name)))
     }
 

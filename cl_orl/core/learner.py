@@ -54,6 +54,13 @@ class Learner(ABC, Generic[Config]):
 
     An entry `sparse_reward` adds to `quick` where every task pays only at its goal.
     """
+    search_space: ClassVar[Mapping[str, Any]] = {
+        "algo.learning_rate": "within:3",
+        "algo.actor_learning_rate": "within:3",
+        "algo.critic_learning_rate": "within:3",
+    }
+    """What `cl-orl tune` searches, as in `Strategy.search_space` but by `--set` key. An inherited
+    key that this learner does not have is left out."""
     fixed: ClassVar[tuple[str, ...]] = ()
     """The config's fields that this learner does not read, and that therefore cannot be set."""
     capturable: ClassVar[bool] = True

@@ -35,6 +35,7 @@ class Compose(LoRA):
     first_task = "own"
     unused = LoRA.unused
     presets = {"paper": {"rank": 8, "scale": 0.125, "decoder_width": 256, "sources": 1000}}
+    search_space = {"threshold": "within:10"}
     capacity: Literal["grow", "prune"] = "grow"
     """Whether a task gets `lora`'s adapters, or `packnet`'s share of the weights."""
     threshold: NonNegativeFloat = 0.05

@@ -17,6 +17,7 @@ class DERPP(CloneOutputs):
     capturable = True
     first_task = "plain"
     default_selector = "reservoir"
+    search_space = {"beta": "within:30"}
     beta: NonNegativeFloat = 0.003
     """The weight of the learner's own losses on kept rows."""
 

@@ -33,6 +33,7 @@ class Distill(CloneOutputs):
     capturable = True
     first_task = "plain"
     default_selector = "prototypes"
+    search_space = {"spread": "0.25..2"}
     spread: NonNegativeFloat = 1.0
     """Scales the noise. At 0, the policy is held on the kept states alone."""
     critic_share: NonNegativeFloat = 0.1

@@ -23,6 +23,7 @@ class GEM(KeepsRows):
     needs_critics = True
     rehearses_more = True
     unused = ("replay_alpha",)
+    search_space = {"margin": "0..1"}
     margin: NonNegativeFloat = 0.0
     """Once any old loss would rise, each old gradient is added at least this many times."""
 

@@ -30,6 +30,7 @@ class LoRA(Strategy):
     needs_task_label = True
     unused = (*NO_ROWS, "replay_alpha")
     presets = {"paper": {"rank": 8}}
+    search_space = {"scale": "within:10"}
     rank: Count = 16
     """The number of columns of A, and of rows of B."""
     scale: Positive = 1.0

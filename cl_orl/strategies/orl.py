@@ -23,6 +23,7 @@ class Replay(KeepsRows):
     capturable = True
     first_task = "plain"
     presets = {"paper": {"freeze_heads": False}, UNRECORDED: {"freeze_heads": False}}
+    search_space = {"alpha": "within:50"}  # It reaches the paper's weight of 1.
     freeze_heads: bool = True
     """Whether the earlier tasks' heads stay as they are, so that rehearsal holds only the shared
     layers. Adam would refit those heads to the few kept rows at its full rate, whatever alpha."""

@@ -25,6 +25,7 @@ class PackNet(Strategy):
     first_task = "own"
     needs_task_label = True
     unused = ("memory", "replay_batch", "replay_alpha")
+    search_space = {"retrain_share": "0.1..0.9"}
     retrain_share: Annotated[float, Field(gt=0, lt=1)] = 0.5
     """The share of a network's updates that comes after it is pruned. A rate that decays
     is still high enough by then to mend the damage."""

@@ -28,6 +28,7 @@ class Router(KeepsScales):
     capturable = True
     first_task = "own"
     unused = (*NO_ROWS, "replay_alpha")
+    search_space = {"floor": "within:5"}
     components: Count = 4
     """The Gaussians for each task."""
     floor: Positive = 0.05

@@ -21,6 +21,7 @@ class PathPenalty(Penalty):
 
     capturable = True
     first_task = "own"
+    search_space = {"damping": "within:10"}
     damping: Positive = 0.1
     """Added to the squared distance that w is divided by."""
 

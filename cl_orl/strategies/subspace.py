@@ -32,6 +32,7 @@ class Subspace(Strategy):
     needs_task_label = True
     unused = (*NO_ROWS, "replay_alpha")
     presets = {"paper": {"candidates": 512}}
+    search_space = {"threshold": "within:10", "diversity": "within:10", "share_rate": "within:10"}
     threshold: NonNegativeFloat = 0.05
     """The old anchors will do if a mixture's `imitation_loss` is below this."""
     candidates: Count = 16

@@ -61,6 +61,10 @@ class Configurable:
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """For a preset, the settings that differ from their defaults."""
+    search_space: ClassVar[Mapping[str, Any]] = {}
+    """What `cl-orl tune` searches: for a setting's name, a range such as `"0..1"`,
+    `"log:0.01..10"` or `"within:10"`, or a list of choices. It adds to the entries of the base
+    classes, and None removes one of those."""
     needs_rewards: ClassVar[bool] = False
     """Whether it would mean nothing on data without rewards, which is then refused."""
 
@@ -77,6 +81,8 @@ class Strategy(Configurable):
 
     alpha: float = 1.0
     """The weight of retention against the current task: `--set replay_alpha=...`."""
+    search_space: ClassVar[Mapping[str, Any]] = {"alpha": "within:30"}
+    """As in `Configurable`. A class whose `unused` has `replay_alpha` leaves `alpha` out."""
     sees_earlier_tasks: ClassVar[bool] = False
     """Exempts an upper bound from the limits on memory and rehearsal; see `Task.earlier`."""
     rehearses_more: ClassVar[bool] = False
