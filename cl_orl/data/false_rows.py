@@ -15,9 +15,9 @@ def drop(rows: Rows, lost: Array) -> None:
 
 def _without(column: Array, lost: Array) -> Array:
     """The other rows. Long runs of them move up in place, which is faster than any copy."""
-    if len(lost) > len(column) / 200 or not column.flags.c_contiguous:
+    if len(lost) > len(column) / 200 or not column.flags.carray:
         return np.delete(column, lost, axis=0)
-    flat, width = column.reshape(-1), column[0].size
+    flat, width = column.reshape(-1), column[:1].size
     starts = (width * (lost + 1)).tolist()
     stops = (width * np.append(lost[1:], len(column))).tolist()
     for gone, (start, stop) in enumerate(zip(starts, stops, strict=True), 1):

@@ -26,7 +26,8 @@ _NO_MEMORY = re.compile("memory allocation failed|allocate memory|out of memory"
 _WITH_COLUMNS = ("csv", "parquet", "frame", "lerobot", "robomimic")
 _TABLE = re.compile(rb"[,;\t|]|\d\0? \0?[-\d]")
 """A separator, or a space between two numbers."""
-_SPACES = dict.fromkeys(map(ord, "\t\r\n\u00a0\u202f\ufeff"))
+_CONTROL = re.compile(r"[\0-\x08\x0e-\x1f]")
+"""A tenth of random bytes are such characters, and text has at most a stray one."""
 
 
 def read_dataset(
@@ -122,7 +123,8 @@ def _read_path(path: Path, columns: ColumnMap) -> Rows | Transitions:
         raise DataError("it is a Git LFS pointer, and not the data. Run `git lfs pull`")
     if path.suffix.lower() == ".json":
         raise DataError("it is JSON. Name one of a sequence's data files: a run checks them all")
-    is_text = start.decode(json.detect_encoding(start), "ignore").translate(_SPACES).isprintable()
+    text = start.decode(json.detect_encoding(start), "ignore")
+    is_text = len(_CONTROL.findall(text)) <= len(text) / 20
     if start.startswith(b"PAR1") or (is_text and _TABLE.search(start)):
         return _read_table(path, columns, is_parquet=start.startswith(b"PAR1"))
     kind = "it is empty" if not start else "its format is unknown"

@@ -29,8 +29,10 @@ KNOWN = {
         "transitions": 49_999,
         "terminals": 293,
     },
+    "metaworld/hammer-v2_prompt.npy": {"episodes": 10, "terminals": 0, "mean_return": 4492},
     "metaworld/push-v2_prompt.npy": {"episodes": 10, "terminals": 0, "mean_return": 2180},
     "imitation/imitation_pendulum.npz": {
+        "episodes": 56,
         "transitions": 11_200,
         "terminals": 0,
         "mean_return": -189,
@@ -48,6 +50,12 @@ KNOWN = {
 def test_known_values(real_data, cli, name):
     facts = json.loads(cli("data", "inspect", real_data / name, "--json").out)
     assert {key: round(facts[key]) for key in KNOWN[name]} == KNOWN[name]
+
+
+@pytest.mark.parametrize(("name", "mean"), [("imitation", -189.40), ("stable_baselines", -149.87)])
+def test_the_pendulum_files_mean_returns(real_data, name, mean):
+    data = cl_orl.load_dataset(real_data / f"imitation/{name}_pendulum.npz")
+    assert data.returns.mean() == pytest.approx(mean, abs=0.005)
 
 
 def test_first_returns(real_data, monkeypatch):

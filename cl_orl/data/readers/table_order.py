@@ -1,7 +1,11 @@
 """Where a table's episodes end, and the order of its rows, from its episode and step columns."""
 
+import warnings
+from typing import Any
+
 import numpy as np
 import pandas as pd
+from pandas.tseries.api import guess_datetime_format
 
 from cl_orl.data.rows import DataError
 from cl_orl.envs.base import Array
@@ -19,13 +23,14 @@ def episodes_in_order(
     if not episode:
         restarts = None if steps is None else np.append(steps[1:] < steps[:-1], True)
         return None, restarts if restarts is not None and restarts.mean() < 0.4 else None
-    # A spreadsheet may name an episode only in its first row.
-    numbers = frame[episode].ffill().groupby(episode, dropna=False).ngroup().to_numpy()
+    numbers = _numbered(frame[episode])
     changes = np.append(numbers[1:] != numbers[:-1], True)
-    take_turns = changes.mean() > 0.5 and changes.sum() > numbers.max() + 1
+    take_turns = changes.mean() > 0.5 and changes.sum() > len(np.unique(numbers))
+    if not take_turns and (steps is None or ((steps[1:] > steps[:-1]) | changes[:-1]).all()):
+        return None, changes
     runs = numbers if take_turns else np.cumsum(changes) - changes
-    if steps is None or (not take_turns and ((steps[1:] > steps[:-1]) | changes[:-1]).all()):
-        order = np.argsort(runs, kind="stable") if take_turns else None
+    if steps is None:
+        order = np.argsort(runs, kind="stable")
     else:
         order = np.lexsort((steps, runs))
         if ((np.diff(runs[order]) == 0) & (np.diff(steps[order]) == 0)).any():
@@ -35,22 +40,45 @@ def episodes_in_order(
                     f"{step[0]!r}. Give `columns` an `episode` of all the columns that name one"
                 )
             return None, changes | np.append(steps[1:] < steps[:-1], True)
-    runs = runs if order is None else runs[order]
+    runs = runs[order]
     return order, np.append(runs[1:] != runs[:-1], True)
 
 
+def _numbered(names: pd.DataFrame) -> Array:
+    """A whole number for each row's episode, which rises with the episode's name."""
+    if len(names.columns) == 1 and (only := np.asarray(names.iloc[:, 0])).dtype.kind == "i":
+        return only
+    # A spreadsheet may name an episode only in its first row.
+    return names.ffill().groupby(list(names), dropna=False).ngroup().to_numpy()
+
+
 def _steps(frame: pd.DataFrame, step: list[str]) -> Array | None:
-    """Numbers that rise with time, if the table has a step column of numbers or of ISO dates."""
-    if not step:
+    """Numbers that rise with time, if the table has a step column of numbers or of dates."""
+    if not step or (column := frame[step[0]]).isna().all():
         return None
-    column = frame[step[0]]
-    if (numbers := pd.to_numeric(column, errors="coerce")).hasnans:
-        dates = pd.to_datetime(column, errors="coerce", format="ISO8601", utc=True)
-        if dates.hasnans:
-            cell = column[numbers.isna()].iloc[0]
-            raise DataError(
-                f"its step column {step[0]!r} has {cell!s:.40}, which is neither a number "
-                "nor a date like 2024-01-31. Rename that column, if the rows are in order"
-            )
-        numbers = pd.to_numeric(dates)
-    return np.asarray(numbers)
+    if not (numbers := pd.to_numeric(column, errors="coerce")).hasnans:
+        return np.asarray(numbers)
+    readings = _as_times(column)
+    if len(readings) == 2 and not np.array_equal(*(x.argsort(kind="stable") for x in readings)):
+        readings = [times for times in readings if (np.diff(times) >= 0).all()]
+    if not readings:
+        raise DataError(
+            f"its step column {step[0]!r} has {column[numbers.isna()].iloc[0]!s:.40}, which is "
+            "neither a number nor a clear date like 2024-01-31. Rename that column, if the rows "
+            "are in order"
+        )
+    return readings[0]
+
+
+def _as_times(column: "pd.Series[Any]") -> list[Array]:
+    """Each reading of the whole column as times. With 01/02/2024, day or month may come first."""
+
+    def times(format: str) -> list[Array]:
+        dates = pd.to_datetime(column, errors="coerce", format=format, utc=True)
+        return [] if dates.hasnans else [np.asarray(pd.to_numeric(dates))]
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # pandas warns if a date fits only the other order.
+        guesses = {guess_datetime_format(str(column.iloc[0]), dayfirst=x) for x in (True, False)}
+    others = sorted(filter(None, guesses))
+    return times("ISO8601") or [reading for format in others for reading in times(format)]

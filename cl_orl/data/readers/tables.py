@@ -1,7 +1,8 @@
 """Tables with a row for each step: CSV and Parquet files, and pandas frames."""
 
+import io
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -18,6 +19,12 @@ _TRUE = ("true", "yes", "y", "t", "wahr", "vrai", "verdadero", "vero")
 _FALSE = ("false", "no", "n", "f", "falsch", "faux", "falso")
 _FLAG_WORDS = dict.fromkeys(_TRUE, "1") | dict.fromkeys(_FALSE, "0")
 _INDEX = re.compile(r"|index|Unnamed: \d+")
+_DECIMAL_COMMAS = re.compile(r"[\[(][^\])]*?(\d,\d+[,;]?\s+[-+]?\d|\d,\d+;|;\s*[-+]?\d+,\d)")
+"""A list whose numbers have commas within them, and spaces or semicolons between them."""
+_ONE_COMMA = r"\W*\d+,\d+\W*"
+_LISTS_TO_LINES = bytes.maketrans(b"[](),;\r\n\0", b"        \n")
+_ROWS_AT_ONCE = 4096
+"""Tables are converted in blocks of this many rows, which stay in the processor's cache."""
 
 
 @dataclass(frozen=True)
@@ -27,11 +34,13 @@ class Table:
     Args:
         unit: What messages call a row, which they number by the frame's index.
         decimal_mark: That of the file's numbers, if any of them shows it beyond doubt.
+        repairs: What the file's reader has left out.
     """
 
     frame: pd.DataFrame
     unit: str = "row"
     decimal_mark: str | None = None
+    repairs: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, frame: pd.DataFrame) -> "Table":
@@ -48,8 +57,9 @@ class Table:
             column = (
                 column.astype(object).where(column.notna(), False) if column.hasnans else column
             )
-        if column.hasnans:
-            self._refuse(name, column.isna(), "is empty")
+        elif isinstance(column.dtype, np.dtype) and column.dtype.kind == "f":
+            return np.asarray(column)[:, None]  # Its NaNs are sought later, with all the others'.
+        self.refuse_empty(name, column)
         if pd.api.types.is_numeric_dtype(column):
             return np.asarray(column)[:, None]
         first = column.iloc[0]
@@ -57,16 +67,33 @@ class Table:
             return self._lists(name, column)
         return self._parsed(name, column.astype(str).str.strip().str.lower())[:, None]
 
+    def refuse_empty(self, name: str, column: "pd.Series[Any]") -> None:
+        if column.hasnans:
+            self._refuse(name, column.isna(), "is empty")
+
     def _lists(self, name: str, column: "pd.Series[Any]") -> Array:
         if not isinstance(column.iloc[0], str):
-            sizes = column.map(np.size)
-            if (sizes != sizes.iloc[0]).any():
-                self._refuse(name, sizes != sizes.iloc[0], f"does not have {sizes.iloc[0]} numbers")
-            return np.stack(column.tolist())
-        words = column.astype(str).str.replace(r"np\.\w+|[][(),;]", " ", regex=True).str.split()
-        if ((sizes := words.map(len)) != sizes.iloc[0]).any():
-            self._refuse(name, sizes != sizes.iloc[0], f"does not have {sizes.iloc[0]} numbers")
-        return self._parsed(name, words.explode()).reshape(len(column), -1)
+            try:
+                return np.array(column.tolist())
+            except ValueError:
+                self._check_sizes(name, column.map(np.size))
+                raise DataError(f"the lists in the column {name!r} differ in shape") from None
+        texts = column.astype(str)
+        if self.decimal_mark != "." and _DECIMAL_COMMAS.search(" ".join(texts.iloc[:100])):
+            texts = texts.str.replace(r"(\d),(\d)", r"\1.\2", regex=True)
+        elif self.decimal_mark == "," and (unclear := texts.str.fullmatch(_ONE_COMMA)).any():
+            self._refuse(name, unclear, "could be one number or two")
+        if (numbers := _plain_lists(texts)) is not None:
+            return numbers
+        words = texts.str.replace(r"np\.\w+|[][(),;]", " ", regex=True).str.split()
+        self._check_sizes(name, words.map(len))
+        return (
+            replace(self, decimal_mark=".")._parsed(name, words.explode()).reshape(len(texts), -1)
+        )
+
+    def _check_sizes(self, name: str, sizes: "pd.Series[Any]") -> None:
+        if (differs := sizes != sizes.iloc[0]).any():
+            self._refuse(name, differs, f"does not have {sizes.iloc[0]} numbers")
 
     def _parsed(self, name: str, texts: "pd.Series[Any]") -> Array:
         texts = texts.replace(_FLAG_WORDS).str.replace("\u2212", "-")
@@ -87,6 +114,20 @@ class Table:
         value = self.frame[name][place]
         shown = "" if problem == "is empty" else f" has {value!s:.40}, which"
         raise DataError(f"in {self.unit} {place}, the column {name!r}{shown} {problem}")
+
+
+def _plain_lists(texts: "pd.Series[str]") -> Array | None:
+    """Lists like `[1.5, 2]` as [rows, size], by pandas' fast parser. None if any cell is odd."""
+    blocks = []
+    try:
+        for start in range(0, len(texts), _ROWS_AT_ONCE):
+            cells = "\0".join(texts.iloc[start : start + _ROWS_AT_ONCE].tolist())
+            lines = io.BytesIO(cells.encode().translate(_LISTS_TO_LINES))
+            blocks.append(pd.read_csv(lines, sep=r"\s+", header=None, dtype=float).to_numpy())
+        numbers = np.concatenate(blocks)
+    except ValueError:
+        return None
+    return numbers if len(numbers) == len(texts) and np.isfinite(numbers).all() else None
 
 
 def read_parquet(paths: list[Path], names: list[str] | None = None) -> Table:
@@ -112,23 +153,33 @@ def read(table: Table, format: str, given: ColumnMap) -> Rows:
             columns[role] = _joined(parts, keeps_integers=role == "actions")
     used = {name for role, own in roles.items() if role != "episode" for name in own}
     kept = frame.loc[:, ~frame.columns.duplicated()]
-    infos = {
-        str(x): np.asarray(kept[x]) for x in kept if x not in used and not _INDEX.fullmatch(str(x))
-    }
-    order, ends = episodes_in_order(frame, roles.get("episode", []), roles.get("step", []))
+    infos = {str(x): _info(kept[x]) for x in kept if x not in used and not _INDEX.fullmatch(str(x))}
     columns.setdefault("terminals", np.zeros(len(frame), bool))
     try:
         rows = from_columns(columns, format)
     except DataError as error:
+        for name in (x for role in columns if role not in _FLAGS for x in roles[role]):
+            table.refuse_empty(name, frame[name])
         raise DataError(f"{error}. Rows count from 0, below the header") from None
+    order, ends = episodes_in_order(frame, roles.get("episode", []), roles.get("step", []))
     rows.keys |= {role: names[0] for role, names in roles.items()}
     rows.infos = infos
     if order is not None:
         rows.change_columns(lambda column: column[order])
     rows.ends = ends
+    rows.repairs += table.repairs
     if unused := [name for name in infos if name not in roles.get("episode", [])]:
         rows.repairs.append(f"nothing is learned from the columns {', '.join(unused[:20])}")
     return rows
+
+
+def _info(column: "pd.Series[Any]") -> Array:
+    """A column without a role, as a new array. Text gets one spelling of each accented letter."""
+    if not pd.api.types.is_string_dtype(column):
+        return np.array(column)
+    codes, texts = pd.factorize(column)
+    # The code of an empty cell is -1.
+    return np.array([*texts.str.normalize("NFC"), np.nan], object)[codes]
 
 
 def _without_filler(table: Table, column: str) -> Table:
@@ -137,10 +188,10 @@ def _without_filler(table: Table, column: str) -> Table:
     if frame[column].hasnans:
         frame = frame.dropna(how="all")
     if len(frame) and isinstance(frame[column].iloc[0], str):
-        frame = frame[frame[column] != column]
+        frame = frame[~is_header] if (is_header := frame[column] == column).any() else frame
     if frame.empty:
         raise DataError("it has no rows")
-    return Table(frame, table.unit, table.decimal_mark)
+    return replace(table, frame=frame)
 
 
 def _joined(parts: list[Array], *, keeps_integers: bool) -> Array:
@@ -148,5 +199,10 @@ def _joined(parts: list[Array], *, keeps_integers: bool) -> Array:
     if any(part.ndim > 2 or part.dtype.kind not in "biuf" for part in parts):
         return parts[0] if len(parts) == 1 else np.empty(0, object)  # It is refused by name.
     is_whole = keeps_integers and all(part.dtype.kind != "f" for part in parts)
+    shape = len(parts[0]), sum(part.shape[1] for part in parts)
+    joined = np.empty(shape, np.int64 if is_whole else np.float32)
     with np.errstate(over="ignore"):
-        return np.concatenate(parts, axis=1, dtype=np.int64 if is_whole else np.float32)
+        for start in range(0, len(joined), _ROWS_AT_ONCE):
+            at = slice(start, start + _ROWS_AT_ONCE)
+            np.concatenate([part[at] for part in parts], axis=1, out=joined[at], casting="unsafe")
+    return joined
