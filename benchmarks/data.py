@@ -6,7 +6,6 @@
 The exit status is 1 if a target is missed. Run it on an idle machine.
 """
 
-import json
 import os
 import statistics
 import subprocess
@@ -17,11 +16,12 @@ import tracemalloc
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import h5py
 import numpy as np
 import typer
+from outcome import JsonFile, conclude
 
 from cl_orl import load_dataset
 from cl_orl.data.transitions import COLUMNS
@@ -30,7 +30,6 @@ from cl_orl.tasks.sequence_file import built_in_sequences
 MOST_TIME, MOST_MEMORY, MOST_GENERATING_SECONDS = 3.0, 2.0, 60.0
 MOST_GROWTH = 15.0  # for ten times the rows, which no longer fit any cache
 LAYOUTS = ("d4rl v2", "d4rl v0", "macaw")
-JsonFile = Annotated[Path | None, typer.Option("--json")]
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, help=__doc__)
 
@@ -72,13 +71,6 @@ def seconds(work: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
-def finish(rows: list[dict[str, Any]], json_file: Path | None, missed: bool) -> None:
-    if json_file:
-        json_file.write_text(json.dumps(rows, indent=1) + "\n", encoding="utf-8")
-    if missed:
-        sys.exit("A target was missed.")
-
-
 @app.command()
 def loading(json_file: JsonFile = None) -> None:
     """Time against reading the same file's arrays, and peak memory against the result's."""
@@ -102,13 +94,14 @@ def loading(json_file: JsonFile = None) -> None:
             }
             print(result, flush=True)
             results.append(result)
-    missed = any(
-        usual["times_raw_read"] > MOST_TIME
+    missed = [
+        str(usual["layout"])
+        for usual, large in zip(results[::2], results[1::2], strict=True)
+        if usual["times_raw_read"] > MOST_TIME
         or large["seconds"] > MOST_GROWTH * usual["seconds"]
         or max(usual["times_arrays"], large["times_arrays"]) > MOST_MEMORY
-        for usual, large in zip(results[::2], results[1::2], strict=True)
-    )
-    finish(results, json_file, missed)
+    ]
+    conclude(results, json_file, missed)
 
 
 @app.command()
@@ -125,7 +118,8 @@ def generating(json_file: JsonFile = None) -> None:
             took = seconds(partial(subprocess.run, command, check=True, **options))
         results.append({"dataset": name, "seconds": round(took, 1)})
         print(results[-1], flush=True)
-    finish(results, json_file, any(r["seconds"] > MOST_GENERATING_SECONDS for r in results))
+    slow = [row["dataset"] for row in results if row["seconds"] > MOST_GENERATING_SECONDS]
+    conclude(results, json_file, slow)
 
 
 if __name__ == "__main__":

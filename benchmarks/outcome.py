@@ -54,9 +54,16 @@ def missed(rows: Mapping[str, Mapping[str, Any]]) -> list[str]:
     return [name for name, row in rows.items() if row["missed"]]
 
 
-def conclude(figures: Any, json_file: Path | None, misses: Sequence[str]) -> None:
-    """Keep the figures if asked to, and exit with status 1 if a target was missed."""
+def conclude(
+    figures: Any, json_file: Path | None, misses: Sequence[str], *, merge: bool = False
+) -> None:
+    """Keep the figures if asked to, and exit with status 1 if a target was missed.
+
+    With `merge`, the file keeps its earlier entries under the names that were not measured now.
+    """
     if json_file:
+        if merge and json_file.exists():
+            figures = json.loads(json_file.read_bytes()) | figures
         json_file.write_text(json.dumps(figures, indent=1) + "\n", encoding="utf-8")
     if misses:
         sys.exit(f"Missed: {'; '.join(misses)}")

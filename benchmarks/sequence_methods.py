@@ -7,7 +7,6 @@ same command goes on after a stop. The JSON file keeps its figures for parts tha
 The exit status is 1 if a target is missed.
 """
 
-import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -134,8 +133,7 @@ def main(
     figures: Figures = {part: {} for part in parts or PARTS}
     misses = [miss for part, own in figures.items() for miss in PARTS[part](Study(out, seeds, own))]
     print(*(f"{part}: {own}" for part, own in figures.items()), sep="\n")
-    earlier = json.loads(json_file.read_bytes()) if json_file and json_file.exists() else {}
-    conclude(earlier | figures, json_file, misses)
+    conclude(figures, json_file, misses, merge=True)
 
 
 if __name__ == "__main__":

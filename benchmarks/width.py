@@ -120,8 +120,7 @@ def main(
             gain = judged(f"{name}, against {against}", {"ratio": before["api"] / now}, LEAST_GAIN)
             found[name][f"api at {against}"] = before["api"]
             misses += [name] * gain["missed"]
-    earlier = json.loads(json_file.read_bytes()) if json_file and json_file.exists() else {}
-    conclude(earlier | found, json_file, misses)
+    conclude(found, json_file, misses, merge=True)
 
 
 if __name__ == "__main__":
