@@ -47,7 +47,7 @@ def learners() -> Iterator[str]:
     pairs = zip(errors.holdout_error[-1], errors.no_change_error, strict=True)
     if any(error > baseline / 10 for error, baseline in pairs):
         yield "a model's error is above a tenth of that of predicting no change"
-    best = cl_orl.report(*folders("random_data")).iloc[0]
+    best = cl_orl.report(*folders("random_data")).nlargest(1, "performance").iloc[0]
     if best.algo != "mopo" or best["algo.real_ratio"] == 1:
         yield "mopo's imagined rows do not help on random data"
     for run in runs("other_sequences"):

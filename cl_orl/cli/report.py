@@ -20,7 +20,11 @@ def report(
     ] = None,
     table: Annotated[
         str | None,
-        option("NAME", "Only this one: summary, tasks, differences, iqm, improvement or runs."),
+        option(
+            "NAME",
+            "Only this one: benchmarks, summary, tasks, differences, orders, iqm, improvement, "
+            "runs or curves.",
+        ),
     ] = None,
     baseline: Annotated[
         str | None, option("NAME", "The strategy or learner to compare with. [default: none]")
@@ -29,11 +33,55 @@ def report(
     plots: Annotated[
         Path | None, option("DIR", "Draw plots here, as PNG and PDF, and into an HTML page.")
     ] = None,
+    layout: Annotated[
+        Path | None, option("FILE", "A JSON file of options, which those given here override.")
+    ] = None,
+    seeds: Annotated[
+        list[str] | None, option("N,N,...", "Only these, such as 0-4.", "--seeds", "--seed")
+    ] = None,
+    where: Annotated[
+        list[str] | None,
+        option("KEY=A,B,...", "Only runs with these values of a setting. Repeatable."),
+    ] = None,
+    sequences: Annotated[
+        list[str] | None, option("A,B,...", "Which sequences, in which order.")
+    ] = None,
+    rows: Annotated[
+        list[str] | None, option("A,B,...", "Which strategies, learners or labels, in which order.")
+    ] = None,
+    columns: Annotated[
+        list[str] | None,
+        option("A,B,...", "Which metrics and costs, such as performance,p_value,memory_bytes."),
+    ] = None,
+    rename: Annotated[
+        list[str] | None,
+        option("OLD=NEW", "A name for a row, sequence, task or column. Repeatable."),
+    ] = None,
+    spread: Annotated[
+        str | None, option("NAME", "After the ±: ci (95% interval), se or std. [default: ci]")
+    ] = None,
+    digits: Annotated[int | None, option("N", "Decimals of a score. [default: 1]")] = None,
+    caption: Annotated[str | None, option("TEXT", "The table's title.")] = None,
+    label: Annotated[str | None, option("TEXT", "Its label in LaTeX, such as tab:main.")] = None,
 ) -> None:
-    """Compare finished runs, as means over seeds with 95% intervals."""
+    """Compare finished runs, as means over seeds and task orders with 95% intervals."""
     from cl_orl.reporting.api import Report
 
-    found = Report(*paths, baseline=baseline)
+    found = Report(
+        *paths,
+        layout=layout,
+        baseline=baseline,
+        seeds=_joined(seeds),
+        where=where,
+        sequences=_joined(sequences),
+        rows=_joined(rows),
+        columns=_joined(columns),
+        rename=rename,
+        spread=spread,
+        digits=digits,
+        caption=caption,
+        label=label,
+    )
     if out is None:
         print(found.render(format or "table", table=table, plots=plots), end="")
     else:
@@ -41,3 +89,8 @@ def report(
         print(f"Report: {out}", file=sys.stderr)
     if plots is not None:
         print(f"Plots: {plots}", file=sys.stderr)
+
+
+def _joined(texts: list[str] | None) -> str | None:
+    """An option that takes a list adds to that list when it is repeated."""
+    return ",".join(texts) if texts else None

@@ -2,20 +2,20 @@
 
 import logging
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from cl_orl.errors import UsageError, unknown_name
+from cl_orl.errors import UsageError
 from cl_orl.files import writing
-from cl_orl.reporting.comparisons import compare
+from cl_orl.reporting.choice import make_study
 from cl_orl.reporting.discovery import find_runs
 from cl_orl.reporting.formats import FORMATS
+from cl_orl.reporting.options import Layout, known_name, read_layout
 from cl_orl.reporting.own_files import check_is_report, replacing
 from cl_orl.reporting.result import DIVERGED, OWNER, RESULT
-from cl_orl.reporting.suites import find_suites
-from cl_orl.reporting.tables import TABLES, Study
-from cl_orl.reporting.tables.table import Document, Plot, Table
+from cl_orl.reporting.tables import TABLES
+from cl_orl.reporting.tables.table import Document, Plot
 from cl_orl.reporting.text import printable
 
 if TYPE_CHECKING:
@@ -24,58 +24,89 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
+Names = str | Sequence[str]
 _NOT_TEXT = (".docx", ".jpg", ".pdf", ".png", ".svg", ".xls", ".xlsx")
 
 
 def report(
     *paths: PathLike,
     table: str | None = None,
-    baseline: str | None = None,
     format: str | None = None,
     out: PathLike | None = None,
     plots: PathLike | None = None,
+    **options: Any,
 ) -> "pd.DataFrame":
     """A frame of the runs in these folders: the summary, unless `table` names another.
 
-    The options are those of `cl-orl report`. `Report` reads the runs once for many tables.
+    The options are those of `cl-orl report`, and `Report` explains the further ones. It reads the
+    runs once for many tables.
     """
     if format is not None and out is None:
         raise UsageError("format is that of the file `out`. For text, use Report(...).render().")
-    found = Report(*paths, baseline=baseline)
+    found = Report(*paths, **options)
     if out is not None:
         found.write(out, format, table=table, plots=plots)
     elif plots is not None:
         found.plot(plots)
-    return found.frame(table or "summary")
+    return found.frame(table)
 
 
 class Report:
     """The runs in or below some folders. Those that cannot count are logged, and in `left_out`.
 
-    `baseline` is the strategy, learner or label that others are measured against.
+    A list may also be a text, as on the command line.
+
+    Args:
+        paths: Folders to search for runs, or result files.
+        layout: A JSON file with any of the options below, which override it.
+        baseline: The strategy, learner or label that others are measured against.
+        seeds: The seeds that count, such as `range(5)` or `"0-4"`.
+        where: The values that settings must have, such as `{"memory": [100, 1000]}`.
+        sequences: Which sequences to show, in which order.
+        rows: Which strategies, learners or labels to show, in which order.
+        columns: Which metrics and costs to show, in which order.
+        rename: New names for rows, sequences, tasks and columns, such as `{"orl": "ER"}`.
+        spread: What follows the ±: `ci` for half the 95% interval, `se` or `std`.
+        digits: The decimals of a score.
+        caption: A table's title. The origin of its data is added.
+        label: A table's label in LaTeX.
     """
 
-    def __init__(self, *paths: PathLike, baseline: str | None = None) -> None:
+    def __init__(
+        self,
+        *paths: PathLike,
+        layout: PathLike | None = None,
+        baseline: str | None = None,
+        seeds: int | str | Collection[int] | None = None,
+        where: Mapping[str, Any] | Names | None = None,
+        sequences: Names | None = None,
+        rows: Names | None = None,
+        columns: Names | None = None,
+        rename: Mapping[str, str] | Names | None = None,
+        spread: str | None = None,
+        digits: int | None = None,
+        caption: str | None = None,
+        label: str | None = None,
+    ) -> None:
+        options = {key: value for key, value in locals().items() if key in Layout.model_fields}
         if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
             raise UsageError("A report takes one path or several: report(first, second).")
+        asked = read_layout(None if layout is None else _path(layout), options)
         runs, diverged, problems = find_runs([_path(path) for path in paths])
-        comparisons = compare(runs, diverged)
-        suites, unfit = find_suites(comparisons)
-        if baseline is not None:
-            lineups = [each.lineup for each in comparisons] + [each.lineup for each in suites]
-            names = {name for each in lineups for m in each.labels for name in each.names(m)}
-            baseline = _known("baseline", baseline, names)
-        self._study = Study(comparisons, suites, baseline)
+        self._study, unfit = make_study(runs, diverged, asked)
         self._files = [run.path for run in runs]
         self.left_out = problems + unfit
         for problem in self.left_out:
             log.warning("Left out: %s", printable(problem))
 
-    def frame(self, table: str = "summary") -> "pd.DataFrame":
-        """One kind of table, for all sequences. `attrs["notes"]` has sources and definitions."""
+    def frame(self, table: str | None = None) -> "pd.DataFrame":
+        """One kind of table for all sequences: by default the layout's first, or the summary.
+
+        `attrs["notes"]` has its sources and definitions.
+        """
         import pandas as pd  # Text needs none of it, and would wait as long again.
 
-        tables = self._tables(table)
+        tables = self._study.tables(*self._kinds("csv", table))
         frame = pd.DataFrame([record for each in tables for record in each.records])
         frame.attrs["notes"] = list(dict.fromkeys(note for each in tables for note in each.notes))
         frame.attrs["left_out"] = self.left_out
@@ -85,17 +116,17 @@ class Report:
         self, format: str = "table", *, table: str | None = None, plots: PathLike | None = None
     ) -> str:
         """The report as text. `plots` is a folder to draw into; an HTML page then shows them."""
-        write, _, kinds = FORMATS[_known("format", format, FORMATS)]
-        table = None if table is None else _known("table", table, TABLES)
-        tables = {kind: self._tables(kind) for kind in (kinds if table is None else [table])}
+        format = known_name("format", format, FORMATS)
+        tables = {kind: self._study.tables(kind) for kind in self._kinds(format, table)}
         if not any(tables.values()):
             raise UsageError(
-                f"These runs make no {table} table. Differences need a strategy and its baseline "
-                "on one sequence, iqm a strategy on two sequences, and improvement both."
+                f"These runs make no {' or '.join(tables)} table. Differences need a strategy and "
+                "its baseline on one sequence, iqm a strategy on two sequences, improvement both, "
+                "and orders the same tasks in two orders."
             )
         drawn = {} if plots is None else self.plot(plots)
         shown = [Plot(caption, file.read_bytes()) for file, caption in drawn.items()]
-        return write(Document(tables, self.left_out, shown))
+        return FORMATS[format].write(Document(tables, self.left_out, shown))
 
     def write(
         self,
@@ -137,18 +168,17 @@ class Report:
             path.mkdir(parents=True, exist_ok=True)
             return save_plots(self._study.comparisons, path)
 
-    def _tables(self, kind: str) -> list[Table]:
-        tables = TABLES[_known("table", kind, TABLES)](self._study)
-        return [table for table in tables if table.records]
+    def _kinds(self, format: str, table: str | None) -> list[str]:
+        """The tables to show: the one asked for, or else the layout's, or else the format's."""
+        layout = self._study.layout
+        has_several = len(self._study.comparisons) > 1
+        usual = [x for x in FORMATS[format].tables if has_several or x != "benchmarks"]
+        kinds = [known_name("table", table, TABLES)] if table else list(layout.tables) or usual
+        kinds = kinds[:1] if format == "csv" else kinds
+        if len(kinds) > 1 and (layout.caption or layout.label):
+            raise UsageError("--caption and --label are for one kind of table. Add --table.")
+        return kinds
 
 
 def _path(path: PathLike) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111  (Path's raises on an unknown ~user)
-
-
-def _known(kind: str, name: str, known: Collection[str]) -> str:
-    """The name as it is spelt among the known ones, which may be in another letter case."""
-    alike = [each for each in known if each.casefold() == name.casefold()]
-    if name not in alike and len(alike) != 1:
-        raise unknown_name(kind, name, known)
-    return name if name in alike else alike[0]

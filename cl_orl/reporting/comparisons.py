@@ -1,38 +1,54 @@
 """Runs, sorted by the data that they learned from and by how they learned it."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from cl_orl.reporting.identity import DATA_KEYS, Settings
-from cl_orl.reporting.labels import sequence_label
+from cl_orl.reporting.grouping import sort_into
+from cl_orl.reporting.identity import Settings
+from cl_orl.reporting.labels import is_hyperparameter, sequence_label
 from cl_orl.reporting.learning import learned
-from cl_orl.reporting.methods import Lineup, Method, methods_of
-from cl_orl.reporting.provenance import has_idle_zero, is_held_out, origin
-from cl_orl.reporting.runs import DivergedRun, ReportedRun
-from cl_orl.reporting.statistics import Array
-
-T = TypeVar("T")
-Key = TypeVar("Key", bound=Hashable)
+from cl_orl.reporting.methods import Lineup, Method, Name, method_settings, methods_of
+from cl_orl.reporting.pooling import Design, Order, Sample, design_of
+from cl_orl.reporting.provenance import is_held_out, origin
+from cl_orl.reporting.rows import FINE_TUNING, INDEPENDENT, Row, rows_of
+from cl_orl.reporting.runs import ONLINE, DivergedRun, ReportedRun
+from cl_orl.reporting.statistics import Array, Mean
+from cl_orl.reporting.text import natural, printable
 
 
 @dataclass(frozen=True, eq=False)
 class MethodRuns:
-    """A method's runs on one sequence, by seed."""
+    """A method's runs on one sequence, by task order and then by seed."""
 
     method: Method
+    row: Row
+    """The same object for the method's runs on every sequence."""
+    name: Name
     label: str
+    """`name`, as the user has renamed it. It has only what tells this sequence's rows apart."""
     runs: list[ReportedRun]
     diverged_seeds: list[int]
     """The seeds that have no run here, because they diverged."""
 
     @property
     def seeds(self) -> list[int]:
-        return [run.seed for run in self.runs]
+        return self.design.seeds
+
+    @cached_property
+    def design(self) -> Design:
+        return design_of(tuple(run.trial for run in self.runs))
+
+    @property
+    def spellings(self) -> tuple[str, ...]:
+        """What `--rows` and `--baseline` may call it."""
+        stored = self.method.settings["replay"], self.method.settings["algo"]
+        return self.label, self.row.label, *self.name.spellings, *self.row.name.spellings, *stored
 
     @property
     def precisions(self) -> list[str]:
@@ -51,9 +67,17 @@ class MethodRuns:
     def measure(self, name: str) -> Array:
         return np.array([run.measures[name] for run in self.runs])
 
+    def sample(self, name: str) -> Sample:
+        """Each run's value of a metric or a cost."""
+        return Sample(self.design, self.measure(name))
+
+    def mean(self, values: ArrayLike) -> Mean:
+        """The mean of a value for each run, pooled over orders and seeds."""
+        return self.design.mean(values)
+
     @cached_property
     def scores(self) -> Array:
-        """Seeds x (T+1) x T."""
+        """Runs x (T+1) x T. A column is a place in the run's own order, and not a task."""
         return np.stack([run.scores for run in self.runs])
 
     @property
@@ -63,10 +87,16 @@ class MethodRuns:
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """Each method's runs on one sequence and one version of its data, from the best down."""
+    """Each method's runs on one sequence and one version of its data, in any task order."""
 
     label: str
     groups: list[MethodRuns]
+    """In the order of the report's rows."""
+    spellings: tuple[str, ...]
+    """What `--sequences` may call it. The first is its label before any renaming."""
+    lineup: Lineup
+    references: list[ReportedRun]
+    """Its `independent` runs, whether or not they are shown."""
 
     @property
     def runs(self) -> list[ReportedRun]:
@@ -78,7 +108,39 @@ class Comparison:
 
     @property
     def tasks(self) -> tuple[str, ...]:
-        return tuple(self._first.settings["tasks"])
+        """Their names, in the first of `orders`."""
+        return self._first.tasks
+
+    @cached_property
+    def orders(self) -> dict[Order, tuple[str, ...]]:
+        """Each order in which some method learned the tasks, with their names in that order."""
+        names = dict(zip(self._first.order, self.tasks, strict=True))
+        orders = sorted({run.order for run in self.runs})
+        return {order: tuple(names[task] for task in order) for order in orders}
+
+    def in_order(self, order: Order) -> "Comparison":
+        """The same comparison, with only the runs of one task order."""
+        groups = [
+            replace(group, runs=runs)
+            for group in self.groups
+            if (runs := [run for run in group.runs if run.order == order])
+        ]
+        references = [run for run in self.references if run.order == order]
+        return replace(self, groups=groups, references=references)
+
+    def by_task(self, runs: Sequence[ReportedRun], values: ArrayLike) -> Array:
+        """Rearrange the last axis of runs x ... x T from each run's order to that of `tasks`."""
+        values = np.asarray(values, dtype=float)
+        if all(run.order == self._first.order for run in runs):
+            return values
+        ranks = np.argsort(self._first.order, kind="stable").argsort()
+        places = [np.argsort(run.order, kind="stable")[ranks] for run in runs]
+        return np.stack([own[..., at] for own, at in zip(values, places, strict=True)])
+
+    @property
+    def online(self) -> int:
+        """The steps of interaction in each task, or 0 for offline runs."""
+        return int(self._first.sequence[ONLINE])
 
     @property
     def datasets(self) -> list[Settings]:
@@ -95,8 +157,10 @@ class Comparison:
 
     @property
     def kind(self) -> str:
-        """Its data's origin, and what it was scored by unless that is a simulator."""
-        return f"{self.origin} data" + ", by held-out action fit" * is_held_out(self.datasets)
+        """Its data's origin, any interaction, and what scored it unless that is a simulator."""
+        interaction = f" and {self.online:,} steps of online interaction a task" * (self.online > 0)
+        scorer = ", by held-out action fit" * is_held_out(self.datasets)
+        return f"{self.origin} data{interaction}{scorer}"
 
     @property
     def budget(self) -> str:
@@ -119,79 +183,133 @@ class Comparison:
         has_references = all(dataset["references"] for dataset in self.datasets)
         return self.is_scored and (has_references or is_held_out(self.datasets))
 
-    @property
-    def contenders(self) -> list[int]:
-        """The places of the groups that may be marked as the best: those with all their seeds."""
-        return [place for place, group in enumerate(self.groups) if not group.diverged_seeds]
-
     @cached_property
-    def lineup(self) -> Lineup:
-        return Lineup([group.method for group in self.groups])
+    def contenders(self) -> list[MethodRuns]:
+        """The groups that may be marked as the best: those with every order and no lost seed."""
+        complete = (x for x in self.groups if len(x.design.orders) == len(self.orders))
+        return [group for group in complete if not group.diverged_seeds]
 
     @cached_property
     def learned_little(self) -> set[MethodRuns]:
         """The groups that learned too little for their forgetting to mean anything."""
         if not self.is_scored or len(self.tasks) == 1:
             return set()
-        untrained = [group.scores[:, 0] for group in self.groups]
+        untrained = [self.by_task(group.runs, group.scores[:, 0]) for group in self.groups]
         if self.is_normalised:  # Where it was not scored, random actions stand in for it.
             untrained = [np.nan_to_num(scores, nan=0.0) for scores in untrained]
         before = np.array([scores.mean(axis=0) for scores in untrained])
         if np.isnan(before).any():
             return set()
-        after = np.array([group.just_learned.mean(axis=0) for group in self.groups])
+        after = np.array([self.by_task(x.runs, x.just_learned).mean(axis=0) for x in self.groups])
         scale = 100.0 if self.is_normalised else abs(before.mean(axis=0))
-        enough = learned(after - before, scale)
+        were_early = self.by_task(self.runs, [np.arange(len(self.tasks))[::-1]] * len(self.runs))
+        enough = learned(after - before, scale, were_early.any(axis=0))
         return {group for group, passed in zip(self.groups, enough, strict=True) if not passed}
 
-    @property
+    @cached_property
     def _first(self) -> ReportedRun:
-        return self.groups[0].runs[0]
+        return min(self.runs, key=lambda run: run.order)
 
 
-def compare(runs: Iterable[ReportedRun], diverged: Sequence[DivergedRun] = ()) -> list[Comparison]:
-    by_seed = sorted(runs, key=lambda run: run.seed)
-    pools = list(
-        sort_into(by_seed, lambda run: (frozenset(run.settings.items()), _zero(run))).values()
-    )
-    by_data: dict[tuple[Hashable, ...], dict[Method, list[ReportedRun]]] = defaultdict(dict)
+def compare(
+    runs: Iterable[ReportedRun],
+    diverged: Sequence[DivergedRun] = (),
+    rename: Mapping[str, str] | None = None,
+    references: Iterable[ReportedRun] | None = None,
+) -> list[Comparison]:
+    """Sort runs by sequence and method.
+
+    Forward transfer is measured against the `independent` runs among `references`, which are by
+    default the same runs.
+    """
+    runs, rename = sorted(runs, key=lambda run: run.trial), rename or {}
+    pools = list(sort_into(runs, _pool).values())
+    by_sequence: dict[Hashable, dict[Method, list[ReportedRun]]] = defaultdict(dict)
     for pool, method in zip(pools, methods_of([pool[0].settings for pool in pools]), strict=True):
-        by_data[(*(pool[0].settings[key] for key in DATA_KEYS), _zero(pool[0]))][method] = pool
-    sequences = [dict(zip((*DATA_KEYS, "zero"), values, strict=True)) for values in by_data]
-    comparisons = [
-        _comparison(sequence_label(sequence, sequences), members, diverged)
-        for sequence, members in zip(sequences, by_data.values(), strict=True)
-    ]
-    return sorted(comparisons, key=lambda comparison: comparison.label)
+        by_sequence[_sequence(pool[0])][method] = pool
+    lineups = {sequence: Lineup(list(members)) for sequence, members in by_sequence.items()}
+    rows = rows_of(list(lineups.values()), rename)
+    sequences = {_sequence(pool[0]): pool[0].sequence for pool in pools}
+    offered = runs if references is None else sorted(references, key=lambda run: run.trial)
+    independent = sort_into((x for x in offered if x.settings["replay"] == INDEPENDENT), _sequence)
+    comparisons = []
+    for key, members in by_sequence.items():
+        names, lost = lineups[key].names, _lost_runs(members.values(), diverged)
+        groups = [
+            MethodRuns(x, rows[x], names[x], names[x].label(rename), own, _lost_seeds(own, lost))
+            for x, own in members.items()
+        ]
+        label = sequence_label(sequences[key], list(sequences.values()))
+        name = sequences[key]["dataset"]
+        renamed = rename.get(label) or rename.get(name, name) + label.removeprefix(printable(name))
+        comparisons.append(
+            Comparison(
+                label=printable(renamed),
+                groups=sorted(groups, key=lambda group: group.row.place),
+                spellings=(label, name, renamed),
+                lineup=lineups[key],
+                references=independent.get(key, []),
+            )
+        )
+    return sorted(comparisons, key=lambda comparison: natural(comparison.spellings[0]))
 
 
-def sort_into(items: Iterable[T], key: Callable[[T], Key]) -> dict[Key, list[T]]:
-    heaps = defaultdict(list)
-    for item in items:
-        heaps[key(item)].append(item)
-    return dict(heaps)
+def against(groups: Sequence[MethodRuns], baseline: str | None) -> dict[MethodRuns, MethodRuns]:
+    """For each group that is no baseline, the baseline that differs in the fewest settings.
+
+    Unless one is named, the baseline is fine-tuning. If no group or every group is that, it is the
+    first.
+    """
+    baselines = [group for group in groups if (baseline or FINE_TUNING) in group.spellings]
+    if baseline is None and len(baselines) in (0, len(groups)):
+        baselines = list(groups[:1])
+    return {
+        group: min(baselines, key=lambda other: _distance(group.method, other.method))
+        for group in groups
+        if baselines and group not in baselines
+    }
 
 
-def _zero(run: ReportedRun) -> str:
-    """What scores 0. Older results always take the random return, and so have another scale."""
-    return "idle" if has_idle_zero(run.provenance["datasets"]) else "random"
+def _distance(first: Method, second: Method) -> tuple[int, int]:
+    """In how many settings two methods differ. Hyperparameters only break a tie."""
+    keys = dict(first.settings.items() ^ second.settings.items())
+    return sum(not is_hyperparameter(key) for key in keys), len(keys)
 
 
-def _comparison(
-    label: str, runs: dict[Method, list[ReportedRun]], diverged: Sequence[DivergedRun]
-) -> Comparison:
-    labels = Lineup(list(runs)).labels
-    groups = [
-        MethodRuns(method, labels[method], own, _lost_seeds(own, diverged))
-        for method, own in runs.items()
-    ]
-    return Comparison(label, sorted(groups, key=_rank))
+def _sequence(run: ReportedRun) -> Hashable:
+    return tuple(run.sequence.values())
+
+
+def _pool(run: ReportedRun) -> Hashable:
+    return _sequence(run), frozenset(method_settings(run.settings).items())
+
+
+def _lost_runs(
+    pools: Iterable[list[ReportedRun]], diverged: Sequence[DivergedRun]
+) -> list[DivergedRun]:
+    """The diverged runs of the sequence that these finished ones had."""
+    finished = [run.settings for pool in pools for run in pool]
+
+    def is_here(lost: Settings) -> bool:
+        if _tasks_with_data(lost) != _tasks_with_data(finished[0]):
+            return False
+        # The hash of the simulators depends on the order, so only the same order can vouch for it.
+        alike = [each for each in finished if _in_turn(each) == _in_turn(lost)]
+        return not alike or alike[0]["environment_sha256"] == lost.get("environment_sha256")
+
+    return [run for run in diverged if is_here(run.settings)]
+
+
+def _tasks_with_data(settings: Settings) -> Any:
+    return settings["dataset"], settings.get(ONLINE), Counter(settings.get("data_sha256", ()))
+
+
+def _in_turn(settings: Settings) -> Hashable:
+    """What tells one task order from another, in a run that may have no result."""
+    return settings["tasks"], settings.get("data_sha256")
 
 
 def _lost_seeds(runs: list[ReportedRun], diverged: Sequence[DivergedRun]) -> list[int]:
-    seeds = {run.seed for run in diverged if run.settings == runs[0].settings}
-    return sorted(seeds - {run.seed for run in runs})
-
-
-def _rank(group: MethodRuns) -> tuple[float, str]:
-    return -np.nan_to_num(group.measure("performance").mean()), group.label
+    own = [x for x in diverged if method_settings(x.settings) == method_settings(runs[0].settings)]
+    finished = {(_in_turn(run.settings), run.seed) for run in runs}
+    return sorted({x.seed for x in own if (_in_turn(x.settings), x.seed) not in finished})

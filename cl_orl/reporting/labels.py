@@ -1,7 +1,8 @@
 """Names for rows and sequences, made of what tells them apart."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 from cl_orl.reporting.identity import Settings, digest
@@ -11,6 +12,19 @@ from cl_orl.settings import option_of, role_of
 HASH_DIGITS = 8
 USUAL_SELECTORS = {"oer": "mbes", "distill": "prototypes"}
 """Of the built-in strategies whose default is not `random_transition`."""
+_PLUGIN_FILE = re.compile(r"[^+]*\.py:")
+
+
+def short_names(names: Iterable[str]) -> dict[str, str]:
+    """Each name with `file.py:Class` as `Class`, unless two of them would then be the same."""
+    short = {name: _PLUGIN_FILE.sub("", name) for name in names}
+    counts = Counter(short.values())
+    return {name: new if counts[new] == 1 else name for name, new in short.items()}
+
+
+def is_hyperparameter(key: str) -> bool:
+    """Whether this is a learner's, strategy's or selector's own setting, such as one may tune."""
+    return key == "replay_alpha" or (option_of(key) is not None and not key.endswith("_sha256"))
 
 
 def telling_keys(methods: Sequence[Settings]) -> list[list[str]]:
@@ -55,11 +69,11 @@ def sequence_label(sequence: Settings, sequences: Sequence[Settings]) -> str:
     """Its name, and as little else as sets it apart from others of that name."""
     namesakes = [other for other in sequences if other["dataset"] == sequence["dataset"]]
     details = {}
-    for key in ("tasks", "data_sha256", "environment_sha256", "zero"):
+    for key in ("tasks", "data_sha256", "environment_sha256", "zero", "online"):
         if any(other[key] != sequence[key] for other in namesakes):
             details[key] = digest(sequence[key]) if key == "data_sha256" else sequence[key]
             namesakes = [other for other in namesakes if other[key] == sequence[key]]
-    return label(sequence["dataset"], details)
+    return label(sequence["dataset"], {key: value for key, value in details.items() if value})
 
 
 def label(name: str, details: Settings) -> str:
@@ -70,11 +84,11 @@ def spelt(settings: Settings) -> str:
     return ", ".join(
         f"{key.removesuffix('_sha256').replace(' ', '.')}={str(value)[:HASH_DIGITS]}"
         if key.endswith("_sha256")
-        else f"{key}={_typed(value)}"
+        else f"{key}={typed(value)}"
         for key, value in settings.items()
     )
 
 
-def _typed(value: Any) -> str:
+def typed(value: Any) -> str:
     """A value as `--set` takes it."""
-    return ",".join(map(_typed, value)) if isinstance(value, tuple) else str(value)
+    return ",".join(map(typed, value)) if isinstance(value, tuple) else str(value)

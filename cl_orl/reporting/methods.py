@@ -1,84 +1,129 @@
 """A method: a learner and a strategy with all their settings, on whatever data."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from cl_orl.reporting.grouping import sort_into
 from cl_orl.reporting.identity import DATA_KEYS, Settings
-from cl_orl.reporting.labels import label, spelt, telling_keys
+from cl_orl.reporting.labels import is_hyperparameter, label, short_names, spelt, telling_keys
+from cl_orl.reporting.runs import ONLINE
+from cl_orl.reporting.text import printable
 from cl_orl.settings import OMITTED_DEFAULTS
 
 
 @dataclass(frozen=True, eq=False)
 class Method:
-    """What one row of a table stands for, whatever the sequence and the seed."""
+    """A learner and a strategy with their settings, whatever the sequence, order and seed."""
 
     settings: Settings
+    printed: Settings
+    """The same, with each plug-in under the name of its class."""
     telling: list[str]
     """The settings that tell it from the report's other methods."""
     columns: dict[str, Any]
     """The main options, and every setting that is telling for some method."""
 
+    @property
+    def family(self) -> tuple[str, str]:
+        """The names of its learner and its strategy."""
+        return self.printed["algo"], self.printed["replay"]
+
+
+def method_settings(identity: Settings) -> dict[str, Any]:
+    """The part of a run's identity that is its method's, and not its sequence's."""
+    return {key: value for key, value in identity.items() if key not in (*DATA_KEYS, ONLINE)}
+
 
 def methods_of(identities: Sequence[Settings]) -> list[Method]:
     """The method of each of these identities. Equal methods are one object."""
-    each = [{k: v for k, v in settings.items() if k not in DATA_KEYS} for settings in identities]
+    each = list(map(method_settings, identities))
     distinct = {frozenset(settings.items()): settings for settings in each}
     telling = telling_keys(list(distinct.values()))
     shown = ["algo", "replay", "select", "memory", *sorted(set().union(*telling))]
+    short = {
+        option: short_names({x[option] for x in each if isinstance(x.get(option), str)})
+        for option in ("algo", "replay", "select")
+    }
     methods = {
         key: Method(
-            settings, keys, {name: settings.get(name, OMITTED_DEFAULTS.get(name)) for name in shown}
+            own,
+            own | {k: names[own[k]] for k, names in short.items() if own.get(k) in names},
+            keys,
+            {name: own.get(name, OMITTED_DEFAULTS.get(name)) for name in shown},
         )
-        for (key, settings), keys in zip(distinct.items(), telling, strict=True)
+        for (key, own), keys in zip(distinct.items(), telling, strict=True)
     }
     return [methods[frozenset(settings.items())] for settings in each]
 
 
+@dataclass(frozen=True)
+class Name:
+    """A row's label, in its parts."""
+
+    algo: str
+    replay: str
+    shows_learner: bool
+    details: Settings
+    """The settings that follow in brackets."""
+
+    @property
+    def spellings(self) -> tuple[str, ...]:
+        """What an option may call the row: its label, or that of a wider set of rows."""
+        both = f"{self.algo} / {self.replay}"
+        return self.label({}), label(both, self.details), both, self.replay, self.algo
+
+    def label(self, rename: Mapping[str, str]) -> str:
+        """The label, with the user's name for all of it or else for its learner and strategy."""
+        both = f"{self.algo} / {self.replay}"
+        plain = both if self.shows_learner else self.replay
+        for whole in (label(both, self.details), label(plain, self.details)):
+            if whole in rename:
+                return printable(rename[whole])
+        algo, replay = (rename.get(part, part) for part in (self.algo, self.replay))
+        by_parts = f"{algo} / {replay}" if self.shows_learner else replay
+        return label(rename.get(both, by_parts), self.details)
+
+
 class Lineup:
-    """One table's methods, labelled by what differs between them."""
+    """One sequence's methods, named by what differs between them.
+
+    Hyperparameters are named only where nothing else tells two methods apart, so that a tuned
+    method keeps its plain name.
+    """
 
     def __init__(self, methods: Sequence[Method]) -> None:
-        here = telling_keys([method.settings for method in methods])
         telling = {key for method in methods for key in method.telling}
         pairs = {
-            pair for method in methods for pair in method.settings.items() if pair[0] in telling
+            pair for method in methods for pair in method.printed.items() if pair[0] in telling
         }
         varied = {key for key, count in Counter(key for key, _ in pairs).items() if count > 1}
-        varied.update(*here)
+        varied.update(*telling_keys([method.settings for method in methods]))
         self.shared = spelt(dict(sorted(pair for pair in pairs if pair[0] not in varied)))
         """The settings that vary only elsewhere in the report, and so are in no label."""
-        learners = {method.settings["algo"] for method in methods}
-        name = "{algo} / {replay}" if len(learners) > 1 else "{replay}"
-        self.labels = {
-            method: label(
-                name.format_map(method.settings),
-                {key: method.settings[key] for key in method.telling if key in varied},
-            )
-            for method in methods
-        }
-
-    def names(self, method: Method) -> tuple[str, ...]:
-        """What `--baseline` may call a method."""
-        return method.settings["replay"], method.settings["algo"], self.labels[method]
-
-    def against(self, baseline: str | None) -> dict[Method, Method]:
-        """For each method that is no baseline, the baseline that differs in the fewest settings.
-
-        Unless one is named, the baseline is fine-tuning. If no method or every method is that,
-        it is the first by label.
-        """
-        ordered = sorted(self.labels, key=self.labels.__getitem__)
-        baselines = [method for method in ordered if (baseline or "none") in self.names(method)]
-        if baseline is None and len(baselines) in (0, len(ordered)):
-            baselines = ordered[:1]
-        return {
-            method: min(baselines, key=lambda other: _distance(method, other))
-            for method in self.labels
-            if baselines and method not in baselines
-        }
+        self.names: dict[Method, Name] = {}
+        self.unnamed: dict[Method, Settings] = {}
+        """The hyperparameters in which each method differs from others, but that its name lacks."""
+        self.dividing: dict[tuple[str, str], set[str]] = {}
+        """By learner and strategy, the settings that tell their methods apart."""
+        shows_learner = len({method.settings["algo"] for method in methods}) > 1
+        for family, namesakes in sort_into(methods, lambda method: method.family).items():
+            dividing = self.dividing[family] = _dividing_keys(namesakes)
+            for method in namesakes:
+                own = {key: method.printed[key] for key in method.telling if key in varied}
+                hidden = {
+                    k: v for k, v in own.items() if is_hyperparameter(k) and k not in dividing
+                }
+                details = {key: value for key, value in own.items() if key not in hidden}
+                self.names[method] = Name(*family, shows_learner, details)
+                self.unnamed[method] = hidden
 
 
-def _distance(first: Method, second: Method) -> int:
-    return len(dict(first.settings.items() ^ second.settings.items()))
+def _dividing_keys(namesakes: Sequence[Method]) -> set[str]:
+    """The settings in which these methods differ, without hyperparameters if others suffice."""
+    every = {key for method in namesakes for key in method.settings} if namesakes[1:] else ()
+    keys = {key for key in every if len({method.settings.get(key) for method in namesakes}) > 1}
+    others = {key for key in keys if not is_hyperparameter(key)}
+    values = {tuple(method.settings.get(key) for key in others) for method in namesakes}
+    return others if len(values) == len(namesakes) else keys

@@ -12,14 +12,15 @@ from cl_orl.files import atomic
 PLOT_CREATOR = "cl-orl report"
 """The program that a plot's metadata names."""
 
-_TITLE = r"[^\n]+ (on [^\n]+|across \d+ sequences), [a-z -]+ data\n\n"
+_TITLE = r"[^\n]+(, | \()([a-z-]+ and )*(generated|official|user-supplied) data[^\n]*\n\n"
 _FORMATS = {
     "table": (_TITLE, r".*\nTasks of .+\.\n"),
     "markdown": (f"### {_TITLE}", r"(((### |\| |- )[^\n]*)?\n)+"),
     "csv": (r'"(dataset","sequence|sequences)","origin","label",', r'[^\n]*,"notes"\n.+'),
     "latex": (
         r"% Needs \\usepackage\{booktabs,graphicx\}\.\n",
-        r"(% Left out: [^\n]*\n)*(\n\\begin\{table\}([^\n]+\n)+)+(?<=\\end\{table\}\n)",
+        r"(% [^\n]*\n)*"
+        r"(\n\\begin\{table\*?\}((?!\\end\{table)[^\n]+\n)+\\end\{table\*?\}\n)+",
     ),
     "json": (r'\{"format": \d+, "\w+": \[', r'.*"left_out": \[[^\n]*\]\}\n'),
     "html": (r"<!DOCTYPE html>\n(<[^\n]*\n)+<title>cl-orl report</title>", r".*</html>\n"),

@@ -1,5 +1,6 @@
 """One finished or diverged run, as much of it as a report needs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import nan
 from pathlib import Path
@@ -8,14 +9,27 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from cl_orl.reporting.identity import Settings, identity
+from cl_orl.reporting.identity import DATA_KEYS, Settings, identity
 from cl_orl.reporting.metrics import metrics
+from cl_orl.reporting.pooling import Order, Trial
+from cl_orl.reporting.provenance import has_idle_zero
 from cl_orl.reporting.result import DIVERGED, KEPT, OWNER, Provenance, Result, RunName, read_json
 from cl_orl.reporting.statistics import Array
+from cl_orl.reporting.text import natural
 from cl_orl.settings import role_of
 from cl_orl.validation import checked
 
-_COSTS = ("memory_bytes", "peak_bytes", "rehearsed_rows", "train_seconds", "total_seconds")
+ONLINE = "online"
+"""The setting that counts the steps of interaction in each task. Offline runs lack it here."""
+_COSTS = (
+    "parameters",
+    "added_parameters",
+    "memory_bytes",
+    "peak_bytes",
+    "rehearsed_rows",
+    "train_seconds",
+    "total_seconds",
+)
 
 
 class _Owner(BaseModel):
@@ -46,6 +60,10 @@ class ReportedRun:
     seed: int
     settings: Settings
     """Its identity without the seed, `eval_tasks` and what it does not use. Values are hashable."""
+    sequence: Settings
+    """What it must share with the runs that it is compared with: its tasks in any order, their data
+    and simulators, what scores 0, and its steps of interaction."""
+    order: Order
     provenance: Provenance
     precisions: tuple[str, ...]
     """Those that it computed in. A run that was resumed on another machine may have two."""
@@ -56,8 +74,20 @@ class ReportedRun:
     updates: Array
     curves: Array
     """The score on each task, at each of `updates`. It is NaN where the task was not scored."""
+    curve_returns: Array
+    learning: Array
+    """The place of the task that was being learned at each of `updates`, or NaN before any."""
     areas: Array
     """Each task's mean score while it was being learned, with 1 for an expert's."""
+
+    @property
+    def trial(self) -> Trial:
+        return Trial(self.order, self.seed)
+
+    @property
+    def tasks(self) -> tuple[str, ...]:
+        """Their names, in the order in which it learned them."""
+        return tuple(self.settings["tasks"])
 
     @property
     def kept(self) -> Path:
@@ -75,10 +105,13 @@ def read_run(path: Path) -> ReportedRun:
     learning = np.array([point["task"] for point in result.curves], dtype=float)
     during = learning[:, None] == np.arange(curves.shape[1])
     machines = [*provenance["resumed_from"], provenance]
+    order = _order(result)
     return ReportedRun(
         path=path,
         seed=seed,
         settings=_comparable(settings),
+        sequence=_sequence(result, order),
+        order=order,
         provenance=provenance,
         precisions=tuple(dict.fromkeys(each.get("precision", "float32") for each in machines)),
         measures={name: nan if value is None else float(value) for name, value in measures.items()},
@@ -86,6 +119,8 @@ def read_run(path: Path) -> ReportedRun:
         scores=np.array(result.scores, dtype=float),
         updates=np.array([point["updates"] for point in result.curves], dtype=float),
         curves=curves,
+        curve_returns=np.array([point["returns"] for point in result.curves], dtype=float),
+        learning=learning,
         areas=curves.mean(axis=0, where=during) / 100,
     )
 
@@ -99,11 +134,42 @@ def read_diverged(folder: Path) -> DivergedRun:
     return DivergedRun(seed, _comparable(stored["identity"]), diverged.reason)
 
 
+def _own_names(result: Result) -> list[str]:
+    """The names of its tasks. A task that is named after its place has none that stays."""
+    return ["task" if x == f"task {at}" else x for at, x in enumerate(result.config["tasks"])]
+
+
+def _order(result: Result) -> Order:
+    """Number a run's tasks in a way that does not depend on the order in which it learned them."""
+    tasks = [
+        (natural(name), dataset["sha256"], str(dataset["environment"]))
+        for name, dataset in zip(_own_names(result), result.provenance["datasets"], strict=True)
+    ]
+    numbers = {task: number for number, task in enumerate(sorted(set(tasks)))}
+    return tuple(numbers[task] for task in tasks)
+
+
+def _sequence(result: Result, order: Order) -> Settings:
+    def in_order(items: Sequence[Any]) -> list[Any]:
+        return [item for _, item in sorted(zip(order, items, strict=False), key=lambda x: x[0])]
+
+    config, code = result.config, result.provenance.get("code", {})
+    datasets = in_order(result.provenance["datasets"])
+    names = {"dataset": config["dataset"], "tasks": in_order(_own_names(result))}
+    simulators = {"environments": in_order(code["environments"])} if "environments" in code else {}
+    own = identity(names | {"held_out": config.get("held_out")}, datasets, {}, simulators)
+    return {key: _frozen(own[key]) for key in DATA_KEYS} | {
+        # Older results always take the random return, and so have another scale.
+        "zero": "idle" if has_idle_zero(datasets) else "random",
+        ONLINE: _frozen(config.get(ONLINE) or 0),
+    }
+
+
 def _comparable(settings: Settings) -> Settings:
     return {
         key: _frozen(value)
         for key, value in settings.items()
-        if value is not None and role_of(key).label != "never"
+        if value is not None and role_of(key).label != "never" and (key != ONLINE or value)
     }
 
 

@@ -1,17 +1,19 @@
 """Estimates with 95% intervals, as functions of arrays. NaN stands for undefined."""
 
-from collections.abc import Sequence
-from math import nan, sqrt
-from typing import NamedTuple
+from math import isnan, nan, sqrt
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import stdtrit
+from scipy.special import stdtr, stdtrit
 
 Array = NDArray[np.float64]
+Spread = Literal["ci", "se", "std"]
+"""What follows a mean: half its 95% interval, its standard error, or the runs' deviation."""
 
 RESAMPLES = 2000
-_TAIL = 0.025
+SIGNIFICANCE = 0.05
+_TAIL = SIGNIFICANCE / 2
 
 
 class Estimate(NamedTuple):
@@ -22,77 +24,71 @@ class Estimate(NamedTuple):
     high: float = nan
 
 
+class Mean(NamedTuple):
+    """A mean over runs, with what Student's t needs for an interval and a test."""
+
+    value: float = nan
+    error: float = nan
+    """The standard error."""
+    freedom: float = nan
+    """The degrees of freedom of `error`."""
+    deviation: float = nan
+    """The standard deviation of the runs."""
+
+    @classmethod
+    def of(cls, samples: ArrayLike) -> "Mean":
+        """The mean of independent samples. One sample has no error."""
+        values = np.asarray(samples, dtype=float)
+        if (count := len(values)) < 2:
+            return cls(*values.tolist())
+        value = float(values.sum()) / count
+        deviation = sqrt(float(np.square(values - value).sum()) / (count - 1))
+        return cls(value, deviation / sqrt(count), count - 1, deviation)
+
+    def margin(self, spread: Spread = "ci") -> float:
+        """The number after the ±."""
+        if spread == "ci":
+            return float(stdtrit(self.freedom, 1 - _TAIL) * self.error)
+        return self.error if spread == "se" else self.deviation
+
+    def interval(self, spread: Spread = "ci") -> Estimate:
+        margin = self.margin(spread)
+        return Estimate(self.value, self.value - margin, self.value + margin)
+
+    @property
+    def p_value(self) -> float:
+        """Of the two-sided t test that the true mean is 0."""
+        if self.error == 0:
+            return float(self.value == 0)
+        return float(2 * stdtr(self.freedom, -abs(self.value) / self.error))
+
+    def less(self, other: "Mean") -> "Mean":
+        """The difference from an independent mean, as in Welch's t test."""
+        difference, variance = self.value - other.value, self.error**2 + other.error**2
+        if isnan(variance):
+            return Mean(difference)
+        deviation = sqrt(self.deviation**2 + other.deviation**2)
+        if variance == 0:
+            return Mean(difference, 0.0, self.freedom + other.freedom, deviation)
+        freedom = 1 / sum((x.error**2 / variance) ** 2 / x.freedom for x in (self, other))
+        return Mean(difference, sqrt(variance), freedom, deviation)
+
+
 def mean(samples: ArrayLike) -> Estimate:
-    """The mean, with Student's t interval. One sample has no interval."""
-    values = np.asarray(samples, dtype=float)
-    if len(values) < 2:
-        return Estimate(*values.tolist())
-    return _student(values.mean(), values.var(ddof=1) / len(values), len(values) - 1)
+    """The mean of independent samples, with Student's t interval. One sample has no interval."""
+    return Mean.of(samples).interval()
 
 
-def unpaired_difference(first: Array, second: Array) -> Estimate:
-    """The difference of two means, with Welch's t interval."""
-    difference = float(first.mean() - second.mean())
-    counts = np.array([len(first), len(second)])
-    if counts.min() < 2:
-        return Estimate(difference)
-    variances = np.array([first.var(ddof=1), second.var(ddof=1)]) / counts
-    if not variances.any():
-        return Estimate(difference, difference, difference)
-    shares = variances / variances.sum()
-    return _student(difference, variances.sum(), 1 / (shares**2 / (counts - 1)).sum())
+def holm(p_values: ArrayLike) -> Array:
+    """Adjust p-values for their number, by Holm's method. A NaN is no test, and stays NaN."""
+    values = np.array(p_values, dtype=float)
+    count = np.count_nonzero(~np.isnan(values))
+    rising = values.argsort()[:count]
+    values[rising] = np.maximum.accumulate(values[rising] * np.arange(count, 0, -1)).clip(max=1)
+    return values
 
 
-def interquartile_mean(strata: Sequence[Array]) -> Estimate:
-    """The mean of the middle half of all scores, with a stratified bootstrap interval.
-
-    Each stratum is one sequence's seeds, and weighs the same however many those are. With
-    equal numbers this is the IQM of Agarwal et al. (2021).
-    """
-    total = sum(map(len, strata))
-    weights = np.concatenate([np.full(len(s), total / len(strata) / len(s)) for s in strata])
-    stream = np.random.default_rng(0)
-    scores = np.hstack([stratum[_draws(len(stratum), stream)] for stratum in strata])
-    order = scores.argsort(axis=1)
-    cut = total // 4
-    reached = weights[order].cumsum(axis=1).clip(cut, total - cut)
-    inside = np.diff(reached, axis=1, prepend=cut)
-    middle = (np.take_along_axis(scores, order, axis=1) * inside).sum(axis=1) / (total - 2 * cut)
-    return _percentiles(middle, strata)
-
-
-def probability_of_improvement(first: Sequence[Array], second: Sequence[Array]) -> Estimate:
-    """The chance that a run of `first` beats a run of `second` in a stratum picked at random.
-
-    A tie counts half (Agarwal et al., 2021). The interval is a stratified bootstrap's.
-    """
-    stream = np.random.default_rng(0)
-    chances = []
-    for ours, theirs in zip(first, second, strict=True):
-        wins = (np.sign(ours[:, None] - theirs) + 1) / 2
-        rows, columns = (_counts(_draws(size, stream)) for size in wins.shape)
-        chances.append((rows @ wins * columns).sum(axis=1) / wins.size)
-    return _percentiles(np.mean(chances, axis=0), [*first, *second])
-
-
-def _student(value: float, variance: float, freedom: float) -> Estimate:
-    margin = stdtrit(freedom, 1 - _TAIL) * sqrt(variance)
-    return Estimate(float(value), float(value - margin), float(value + margin))
-
-
-def _draws(size: int, stream: np.random.Generator) -> NDArray[np.int64]:
-    """Indices into a sample: first the sample itself, then a row for each resample."""
-    return np.vstack([np.arange(size), stream.integers(size, size=(RESAMPLES, size))])
-
-
-def _counts(draws: NDArray[np.int64]) -> Array:
-    """How often each row drew each index."""
-    places = draws + draws.shape[1] * np.arange(len(draws))[:, None]
-    return np.bincount(places.ravel(), minlength=draws.size).reshape(draws.shape).astype(float)
-
-
-def _percentiles(values: Array, strata: Sequence[Array]) -> Estimate:
-    """`values` has a statistic for each row of `_draws`."""
-    if min(map(len, strata)) < 2:  # Resampling one seed would pass it off as free of noise.
-        return Estimate(float(values[0]))
-    return Estimate(float(values[0]), *np.quantile(values[1:], [_TAIL, 1 - _TAIL]).tolist())
+def resampled_shares(size: int, stream: np.random.Generator) -> Array:
+    """Each item's share: first of a sample itself, then of each of the bootstrap's resamples."""
+    even = np.full(size, 1 / size)
+    return np.vstack([even, stream.multinomial(size, even, RESAMPLES) / size])

@@ -1,5 +1,6 @@
 """Numbers, names and columns as plain text."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from math import isnan
@@ -27,6 +28,12 @@ def ranges(numbers: Sequence[int]) -> str:
 def seeds_named(seeds: Sequence[int]) -> str:
     """Ascending seeds as `seed 3` or `seeds 0-4`."""
     return f"seed{'s' * (len(seeds) > 1)} {ranges(seeds)}"
+
+
+def natural(text: str) -> tuple[str | int, ...]:
+    """A key that sorts `ant:2` before `ant:10`."""
+    parts = re.split(r"([0-9]{1,18})", text)
+    return tuple(int(part) if place % 2 else part for place, part in enumerate(parts))
 
 
 def printable(text: str) -> str:

@@ -27,15 +27,19 @@ def result(
     provenance=(),
     cost=(),
     points=1,
+    order=None,
 ):
-    """`data` stands for the data's content. Curves go straight from row to row, in `points`."""
-    tasks = [f"{dataset}:{index}" for index in range(len(scores[0]))]
+    """`data` stands for the data's content. Curves go straight from row to row, in `points`.
+
+    `order` has the numbers of the tasks. The columns of `scores` are in that order too.
+    """
+    tasks = [f"{dataset}:{index}" for index in order or range(len(scores[0]))]
     settings = TEMPLATE["config"] | {"dataset": dataset, "tasks": tasks, "replay": replay}
     settings |= {"seed": seed, **(KEEPS_NOTHING if replay in ("none", "independent") else {})}
     datasets = [
         TEMPLATE["provenance"]["datasets"][0]
         | {"sha256": hashlib.sha256(ascii((data, task)).encode()).hexdigest()}
-        | {"origin": origin, "references": references}
+        | {"origin": origin, "references": references, "environment": {"task": task}}
         for task in tasks
     ]
     rows = np.array(scores, dtype=float)

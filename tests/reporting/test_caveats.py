@@ -54,7 +54,7 @@ def test_a_row_that_mixes_precisions_says_so(add, add_seeds, provenance, named):
         assert f"Computed in float32, {named}" in Report("runs").render(format)
     assert "‡" in row("summary", "orl")
     assert "‡" not in row("summary", "none")
-    assert cl_orl.report("runs").computed_in.tolist() == [["bfloat16", "float32"], ["float32"]]
+    assert cl_orl.report("runs").computed_in.tolist() == [["float32"], ["bfloat16", "float32"]]
 
 
 def test_a_method_whose_precision_differs_between_sequences_is_marked_across_them(add):
@@ -75,7 +75,7 @@ def test_a_diverged_run_is_called_that_with_its_reason(survivors):
 @pytest.mark.parametrize("table", ["summary", "tasks", "runs"])
 def test_a_row_names_its_own_diverged_seeds(survivors, table):
     assert "[seed 7 diverged]" in row(table, "orl")
-    assert cl_orl.report("runs", table=table).diverged_seeds[0] == [7]
+    assert cl_orl.report("runs", table=table).diverged_seeds.iloc[-1] == [7]
 
 
 def test_a_row_with_a_diverged_seed_is_never_marked_as_the_best(survivors):

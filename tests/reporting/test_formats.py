@@ -27,9 +27,9 @@ NAMES = st.lists(st.sampled_from(MARKUP), min_size=1, max_size=12).map("".join)
 
 @pytest.fixture
 def study(add_seeds):
-    for dataset in ("a", "b"):
-        add_seeds("none", [10, 20, 31], first=3, dataset=dataset)
-        add_seeds(AWKWARD, [50, 60, 61], first=3, dataset=dataset)
+    for dataset, order in (("a", None), ("b", None), ("b", (1, 0))):
+        add_seeds("none", [10, 20, 31], first=3, dataset=dataset, order=order)
+        add_seeds(AWKWARD, [50, 60, 61], first=3, dataset=dataset, order=order)
     Path("runs/stopped").mkdir()
     Path("runs/stopped/run.json").write_text("{}")
     return Report("runs")
@@ -58,14 +58,15 @@ def written(format, name):
 @pytest.mark.parametrize("table", TABLES)
 def test_every_table_states_its_seeds_origin_and_definitions(study, format, table):
     text = " ".join(study.render(format, table=table).split())
-    assert re.search(r"3-5|\[3, 4, 5\]" if table != "runs" else r'Seed|"seed"', text)
+    is_of_means = table not in ("runs", "curves")
+    assert re.search(r"3-5|\[3, 4, 5\]" if is_of_means else r'Seed|"seed"', text)
     assert "generated data" in text
     assert "MuJoCo 3." in text
     assert re.search(r"\(higher is better\): \w", text)
     assert format == "csv" or "stopped is unfinished" in text
 
 
-@pytest.mark.parametrize("table", ["summary", "tasks", "differences", "iqm", "improvement"])
+@pytest.mark.parametrize("table", [kind for kind in TABLES if kind != "curves"])
 def test_csv_and_json_hold_the_frames_numbers(study, table):
     frame = study.frame(table).select_dtypes(float)
     from_csv = pd.read_csv(io.StringIO(study.render("csv", table=table)))

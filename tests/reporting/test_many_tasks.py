@@ -31,8 +31,8 @@ def test_a_report_has_a_row_for_each_task_and_plots_that_fit_a_page(add):
     text = Report("runs").render(table="tasks")
     head, *rows = (line for line in text.splitlines() if line.startswith(("Task ", "walks:")))
     assert (len(rows), max(map(len, text.splitlines())) <= 100) == (50, True)
-    first, last = (dict(zip(head.split()[1::3], x.split()[2:], strict=True)) for x in rows[::49])
-    assert (first, last) == ({"orl,": "0.0", "none,": "*24.5"}, {"orl,": "*49.0", "none,": "24.5"})
+    first, last = (dict(zip(head.split()[1:], x.split()[1:], strict=True)) for x in rows[::49])
+    assert (first, last) == ({"orl": "0.0", "none": "*24.5"}, {"orl": "*49.0", "none": "24.5"})
 
     sides = [max(imread(file).shape) for file in Report("runs").plot("plots")]
     assert max(sides) < 12 * 150  # inches, and pixels to the inch

@@ -125,7 +125,7 @@ def test_no_two_methods_of_a_table_share_a_label(settings):
     without_one = [{k: v for k, v in each.items() if k != "select"} for each in settings]
     methods = list(dict.fromkeys(methods_of([*settings, *without_one])))
     for some in (methods, methods[::2]):
-        assert len(set(Lineup(some).labels.values())) == len(some)
+        assert len({name.label({}) for name in Lineup(some).names.values()}) == len(some)
 
 
 @posix_only

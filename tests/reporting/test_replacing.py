@@ -23,6 +23,7 @@ def runs(add_seeds):
     for dataset in ("walks", "hops"):
         add_seeds("none", [10, 20], dataset=dataset)
         add_seeds("orl", [50, 60], dataset=dataset)
+    add_seeds("orl", [40, 50], order=(1, 0))
 
 
 @pytest.mark.parametrize(

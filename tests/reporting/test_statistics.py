@@ -1,16 +1,14 @@
+from itertools import combinations
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from cl_orl.reporting.learning import forward_transfer, learned
-from cl_orl.reporting.statistics import (
-    interquartile_mean,
-    mean,
-    probability_of_improvement,
-    unpaired_difference,
-)
+from cl_orl.reporting import bootstrap, learning
+from cl_orl.reporting.pooling import Design, Sample, Trial
+from cl_orl.reporting.statistics import Mean, holm, mean
 
 STREAMS = st.integers(0, 2**32).map(np.random.default_rng)
 SIZES = st.integers(2, 9)
@@ -18,6 +16,28 @@ SIZES = st.integers(2, 9)
 
 def arrays(*rows):
     return [np.array(row, dtype=float) for row in rows]
+
+
+def sample(values, first_seed=0):
+    trials = [Trial((0, 1), first_seed + seed) for seed in range(len(values))]
+    return Sample(Design(trials), np.array(values, dtype=float))
+
+
+def unpaired_difference(first, second):
+    return Mean.of(first).less(Mean.of(second)).interval()
+
+
+def interquartile_mean(strata):
+    return bootstrap.interquartile_mean(list(map(sample, strata)))
+
+
+def probability_of_improvement(*sides):
+    return bootstrap.probability_of_improvement(*(list(map(sample, side)) for side in sides))
+
+
+def forward_transfer(areas, reference, paired):
+    transfer, _ = learning.forward_transfer(sample(areas), sample(reference, 0 if paired else 99))
+    return transfer.interval()
 
 
 def test_three_seeds_worked_by_hand():
@@ -44,6 +64,32 @@ def test_t_intervals_match_scipy(stream, size, other):
     welch = stats.ttest_ind(first, second, equal_var=False).confidence_interval()
     assert mean(first)[1:] == pytest.approx(student)
     assert unpaired_difference(first, second)[1:] == pytest.approx(welch)
+
+
+@given(STREAMS, SIZES, SIZES)
+def test_p_values_and_spreads_match_scipy(stream, size, other):
+    first, second, third = (stream.normal(50, 9, count) for count in (size, size, other))
+    paired, unpaired = sample(first).less(sample(second)), sample(first).less(sample(third, 99))
+    assert paired.p_value == pytest.approx(stats.ttest_rel(first, second).pvalue)
+    assert unpaired.p_value == pytest.approx(stats.ttest_ind(first, third, equal_var=False).pvalue)
+    assert Mean.of(first).margin("se") == pytest.approx(stats.sem(first))
+    assert Mean.of(first).margin("std") == pytest.approx(stats.tstd(first))
+
+
+def test_holm_worked_by_hand():
+    adjusted = holm([0.04, np.nan, 0.01, 0.03, 0.005, 0.9])
+    assert adjusted == pytest.approx([0.09, np.nan, 0.04, 0.09, 0.025, 0.9], nan_ok=True)
+    assert holm([0.6, 0.7]).tolist() == [1, 1]
+    assert holm([]).tolist() == []
+
+
+@given(st.lists(st.floats(0, 1), min_size=1, max_size=6))
+def test_holm_is_the_closure_of_bonferroni_s_tests(p_values):
+    places = range(len(p_values))
+    sets = [each for size in places for each in combinations(places, size + 1)]
+    tests = {each: min(1, len(each) * min(p_values[x] for x in each)) for each in sets}
+    expected = [max(p for each, p in tests.items() if place in each) for place in places]
+    assert holm(p_values) == pytest.approx(expected)
 
 
 def test_a_difference_without_noise_is_exact():
@@ -119,4 +165,5 @@ def test_forward_transfer_needs_two_tasks_and_room_to_improve(reference):
     ],
 )
 def test_who_learned(gains, expected):
-    assert learned(np.array(gains), 100.0).tolist() == expected
+    forgettable = np.arange(len(gains[0]))[::-1] > 0
+    assert learning.learned(np.array(gains), 100.0, forgettable).tolist() == expected

@@ -31,7 +31,7 @@ def test_two_tasks_worked_by_hand(add):
     ]
     assert rows("runs")["scores"].tolist() == [[[1, 2], [80, 10], [50, 90]]]
     printed = Report("runs").render().splitlines()[3].split()
-    assert printed == ["orl", "0", "70.0", "30.0", "-30.0", "n/a", "2.5", "7.0"]
+    assert printed == ["orl", "70.0", "30.0", "2.5", "7.0"]
 
 
 def test_one_task_has_no_forgetting_and_no_transfer(add):
@@ -119,7 +119,7 @@ def test_a_strategy_that_never_learned_is_not_best_at_not_forgetting(add, scores
     add(ending_at(35), "none")
     assert rows()["learned_little"].to_dict() == {"orl": False, "none": False, "frozen": True}
     lines = Report("runs").render("markdown", table="summary").splitlines()
-    forgetting = {line.split("|")[1].strip(): line.split("|")[4].strip() for line in lines[4:7]}
+    forgetting = {line.split("|")[1].strip(): line.split("|")[3].strip() for line in lines[4:7]}
     assert forgetting == {"orl": "**5.0**", "none": "25.0", "frozen †": "0.0"}
 
 
@@ -140,8 +140,8 @@ def test_methods_are_aggregated_only_over_the_same_sequences(add_seeds):
         add_seeds("orl", [30], dataset=dataset)
     assert cl_orl.report("runs", table="iqm")[["sequences", "label", "iqm"]].values.tolist() == [
         [["a", "b", "c"], "none", 40],
-        [["a", "b"], "orl", 30],
         [["a", "b"], "none", 15],
+        [["a", "b"], "orl", 30],
     ]
 
 

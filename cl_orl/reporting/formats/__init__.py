@@ -11,7 +11,7 @@ from cl_orl.reporting.formats.records import as_csv, as_json
 from cl_orl.reporting.tables import TABLES
 from cl_orl.reporting.tables.table import Document
 
-_MEANS = tuple(kind for kind in TABLES if kind != "runs")
+_MEANS = tuple(kind for kind in TABLES if kind not in ("runs", "curves"))
 
 
 class Format(NamedTuple):
@@ -28,6 +28,6 @@ FORMATS = {
     "markdown": Format(markdown, ".md"),
     "csv": Format(as_csv, ".csv", ("summary",)),
     "latex": Format(latex, ".tex"),
-    "json": Format(as_json, ".json", tuple(TABLES)),
+    "json": Format(as_json, ".json", (*_MEANS, "runs")),
     "html": Format(page, ".html"),
 }

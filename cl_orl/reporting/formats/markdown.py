@@ -12,6 +12,7 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&$~#]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
 
 def markdown(document: Document) -> str:
     sections = list(map(_table, document.in_order))
+    sections.append(f"### Notes\n\n{_items([*document.definitions, *document.sources])}")
     if document.left_out:
         sections.append(f"### Left out\n\n{_items(document.left_out)}")
     return "\n\n".join(sections) + "\n"
@@ -20,7 +21,7 @@ def markdown(document: Document) -> str:
 def _table(table: Table) -> str:
     rows = zip(*map(_cells, table.columns), strict=True)
     grid = "\n".join(f"| {' | '.join(row)} |" for row in rows)
-    return f"### {_escaped(table.title)}\n\n{grid}\n\n{_items(table.notes)}"
+    return f"### {_escaped(table.title)}\n\n{grid}"
 
 
 def _cells(column: Column) -> list[str]:

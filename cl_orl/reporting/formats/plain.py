@@ -5,7 +5,7 @@ import sys
 import textwrap
 from collections.abc import Iterable
 
-from cl_orl.reporting.tables.table import Column, Document
+from cl_orl.reporting.tables.table import BOLD, Column, Document
 from cl_orl.reporting.text import blocks, pad, printable
 
 _PROSE_WIDTH = 100
@@ -14,17 +14,16 @@ _PROSE_WIDTH = 100
 def plain(document: Document) -> str:
     """Write the tables as text, split by columns to fit a terminal, with each note once."""
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
-    tables = document.in_order
     paragraphs = []
-    for table in tables:
+    for table in document.in_order:
         labels, *columns = map(_aligned, table.columns)
         paragraphs += [printable(table.title), *blocks(labels, columns, width)]
     for notes in (
-        [note for table in tables for note in table.sources],
-        [note for table in tables for note in table.definitions],
+        [note.replace(BOLD, "A star marks") for note in document.definitions],
+        document.sources,
         [f"Left out: {problem}" for problem in document.left_out],
     ):
-        paragraphs.append(_prose(dict.fromkeys(notes), min(width, _PROSE_WIDTH)))
+        paragraphs.append(_prose(notes, min(width, _PROSE_WIDTH)))
     return "\n\n".join(filter(None, paragraphs)) + "\n"
 
 

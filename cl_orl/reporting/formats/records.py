@@ -21,11 +21,12 @@ def as_json(document: Document) -> str:
 
 
 def as_csv(document: Document) -> str:
-    """Write one kind of table as CSV, with its notes in a last column."""
+    """Write one kind of table as CSV, with each table's notes at the end of its first row."""
     rows = [
-        {key: _cell(value) for key, value in (record | {"notes": " ".join(table.notes)}).items()}
+        {key: _cell(value) for key, value in record.items()}
+        | {"notes": "" if row else _cell(" ".join(table.notes))}
         for table in document.in_order
-        for record in _with_nulls(table.records)
+        for row, record in enumerate(_with_nulls(table.records))
     ]
     text = io.StringIO()
     if rows:

@@ -1,14 +1,17 @@
 """How each metric and cost is headed, defined and rounded."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import isnan
 
-from cl_orl.reporting.comparisons import MethodRuns
+from cl_orl.reporting.comparisons import Comparison, MethodRuns
+from cl_orl.reporting.estimates import tied_with
 from cl_orl.reporting.metrics import DEFINITIONS, is_meaningful
-from cl_orl.reporting.runs import ReportedRun
-from cl_orl.reporting.statistics import Estimate
+from cl_orl.reporting.options import Layout
+from cl_orl.reporting.pooling import Sample
+from cl_orl.reporting.statistics import Mean
 from cl_orl.reporting.tables.table import Column
+from cl_orl.reporting.text import printable
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,8 @@ class Measure:
     unit: int = 1
     short: str = ""
     """A heading, if the title is too wide."""
+    is_cost: bool = False
+    """A cost is printed without a spread, and no row is the best at it."""
 
     @property
     def heading(self) -> str:
@@ -32,17 +37,39 @@ class Measure:
     def definition(self) -> str:
         return f"{self.title} ({self.better} is better): {self.meaning}."
 
+    def decimals(self, comparison: Comparison, layout: Layout) -> int:
+        """Raw returns get more than scores do, since they may be success rates."""
+        usual = 1 if comparison.is_normalised else 2
+        return next(x for x in (self.digits, layout.digits, usual) if x is not None)
+
     def column(
-        self, means: Sequence[Estimate], score_digits: int, contenders: Sequence[int] = ()
+        self,
+        heading: str,
+        means: Sequence[Mean],
+        digits: int,
+        layout: Layout,
+        best: Sequence[int] = (),
     ) -> Column:
-        """A column of this measure. The best of `contenders` is marked, unless all print alike."""
-        digits = score_digits if self.digits is None else self.digits
-        shown = [Estimate(*(part / self.unit for part in estimate)) for estimate in means]
-        values = {row: round(s.value, digits) for row, s in enumerate(shown) if not isnan(s.value)}
-        ranked = [row for row in contenders if row in values] if len({*values.values()}) > 1 else []
-        choose = max if self.better == "higher" else min
-        top = choose((values[row] for row in ranked), default=None)
-        return Column.of_means(self.heading, shown, digits, [r for r in ranked if values[r] == top])
+        if self.is_cost:
+            return Column.of_numbers(heading, (mean.value / self.unit for mean in means), digits)
+        return Column.of_means(heading, means, digits, layout.spread, best)
+
+    def best(self, contenders: Mapping[int, Sample], digits: int) -> list[int]:
+        """The rows that cannot be told from the best. Without any interval, just the best means."""
+        sign = 1 if self.better == "higher" else -1
+        means = {} if self.is_cost else {row: sample.mean for row, sample in contenders.items()}
+        values = {row: sign * mean.value for row, mean in means.items() if not isnan(mean.value)}
+        if not values:
+            return []
+        top = max(values, key=values.__getitem__)
+        alike = [row for row in values if round(values[row], digits) == round(values[top], digits)]
+        if all(isnan(mean.error) for mean in means.values()):
+            return alike
+        return sorted({*alike, *tied_with(contenders[top], {x: contenders[x] for x in values})})
+
+
+def _cost(title: str, meaning: str, digits: int = 1, unit: int = 1) -> Measure:
+    return Measure(title, "lower", meaning, digits, unit, is_cost=True)
 
 
 TERMS = (
@@ -67,30 +94,37 @@ MEASURES = {
     "zero_shot_transfer": Measure(
         "Zero-shot transfer", *DEFINITIONS["zero_shot_transfer"], short="Zero-shot"
     ),
-    "memory_bytes": Measure(
-        "Memory, kB", "lower", "the most that the strategy carried between tasks", 1, unit=1000
+    "parameters": _cost("Trained params, k", "those trained in the last task", unit=1000),
+    "added_parameters": _cost(
+        "Added params, k", "those in the final policies, less the learner's own", unit=1000
     ),
-    "peak_bytes": Measure(
-        "Peak, kB", "lower", "the most that the strategy held at any moment", 1, unit=1000
-    ),
-    "rehearsed_rows": Measure("Rehearsed", "lower", "the most old rows in one update", 0),
-    "train_seconds": Measure("Time, s", "lower", "training, without evaluation", 1),
-    "total_seconds": Measure("Total time, s", "lower", "the whole run", 1),
+    "memory_bytes": _cost("Memory, kB", "the most that was carried between tasks", unit=1000),
+    "peak_bytes": _cost("Peak, kB", "the most that the strategy held at any moment", unit=1000),
+    "rehearsed_rows": _cost("Rehearsed", "the most old rows in one update", 0),
+    "train_seconds": _cost("Time, s", "training, without evaluation"),
+    "total_seconds": _cost("Total time, s", "the whole run"),
 }
-_NOT_IN_EVERY_RESULT = ("max_forgetting", "peak_bytes", "rehearsed_rows")
+P_VALUE = "p_value"
+COLUMNS = (*MEASURES, P_VALUE, "strategy")
+"""What `--rename` can give another heading. `--columns` takes all but the last."""
 
 
-def recorded(names: Iterable[str], runs: Sequence[ReportedRun]) -> list[str]:
-    """These measures, without any that means nothing for these runs or that none of them has."""
-    return [
-        name
-        for name in names
-        if any(is_meaningful(name, run.settings) for run in runs)
-        and (name not in _NOT_IN_EVERY_RESULT or any(not isnan(x.measures[name]) for x in runs))
-    ]
+def heading(name: str, layout: Layout) -> str:
+    """A column's heading: the user's, or else the usual one."""
+    usual = {P_VALUE: "p", "strategy": "Strategy"}.get(name) or MEASURES[name].heading
+    return printable(layout.rename.get(name, usual))
 
 
-def if_meaningful(name: str, estimate: Estimate, *groups: MethodRuns) -> Estimate:
-    """This estimate of a measure, or a blank one if it means nothing for any of the groups."""
+def measures_in(layout: Layout, usual: Iterable[str]) -> list[str]:
+    """The measures among the user's columns, or else the usual ones."""
+    return [name for name in layout.columns or () if name in MEASURES] or list(usual)
+
+
+def if_meaningful(name: str, mean: Mean, *groups: MethodRuns) -> Mean:
+    """This mean of a measure, or a blank one if it means nothing for any of the groups."""
     is_shown = all(is_meaningful(name, group.method.settings) for group in groups)
-    return estimate if is_shown else Estimate()
+    return mean if is_shown else Mean()
+
+
+def definitions(names: Iterable[str]) -> list[str]:
+    return [TERMS, *(MEASURES[name].definition for name in names if name in MEASURES)]

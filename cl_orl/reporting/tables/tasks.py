@@ -1,66 +1,77 @@
 """Scores task by task."""
 
 from cl_orl.reporting.comparisons import Comparison, MethodRuns
-from cl_orl.reporting.statistics import Estimate, mean
+from cl_orl.reporting.options import Layout
+from cl_orl.reporting.pooling import Sample
+from cl_orl.reporting.statistics import Array
 from cl_orl.reporting.tables import context
 from cl_orl.reporting.tables.measures import Measure
-from cl_orl.reporting.tables.table import Column, Table, spread
-from cl_orl.reporting.text import MANY_TASKS
+from cl_orl.reporting.tables.table import Column, Table, fields
+from cl_orl.reporting.text import MANY_TASKS, printable
 
-_MEANING = "the score on the task after the last one has been learned"
+_FINAL = Measure("Final score", "higher", "on the task, after the last one has been learned")
 
 
-def task_scores(comparison: Comparison) -> Table:
-    groups, tasks = comparison.groups, list(enumerate(comparison.tasks))
-    scores = {(group, index): _stages(group, index) for group in groups for index, _ in tasks}
-    digits, ranked = context.score_digits(comparison), comparison.contenders
-    columns = [
-        context.strategy_column(groups, comparison, "Strategy"),
-        context.seed_column(group.seeds for group in groups),
-        *(
-            Measure(name, "higher", _MEANING).column(
-                [scores[group, index]["final"] for group in groups], digits, ranked
-            )
-            for index, name in tasks
-        ),
-    ]
-    is_long = len(tasks) > MANY_TASKS
-    return Table(
-        title=f"Final scores on {comparison.title}",
-        columns=_with_a_row_per_task(*columns) if is_long else columns,
-        sources=[context.sources(comparison)],
-        definitions=[
-            context.STUDENT,
-            context.BEST.replace("column", "row") if is_long else context.BEST,
-            Measure("Final score", "higher", _MEANING).definition,
-            *context.marks_explained(comparison),
-        ],
+def task_scores(comparison: Comparison, layout: Layout) -> Table:
+    groups, digits = comparison.groups, _FINAL.decimals(comparison, layout)
+    stages = {group: _stages(comparison, group) for group in groups}
+    means = {
+        (group, task): {stage: group.mean(values[:, task]) for stage, values in own.items()}
+        for group, own in stages.items()
+        for task in range(len(comparison.tasks))
+    }
+
+    def column(task: int, name: str) -> Column:
+        contenders = {
+            row: Sample(group.design, stages[group]["final"][:, task])
+            for row, group in enumerate(groups)
+            if len(groups) > 1 and group in comparison.contenders
+        }
+        finals = [means[group, task]["final"] for group in groups]
+        return _FINAL.column(name, finals, digits, layout, _FINAL.best(contenders, digits))
+
+    tasks = [column(*task) for task in enumerate(task_names(comparison, layout))]
+    designs = [group.design for group in groups]
+    labels = [context.strategy_column(groups, comparison, layout), *context.design_columns(designs)]
+    return context.table_on(
+        comparison,
+        "Final scores",
+        columns=_transposed(labels, tasks) if len(tasks) > MANY_TASKS else labels + tasks,
+        caption=[context.spread_note(designs, layout), *context.bold_note(tasks)],
+        definitions=[_FINAL.definition],
         records=[
             context.describe(comparison, group)
-            | context.counted(group.seeds)
-            | {"task_index": index, "task": comparison.tasks[index]}
-            | spread(**stages)
-            for (group, index), stages in scores.items()
+            | context.counted(group.design)
+            | {"task_index": task, "task": comparison.tasks[task]}
+            | fields(**own)
+            for (group, task), own in means.items()
         ],
     )
 
 
-def _with_a_row_per_task(strategies: Column, seeds: Column, *tasks: Column) -> list[Column]:
+def task_names(comparison: Comparison, layout: Layout) -> list[str]:
+    return [printable(layout.rename.get(task, task)) for task in comparison.tasks]
+
+
+def _transposed(labels: list[Column], tasks: list[Column]) -> list[Column]:
+    """The same cells, with a row for each task."""
     return [Column("Task", [task.heading for task in tasks])] + [
         Column(
-            f"{label}, seeds {seeds.cells[place]}",
+            ", seeds ".join(label),
             [task.cells[place] for task in tasks],
             is_numeric=True,
             best=[row for row, task in enumerate(tasks) if place in task.best],
         )
-        for place, label in enumerate(strategies.cells)
+        for place, label in enumerate(zip(*(column.cells for column in labels), strict=True))
     ]
 
 
-def _stages(group: MethodRuns, task: int) -> dict[str, Estimate]:
-    return {
-        "untrained": mean(group.scores[:, 0, task]),
-        "just_learned": mean(group.just_learned[:, task]),
-        "final": mean(group.scores[:, -1, task]),
-        "final_return": mean([run.returns[-1, task] for run in group.runs]),
+def _stages(comparison: Comparison, group: MethodRuns) -> dict[str, Array]:
+    """Each is runs x tasks."""
+    stages = {
+        "untrained": group.scores[:, 0],
+        "just_learned": group.just_learned,
+        "final": group.scores[:, -1],
+        "final_return": [run.returns[-1] for run in group.runs],
     }
+    return {stage: comparison.by_task(group.runs, values) for stage, values in stages.items()}

@@ -1,0 +1,142 @@
+"""Choosing the runs, sequences and rows that a layout asks for."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from cl_orl.errors import UsageError, unknown_name
+from cl_orl.reporting.comparisons import Comparison, compare
+from cl_orl.reporting.labels import short_names, typed
+from cl_orl.reporting.options import Layout, TableLayout, known_name
+from cl_orl.reporting.rows import Row
+from cl_orl.reporting.runs import ONLINE, DivergedRun, ReportedRun
+from cl_orl.reporting.suites import find_suites
+from cl_orl.reporting.tables import TABLES, Study
+from cl_orl.reporting.tables.measures import COLUMNS, MEASURES, P_VALUE
+from cl_orl.reporting.text import natural, printable, ranges
+from cl_orl.settings import OMITTED_DEFAULTS
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+AnyRun = TypeVar("AnyRun", ReportedRun, DivergedRun)
+_DEFAULTS = OMITTED_DEFAULTS | {ONLINE: 0}
+
+
+def make_study(
+    runs: Sequence[ReportedRun], diverged: Sequence[DivergedRun], layout: Layout
+) -> tuple[Study, list[str]]:
+    """The study of the chosen runs, and a note on each sequence that its suites leave out."""
+    chosen, references = _chosen_runs(runs, layout), _with_seeds(runs, layout)
+    comparisons = compare(chosen, _with_seeds(diverged, layout), layout.rename, references)
+    _check_renaming(comparisons, layout)
+    comparisons, rows = _arranged(comparisons, layout)
+    suites, unfit = find_suites(comparisons)
+    return Study(comparisons, suites, rows, _with_usual_names(layout, comparisons)), unfit
+
+
+def _arranged(
+    comparisons: Sequence[Comparison], layout: Layout
+) -> tuple[list[Comparison], list[Row]]:
+    """The sequences and the rows that the layout lists, in its order."""
+    chosen = _listed("sequence", comparisons, layout.sequences, lambda each: each.spellings)
+    groups = sorted((x for each in chosen for x in each.groups), key=lambda x: x.row.place)
+    shown = _listed("row", groups, layout.rows, lambda group: group.spellings)
+    places = {row: place for place, row in enumerate(dict.fromkeys(x.row for x in shown))}
+    chosen = [
+        replace(each, groups=sorted(own, key=lambda group: places[group.row]))
+        for each in chosen
+        if (own := [group for group in each.groups if group.row in places])
+    ]
+    for named in (chosen, places, *(each.groups for each in chosen)) if layout.rename else ():
+        [(label, count)] = Counter(each.label for each in named).most_common(1)
+        if count > 1:
+            raise UsageError(f"--rename would call two things {label!r}. Give each its own name.")
+    return chosen, list(places)
+
+
+def _with_usual_names(layout: Layout, comparisons: Sequence[Comparison]) -> Layout:
+    """The layout with its names checked, and spelt as the report spells them."""
+
+    def columns(of: TableLayout) -> dict[str, Any]:
+        names = (known_name("column", name, [*MEASURES, P_VALUE]) for name in of.columns or ())
+        return {"columns": list(dict.fromkeys(names))} if of.columns else {}
+
+    rows = {name for each in comparisons for group in each.groups for name in group.spellings}
+    baseline = layout.baseline and known_name("baseline", layout.baseline, rows)
+    tables = {
+        known_name("table", kind, TABLES): own.model_copy(update=columns(own))
+        for kind, own in layout.tables.items()
+    }
+    return layout.model_copy(update={"baseline": baseline, "tables": tables, **columns(layout)})
+
+
+def _with_seeds(runs: Sequence[AnyRun], layout: Layout) -> list[AnyRun]:
+    spans = layout.seeds
+    return [x for x in runs if spans is None or any(a <= x.seed <= b for a, b in spans)]
+
+
+def _chosen_runs(runs: Sequence[ReportedRun], layout: Layout) -> list[ReportedRun]:
+    """The runs that pass `seeds` and `where`. One with no use for a setting passes its filter."""
+    chosen = _with_seeds(runs, layout)
+    if not chosen:
+        found = ranges(sorted({run.seed for run in runs}))
+        raise UsageError(f"No run has one of the seeds that --seeds names. They have {found}.")
+    keys = {key for run in runs for key in run.settings} - {"seed"} | _DEFAULTS.keys()
+    for name, wanted in layout.where.items():
+        key = known_name("setting for --where", name, keys)
+        values = {_setting(run, key) for run in runs} - {None}
+        passing = {None}.union(*(_matches(key, each, values) for each in wanted))
+        chosen = [run for run in chosen if _setting(run, key) in passing]
+    if not chosen:
+        raise UsageError("No run passes all of --seeds and --where together. Leave one out.")
+    return chosen
+
+
+def _listed(
+    kind: str,
+    items: Sequence[T],
+    names: list[str] | None,
+    spellings: Callable[[T], Collection[str]],
+) -> list[T]:
+    """The items that answer to each name in turn, or all of them without any names."""
+    if names is None:
+        return list(items)
+    known = {spelling for item in items for spelling in spellings(item)}
+    wanted = [known_name(kind, name, known) for name in names]
+    return list(dict.fromkeys(x for name in wanted for x in items if name in spellings(x)))
+
+
+def _check_renaming(comparisons: Sequence[Comparison], layout: Layout) -> None:
+    """Warn of names that nothing has. One layout file may serve several sets of runs."""
+    known = {*COLUMNS, *(name for each in comparisons for name in (*each.spellings, *each.tasks))}
+    known |= {name for each in comparisons for group in each.groups for name in group.spellings}
+    for name in layout.rename:
+        if name not in known:
+            log.warning("%s", printable(str(unknown_name("name for --rename", name, known))))
+
+
+def _setting(run: ReportedRun, key: str) -> Any:
+    """A run's value of a setting, or None if it has no use for it."""
+    return run.settings.get(key, _DEFAULTS.get(key))
+
+
+def _matches(key: str, wanted: Any, values: Collection[Any]) -> set[Any]:
+    """Those of the runs' values that the user means by this one."""
+    short = short_names(value for value in values if isinstance(value, str))
+    asked = _canonical(typed(tuple(wanted) if isinstance(wanted, list) else wanted))
+    found = {x for x in values if asked in (_canonical(typed(x)), _canonical(short.get(x, "")))}
+    if not found:
+        have = "; ".join(sorted(map(typed, values), key=natural)) or "no such setting"
+        raise UsageError(printable(f"--where: no run has {key}={wanted}. They have {have}."))
+    return found
+
+
+def _canonical(text: str) -> str | float:
+    """A value in a form in which `1e3` equals `1000`, and `[64, 64]` equals `64,64`."""
+    try:
+        return float(text)
+    except ValueError:
+        return text.strip("[]()").replace(" ", "").casefold()
