@@ -134,12 +134,16 @@ def read_parquet(paths: list[Path], names: list[str] | None = None) -> Table:
     """These files as one table, with only the columns of these `names` if they are given."""
     check_size(sum(path.stat().st_size for path in paths))
     try:
-        frames = [pd.read_parquet(path, columns=names) for path in paths]
+        import pyarrow.parquet as pq
+
+        # Unlike `pd.read_parquet`, this never holds two copies of the table.
+        stored = (pq.read_pandas(path, columns=names) for path in paths)
+        frames = [table.to_pandas(split_blocks=True, self_destruct=True) for table in stored]
     except ImportError:
         raise DataError("it is stored as Parquet, which needs `pip install pyarrow`") from None
     except ValueError as error:
         raise DataError(f"it is damaged or cut off ({error})") from None
-    return Table.of(pd.concat(frames))
+    return Table.of(pd.concat(frames) if len(frames) > 1 else frames[0])
 
 
 def read(table: Table, format: str, given: ColumnMap) -> Rows:
