@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 
 class UsageError(ValueError):
-    """A mistake in the options, files or plug-in. The message names cause and fix."""
+    """A mistake in the options, a file or a plug-in. Its message names the cause and the fix."""
 
 
 class UnsupportedError(UsageError):

@@ -22,19 +22,23 @@ class Batch:
     """
 
     observations: Tensor
+    """The normalised observations: [rows, size]."""
     actions: Tensor
+    """The actions, rescaled to ±1: [rows, size]."""
     rewards: Tensor
-    """[rows]"""
+    """The rewards: [rows]."""
     next_observations: Tensor
+    """The normalised next observations: [rows, size]."""
     terminals: Tensor
-    """[rows]: 1.0 where the episode truly ended. A time limit is 0.0."""
+    """1.0 where the episode truly ended, and 0.0 elsewhere, even at a time limit: [rows]."""
     task: Tasks
+    """The index of the rows' task, or a `MixedTasks` with each row's. See `task_indices`."""
     labels: dict[str, Tensor] = field(default_factory=dict)
     """Further columns that a strategy keeps with its rows."""
     weights: float | Tensor = 1.0
-    """Multiplies each row's loss."""
+    """The factor on the rows' losses: one number, or one for each row."""
     streams: tuple[tuple[int, torch.Generator | None], ...] = ()
-    """How many rows draw their noise from which generator; by default, the global one."""
+    """Pairs of a number of rows and the generator of their noise. Empty means the global one."""
     extras: dict[str, Tensor] = field(default_factory=dict)
     """Further columns that the learner needs. They stay with their rows."""
 
@@ -47,7 +51,7 @@ class Batch:
         return self.map(lambda column: column.index_select(0, chosen))
 
     def indices(self, rows: Tensor | slice | Sequence[int]) -> Tensor:
-        """These rows, as a tensor of their numbers on the batch's device."""
+        """Convert `rows`, which are indices, a mask or a slice, to indices on the device."""
         device = self.rewards.device
         if not (isinstance(rows, Tensor) and rows.dtype == torch.int64):
             rows = torch.arange(len(self), device=device)[rows]
@@ -58,13 +62,13 @@ class Batch:
         return self
 
     def with_states(self, change: Callable[[Tensor], Tensor]) -> "Batch":
-        """These rows, with a change to every state that they hold."""
+        """Return these rows, with the function `change` applied to every tensor of states."""
         extras = {k: change(x) if k == OTHER_OBSERVATIONS else x for k, x in self.extras.items()}
         states, successors = change(self.observations), change(self.next_observations)
         return replace(self, observations=states, next_observations=successors, extras=extras)
 
     def map(self, pick: Callable[[Tensor], Tensor]) -> "Batch":
-        """The batch that `pick` makes of each tensor that has an entry for every row."""
+        """Return a batch with the function `pick` applied to every per-row tensor."""
         task, weights = self.task, self.weights
         return Batch(
             **{name: pick(column) for name, column in self.columns.items()},
@@ -110,7 +114,7 @@ class Batch:
 
     @staticmethod
     def of_states(observations: Tensor, task: Tasks, stream: torch.Generator | None) -> "Batch":
-        """Rows with nothing but a state, a task and a source of noise."""
+        """Make rows that have only `observations`, their `task` and a `stream` of noise."""
         blank, streams = observations[:, 0], ((observations.shape[0], stream),)
         return Batch(
             observations, observations[:, :0], blank, observations, blank, task, streams=streams
@@ -121,7 +125,7 @@ class Batch:
         return replace(self, observations=self.next_observations)
 
     def pieces(self, size: int) -> Iterator["Batch"]:
-        """Consecutive parts of at most this size, which all draw on the first row's stream."""
+        """Yield consecutive parts of at most `size` rows, all on the first row's stream."""
         stream = self.streams[0][1] if self.streams else None
         for rows in torch.arange(len(self), device=self.rewards.device).split(size):
             yield replace(self[rows], streams=((len(rows), stream),))
@@ -136,24 +140,24 @@ class Batch:
         return Batch.concatenate(parts)
 
     def weighted(self, factor: float | Tensor) -> "Batch":
-        """These rows, with their losses multiplied by a number, or by one for each row."""
+        """Return these rows, with their losses times `factor`: a number, or one for each row."""
         return replace(self, weights=self.weights * factor)
 
     def sample(self, count: int, stream: torch.Generator | None = None) -> "Batch":
-        """Draw rows with replacement. Their noise comes from the same stream."""
+        """Draw `count` rows with replacement. `stream` chooses them, and gives their noise."""
         rows = torch.randint(len(self), (count,), generator=stream, device=self.rewards.device)
         return replace(self[rows], streams=((count, stream),))
 
     def subset(self, count: int) -> "Batch":
-        """Up to this many different rows, at random."""
+        """Draw up to `count` rows without replacement."""
         return self[torch.randperm(len(self), device=self.rewards.device)[:count]]
 
     def noise(self, size: int) -> Tensor:
-        """Standard normal noise [rows, size]. Rehearsed rows never shift the others' noise."""
+        """Draw standard normal noise, `size` numbers a row, from each row's own stream."""
         return self._draw(torch.randn, size)
 
     def uniform(self, size: int) -> Tensor:
-        """As `noise`, but uniform on [0, 1)."""
+        """Draw uniform noise on [0, 1), `size` numbers a row, from each row's own stream."""
         return self._draw(torch.rand, size)
 
     def _draw(self, distribution: Callable[..., Tensor], size: int) -> Tensor:
@@ -171,7 +175,7 @@ class Batch:
         return torch.full_like(self.rewards, self.task, dtype=torch.int64)
 
     def average(self, losses: Tensor) -> Tensor:
-        """The weighted mean of one loss per row."""
+        """Compute the mean of `losses`, which has one for each row, under the rows' `weights`."""
         if losses.shape != self.rewards.shape:
             raise ValueError(f"expected one loss per row, [{len(self)}], not {list(losses.shape)}")
         return mean(losses if self._is_unweighted else losses * self.weights)
@@ -188,11 +192,11 @@ class Batch:
         return ((members * values).sum(1) / members.sum(1).clamp_min(1))[self.task.indices]
 
     def mean_abs_per_task(self, values: Tensor) -> Tensor:
-        """The `task_mean` of |values|, as a constant to divide by."""
+        """Compute the `task_mean` of the absolute `values`, as a constant to divide by."""
         return self.task_mean(values.detach().abs()).clamp_min(1e-8)
 
     def task_max(self, values: Tensor) -> Tensor:
-        """As `task_mean`, for the largest."""
+        """For each row, the largest of `values` over the rows of its own task."""
         if not isinstance(self.task, MixedTasks):
             return values.amax(0).expand_as(values)
         return torch.where(self.task.members(), values, -torch.inf).amax(1)[self.task.indices]
@@ -204,5 +208,6 @@ class Batch:
 
     @property
     def nbytes(self) -> int:
+        """The bytes in its columns, labels and extras."""
         columns = (*self.columns.values(), *self.labels.values(), *self.extras.values())
         return sum(column.nbytes for column in columns)

@@ -91,19 +91,25 @@ class Group:
         vars(self).update(network=as_network(self.network), loss=_RowLosses(self.loss))
 
     def loss_and_diagnostics(self, batch: Batch) -> Losses:
-        """The loss of each row, and whatever the loss function returns for the logs."""
+        """Compute the loss of each row of `batch`, and the loss function's values for the logs."""
         found = _RowLosses(self.loss).function(batch)
         return found if isinstance(found, tuple) else (found, {})
 
     def gradient(self, batch: Batch) -> Tensor:
-        """The flat gradient of the mean loss on these rows. Nothing is changed."""
+        """Compute the flat gradient of the mean loss on `batch`. Nothing is changed."""
         with torch.enable_grad(), self.network.trainable():
             return flat_gradients(batch.average(self.loss(batch)), [self.network])[0]
 
     def row_gradients(
         self, rows: Batch, of: Callable[[Batch], Tensor] | None = None
     ) -> Iterator[Tensor]:
-        """The flat gradient of each row's loss in turn, or of each number in `of(row)`."""
+        """Yield a flat gradient for each row in turn.
+
+        Args:
+            rows: The rows.
+            of: A function of a batch, to differentiate in place of the loss. Each number that it
+                gives for a row has its own gradient.
+        """
         for row in rows.pieces(1):
             with torch.enable_grad(), self.network.trainable():
                 values, own = (of or self.loss)(row).flatten(), [self.network]
@@ -111,7 +117,13 @@ class Group:
             yield from gradients
 
     def mean_gradient_power(self, rows: Batch, of: Callable[[Batch], Tensor], power: int) -> Tensor:
-        """mean_rows sum |g| ** power, over the `row_gradients` g of `of`, which is [rows, size]."""
+        """Compute the mean over rows of sum |g| ** power, where g are a row's `row_gradients`.
+
+        Args:
+            rows: The rows.
+            of: The function of a batch to differentiate, which gives [rows, size].
+            power: 2 for a Fisher information, or 1 for the gradients' mean size.
+        """
         total = torch.zeros_like(self.network.weights)
         for piece in rows.pieces(_ROWS_AT_ONCE):
             with torch.enable_grad(), self.network.trainable() as weights:
@@ -122,21 +134,21 @@ class Group:
         return total / len(rows)
 
     def label(self, rows: Batch) -> Tensor:
-        """What to store with these rows, so that `drift` can be measured later: [rows, size]."""
+        """Compute what to store with `rows`, to measure their `drift` later: [rows, size]."""
         return (self.distillation.label if self.distillation else self.output)(rows).detach()
 
     def drift(self, rows: Batch, label: Tensor) -> Tensor:
-        """How far the network has moved on each row since it gave this `label`: [rows]."""
+        """Measure how far the network has moved on `rows` since it gave this `label`: [rows]."""
         if self.distillation:
             return self.distillation.drift(rows, label)
         return row_means((self.output(rows) - label).square())
 
     def drift_from(self, teacher: "Group", rows: Batch) -> Tensor:
-        """The `drift` from what another copy of this network gives for these rows now: [rows]."""
+        """Measure the `drift` on `rows` from `teacher`, another copy of this group: [rows]."""
         return self.drift(rows, teacher.label_for_one_use(rows))
 
     def label_for_one_use(self, rows: Batch) -> Tensor:
-        """A `label` that need serve only one call of `drift`, and so may cost less."""
+        """Compute a `label` of `rows` for a single call of `drift`, which may cost less."""
         cheaper = self.distillation and self.distillation.label_for_one_use
         return cheaper(rows).detach() if cheaper else self.label(rows)
 

@@ -22,7 +22,7 @@ class HistoryLearner(Learner[Config]):
 
     @abstractmethod
     def start(self, episodes: int) -> State:
-        """The state at the start of this many episodes, on any task."""
+        """Return the state at the start of so many `episodes`, on any task."""
 
     @abstractmethod
     def step(
@@ -33,16 +33,27 @@ class HistoryLearner(Learner[Config]):
         task: Tasks,
         stream: torch.Generator | None,
     ) -> tuple[Tensor, State]:
-        """The actions and the next state, as from `Policy.act`. No tensor changes its shape."""
+        """Return the actions and the next state, whose tensors keep their shapes.
+
+        Args:
+            observations: Normalised observations: [episodes, size].
+            rewards: What each episode's last action earned, or zero at its start: [episodes].
+            state: From `start` or the last call.
+            task: The task to act on.
+            stream: The generator to draw any noise from.
+        """
 
     def rollout_start(self, episodes: int) -> State:
-        """The state that an evaluation starts from. It may hold a cache that `step` then uses."""
+        """Return the first state of an evaluation's `episodes`. It may add a cache for `step`."""
         return self.start(episodes)
 
     def act(
         self, observations: Tensor, task: Tasks | Tensor, stream: torch.Generator | None = None
     ) -> Tensor:
-        """The actions that it would take if an episode began with these observations."""
+        """Return the actions for episodes that begin now.
+
+        `observations`, `task` and `stream` are as in `Learner.act`.
+        """
         count = observations.shape[0]
         rewards, tasks = observations.new_zeros(count), self.layout.tasks_of(task, count)
         return self.step(observations, rewards, self.start(count), tasks, stream)[0]

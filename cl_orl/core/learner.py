@@ -64,14 +64,14 @@ class Learner(ABC, Generic[Config]):
     fixed: ClassVar[tuple[str, ...]] = ()
     """The config's fields that this learner does not read, and that therefore cannot be set."""
     capturable: ClassVar[bool] = True
-    """The promise of `Strategy.capturable`, for the losses and `act`."""
+    """Whether its losses and `act` keep the promise that `Strategy.capturable` describes."""
     unused: ClassVar[tuple[str, ...]] = ("replay_model",)
     """Which general settings it ignores, such as `replay_critic`, `replay_model` or `precision`.
 
     Each subclass has to say so itself.
     """
     rehearsal_weight: ClassVar[float | None] = None
-    """The weight that suits its losses on rehearsed rows, if `orl`'s usual one does not."""
+    """The default `alpha` of `orl` with this learner, if the usual one does not suit it."""
 
     def __init__(self, config: Config, layout: Layout) -> None:
         self.config, self.layout, self.padding = config, layout, ActionPadding(layout)
@@ -95,14 +95,23 @@ class Learner(ABC, Generic[Config]):
     def act(
         self, observations: Tensor, task: Tasks | Tensor, stream: torch.Generator | None = None
     ) -> Tensor:
-        """The actions for these normalised observations. Any noise is drawn from `stream`."""
+        """Return the policy's actions, within ±1: [rows, size].
+
+        Args:
+            observations: Normalised observations: [rows, size].
+            task: The index of their task, or a tensor with each row's.
+            stream: The generator to draw any noise from.
+        """
 
     def act_on(self, rows: Batch, stream: torch.Generator | None = None) -> Tensor:
-        """The actions in these rows' states. A learner with a history reads their windows too."""
+        """Return the actions for `rows`, with any noise from `stream`.
+
+        Unlike `act`, it shows each row's past to a learner that has a history.
+        """
         return self.act(rows.observations, rows.task, stream)
 
     def as_task(self, rows: Batch, task: Tasks) -> Batch:
-        """These rows, to be shown to the networks as if they were of another task."""
+        """Return `rows`, changed so that the networks take them for rows of this other `task`."""
         return replace(rows, task=task)
 
     @property
@@ -119,14 +128,14 @@ class Learner(ABC, Generic[Config]):
         return True
 
     def fit_constants(self, data: Batch) -> None:
-        """Write constants of a new task's data into a network, before the task is learned."""
+        """Store constants of a new task's `data` in a network, before the task is learned."""
 
     def target_links(self) -> list[TargetLink]:
         """The target networks, and the networks that they follow."""
         return []
 
     def phases(self, steps: int) -> dict[str, range]:
-        """The named parts of a task's updates, if its groups are not all trained together."""
+        """Divide a task's `steps` into named ranges, if the groups are not trained together."""
         return {}
 
     @property
@@ -135,11 +144,22 @@ class Learner(ABC, Generic[Config]):
         return 0
 
     def extras(self, data: Batch, episodes: Tensor) -> dict[str, Tensor]:
-        """Further columns that the losses need, for a whole dataset in time order."""
+        """Compute further columns that the losses need, by name.
+
+        Args:
+            data: A task's whole dataset, in time order.
+            episodes: The episode of each of its rows.
+        """
         return {}
 
     def sampler(self, data: Batch, steps: int, world: ModelSource) -> Sampler:
-        """The source of one task's batches."""
+        """Make the source of one task's batches.
+
+        Args:
+            data: The task's whole dataset.
+            steps: The number of updates that the task gets.
+            world: Gives the task's dynamics model, for a learner that needs one.
+        """
         return Sampler(data, self.config.batch_size)
 
     # For a subclass to call.
@@ -152,7 +172,15 @@ class Learner(ABC, Generic[Config]):
         optimiser: OptimizerFactory,
         **settings: Any,
     ) -> Group:
-        """The group of the network behind a deterministic `act`."""
+        """Make the group `actor`, whose `output` is a deterministic `act`.
+
+        Args:
+            actor: The policy's network.
+            loss: Gives one loss for each row of a batch.
+            learning_rate: The optimiser's learning rate.
+            optimiser: d3rlpy's `AdamFactory` or `AdamWFactory`.
+            **settings: Further arguments of `Group`.
+        """
 
         def output(rows: Batch) -> Tensor:
             return self.act_on(rows)
@@ -161,7 +189,7 @@ class Learner(ABC, Generic[Config]):
         return Group("actor", actor, loss, output, learning_rate, optimiser, **settings)
 
     def once(self, name: str, compute: Callable[[], T]) -> T:
-        """The result of `compute()`, which the losses of one update share under this name."""
+        """Call `compute` once an update. All losses that ask by this `name` share its result."""
         owner, values = _sharing.get() or (None, {})
         if owner is not self:
             return compute()
@@ -171,11 +199,11 @@ class Learner(ABC, Generic[Config]):
         return value
 
     def masked(self, actions: Tensor, task: Tasks | Tensor) -> Tensor:
-        """These actions, with zeros where a task with fewer of them is padded."""
+        """Return `actions`, with zeros in the columns that are only padding for this `task`."""
         return self.padding.masked(actions, task)
 
     def action_error(self, actions: Tensor, batch: Batch) -> Tensor:
-        """For each row, the mean squared difference between these actions and the batch's."""
+        """Compute each row's mean squared difference between `actions` and those of `batch`."""
         return self.padding.mean(mse_loss(actions, batch.actions, reduction="none"), batch.task)
 
     # For strategies and the trainer to call.
@@ -198,7 +226,7 @@ class Learner(ABC, Generic[Config]):
 
     @torch.no_grad()
     def load(self, snapshot: Mapping[str, Tensor]) -> None:
-        """Take these networks' weights. A target that is not among them becomes its source."""
+        """Take the weights in `snapshot`. A target that is not in it copies its source."""
         networks = self.networks
         for name, weights in snapshot.items():
             networks[name].weights.copy_(weights)
@@ -208,7 +236,7 @@ class Learner(ABC, Generic[Config]):
                 link.target.weights.copy_(link.source.weights)
 
     def using(self: SomeLearner, networks: Mapping[str, Any]) -> SomeLearner:
-        """This learner with these networks in place of its own. It shares the others."""
+        """Return this learner with the named `networks` replaced. It shares the others."""
         given = {k: x.module if isinstance(x, ModuleWeights) else x for k, x in networks.items()}
         twin = copy.copy(self)
         vars(twin).update(with_leaves(vars(self), given))

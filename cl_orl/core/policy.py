@@ -20,7 +20,7 @@ class Policy(ABC):
     """
 
     def start(self, episodes: int) -> State:
-        """The state at the start of this many episodes. It is empty without a memory."""
+        """Return the state at the start of so many `episodes`. By default it is empty."""
         return {}
 
     @abstractmethod

@@ -50,10 +50,19 @@ class Sampler:
     def prepare(self, step: int, repeat: Repeat) -> None:
         """Do any occasional work before an update. This is never captured.
 
-        Work that keeps to the rules of capture is faster as `repeat(name, work)`.
+        Args:
+            step: The update's number within the task.
+            repeat: `repeat(name, work)` calls `work` and captures it, which is faster. The work
+                must then keep to the rules of capture.
         """
 
     def sample(self, step: int, stream: torch.Generator) -> Batch:
-        """Draw this update's rows. It may be captured, so within a phase it must ignore `step`."""
+        """Draw the rows of one update.
+
+        Args:
+            step: The update's number within the task. Use it only to tell the phases apart, since a
+                captured call is replayed throughout its phase.
+            stream: The generator to draw from.
+        """
         sizes = (size for phase, size in self._other_sizes.items() if step in phase)
         return self.data.sample(next(sizes, self.batch_size), stream)

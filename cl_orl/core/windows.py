@@ -19,10 +19,12 @@ _OTHER_ACTIONS, _OTHER_REWARDS, _OTHER_MASK = "other_actions", "other_rewards", 
 
 
 class Window(NamedTuple):
-    """How many steps before and after each row's own a learner reads."""
+    """The span of steps that a learner reads around each row."""
 
     before: int = 0
+    """The number of steps before the row's own."""
     after: int = 0
+    """The number of steps after it."""
 
     @property
     def size(self) -> int:
@@ -30,7 +32,7 @@ class Window(NamedTuple):
         return self.before + 1 + self.after
 
     def offsets(self, device: torch.device) -> Tensor:
-        """Each step's distance from the row's own: [K]."""
+        """Return each step's distance from the row's own, on `device`: [K]."""
         return torch.arange(-self.before, self.after + 1, device=device)
 
 
@@ -98,7 +100,18 @@ def _running_sums(rows: Tensor) -> Tensor:
 
 
 def windows_of(rows: Batch, window: Window) -> Windows:
-    """These rows' windows. A made-up row is an episode of one step, with a return-to-go of 0."""
+    """Return the steps around each row, in time order.
+
+    A made-up row is an episode of one step, with a return-to-go of 0.
+
+    Args:
+        rows: Rows of a learner that reads windows.
+        window: That learner's `window_span`.
+
+    Returns:
+        `observations` and `actions`, as [rows, K, size], and `rewards`, `returns_to_go`,
+        `timesteps` and `mask`, as [rows, K]. The mask is 0.0 outside the episode.
+    """
     rows, before = rows.self_contained(), window.before
 
     def around(own: Tensor, name: str) -> Tensor:

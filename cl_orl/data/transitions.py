@@ -14,12 +14,19 @@ _fingerprints: dict[tuple[tuple[bytes, int], ...], str] = {}
 
 @dataclass(frozen=True, eq=False)
 class Transitions:
-    """One row per step, as float32. No row crosses a reset."""
+    """A dataset as NumPy arrays, with one row for each step. No row crosses a reset.
+
+    `cl_orl.load_dataset` returns one. Its observations, actions and rewards are float32.
+    """
 
     observations: Array
+    """The state before each step: [rows, size]."""
     actions: Array
+    """The action of each step: [rows, size]."""
     rewards: Array
+    """The reward of each step: [rows]."""
     next_observations: Array
+    """The state after each step, which is called its successor: [rows, size]."""
     terminals: Array
     """True where the successor has no value. In a maze, the recording may go on after one."""
     episode_ids: Array
@@ -31,11 +38,13 @@ class Transitions:
     terminal_successors: bool = True
     """If False, a terminal that ends an episode has its own observation as its successor."""
     format: str = "generated"
+    """The layout that it was read from, such as `csv`."""
     generated: bool = False
     """Whether cl-orl's own policies made this data."""
     repairs: tuple[str, ...] = ()
+    """A sentence for each repair that was made as it was read."""
     has_rewards: bool = True
-    """If not, `rewards` is all zeros."""
+    """Whether the data has rewards. If not, `rewards` is all zeros."""
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -69,7 +78,7 @@ class Transitions:
         return returns
 
     def subset(self, keep: Array) -> "Transitions":
-        """The rows of a mask. Where rows are left out, an episode is cut in two."""
+        """Return the rows where the mask `keep` is true. A gap cuts an episode in two."""
         rows = np.flatnonzero(keep)
         was_end = self.ends[rows]
         ends = was_end | (np.diff(rows, append=-1) != 1)

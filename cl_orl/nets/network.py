@@ -77,6 +77,7 @@ class Network(Parameters):
 
     @property
     def layer_sizes(self) -> list[tuple[int, int]]:
+        """The numbers of inputs and outputs of each linear layer. The last is the head."""
         trunk = linear_layers_of(self.encoder) or super().layer_sizes
         return [*trunk, (self.shapes[-1][-1] - 1, self.outputs)]
 
@@ -92,18 +93,19 @@ class Network(Parameters):
         return self._outputs(inputs, task, members or self.members)
 
     def constants(self, task: Tasks) -> Tensor:
-        """[rows, size], or [1, size] if all rows have the same."""
+        """Return the learned constants of `task`: [rows, size], or [1, size] for one task."""
         stop = len(self.weights) - self.sizes[-1]
         block = self.weights[stop - self.sizes[-2] : stop].view(self.shapes[-2])
         return own_constants(block, task)
 
     def linear_layers(self) -> list[tuple[Tensor, Tensor]]:
+        """Return views of each linear layer's matrices and biases. The last are the heads'."""
         trunk, heads = self._split(self.weights.detach())
         layers = [(block, trunk[i + 1]) for i, block in enumerate(trunk) if block.ndim == 3]
         return [*layers, (heads[..., :-1].mT, heads[..., -1])]
 
     def task_tensors(self, task: int, member: int = 0) -> list[Tensor]:
-        """One member's parameters for one task, in the order of the plain d3rlpy network."""
+        """Return one `member`'s parameters for one `task`, in a plain d3rlpy network's order."""
         trunk, heads = self._split(self.weights.detach())
         trunk = [block[member].t() for block in trunk]
         if self.layout.heads == "one_hot":

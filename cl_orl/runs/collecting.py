@@ -45,10 +45,19 @@ def generate(
     noise: float = 0.1,
     transitions: int | None = None,
 ) -> Path:
-    """Record a policy in each task's simulator. Return the sequence file, which is in `out`.
+    """Record your own policy in each task's simulator, and write the data as a sequence.
 
-    `dataset` is a sequence or one simulator's name, and `policy` is one for all its tasks or a list
-    with one for each. `noise` is the deviation that is added to actions, where the bounds are ±1.
+    Args:
+        dataset: A sequence, a Gymnasium id, or a family's task such as `cheetah_dir:0`.
+        policy: A function from an observation to an action, `file.py:name`, an exported policy's
+            file, a `Run` or a run's folder. A list has one for each task.
+        out: The folder for the data files and the sequence file.
+        tasks: Which of the sequence's tasks to record, as in `--tasks`.
+        noise: The standard deviation of the noise added to actions, if their bounds are ±1.
+        transitions: The least number of transitions to record of each task.
+
+    Returns:
+        The path of the sequence file.
     """
     given = {"noise": noise, "transitions": transitions}
     recipe = checked(_Recipe.model_validate, given, "--{}".format)

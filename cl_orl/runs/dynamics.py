@@ -24,10 +24,15 @@ def fit_dynamics(
     progress: bool = True,
     **settings: Any,
 ) -> Ensemble:
-    """Fit an ensemble to whatever `load_dataset` takes, or fetch it from the cache.
+    """Fit a dynamics ensemble to a dataset, or fetch it from the cache.
 
-    `task`, such as "hopper:0", gives it that family's termination rule. The settings are the
-    fields of `EnsembleConfig`, such as `members=5, elites=3, max_epochs=50`.
+    Args:
+        dataset: Anything that `load_dataset` takes.
+        task: A family's task, such as `hopper:0`, whose rule then ends imagined episodes.
+        seed: Seeds the weights, the held-out rows and the batches.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        progress: Whether to show notices.
+        **settings: Fields of `EnsembleConfig`, such as `members=5, elites=3, max_epochs=50`.
     """
     config, known = ConfigSchema(EnsembleConfig(), _prefixed(settings), {}, (), "dynamics").build()
     for key in _prefixed(settings).keys() - known.keys():

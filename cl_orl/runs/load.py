@@ -39,19 +39,21 @@ _LIMITS: dict[str, Any] = {
 
 
 class Run(Result):
-    """The fields of result.json. Printing it gives the table.
+    """A finished run: the fields of its result.json, and its saved policies.
 
-    `task` and `after` are places in the sequence. They choose the policy that was scored on
-    `task` once the task `after` had been learned: by default the last, and with None, before any.
+    `cl_orl.run` and `cl_orl.load_run` return one. Printing it gives the table of scores.
     """
 
     folder: Path = Field(exclude=True)
+    """The run's folder."""
     algo: Any = Field(None, exclude=True)
-    """The user's own algorithm or config, which a result cannot name."""
+    """The user's own learner or config, as given to `load_run`."""
     replay: Any = Field(None, exclude=True)
-    """The user's own strategy, whose file may define the classes of its policies."""
+    """The user's own strategy, as given to `load_run`."""
     dataset: Any = Field(None, exclude=True)
+    """The run's sequence, if it was given to `load_run`."""
     data_dir: Path | None = Field(None, exclude=True)
+    """The folder of its data files, if it was given to `load_run`."""
 
     def __str__(self) -> str:
         return run_table(self, shutil.get_terminal_size((100, 0)).columns)
@@ -66,17 +68,36 @@ class Run(Result):
         return f"<Run in {self.folder}>"
 
     def policy(self, task: int, after: int | None = -1, device: str = "cpu") -> Any:
-        """A task's policy as a d3rlpy algorithm that takes raw observations."""
+        """Return a task's policy as a d3rlpy algorithm that takes raw observations.
+
+        Args:
+            task: The task's position in the sequence, from 0.
+            after: The position of the last task learned: -1 is the end of the run, and None its
+                start.
+            device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        """
         (task,) = self._places(task, after)
         return self._stage(after, device).as_d3rlpy(task)
 
     def raw_policy(self, task: int, after: int | None = -1) -> "RawPolicy":
-        """A task's policy on the CPU, as a function of tensors in the task's own units."""
+        """Return a task's policy on the CPU, as a function of tensors in the task's own units.
+
+        Args:
+            task: The task's position in the sequence, from 0.
+            after: The position of the last task learned: -1 is the end of the run, and None its
+                start.
+        """
         (task,) = self._places(task, after)
         return self._stage(after, "cpu").load(task)
 
     def target_return(self, task: int, after: int | None = -1) -> float:
-        """The return that a transformer was asked for on this task, for `as_stateful_wrapper`."""
+        """Return the target return of a transformer's policy, for `as_stateful_wrapper`.
+
+        Args:
+            task: The task's position in the sequence, from 0.
+            after: The position of the last task learned: -1 is the end of the run, and None its
+                start.
+        """
         (task,) = self._places(task, after)
         return self._stage(after, "cpu").target_return(task)
 
@@ -89,7 +110,20 @@ class Run(Result):
         seed: int | None = None,
         device: str = "auto",
     ) -> Evaluation:
-        """Play one task, or all. The run's own episodes and seed give its own returns again."""
+        """Play saved policies in their simulators. By default this repeats the run's returns.
+
+        Args:
+            task: The task's position in the sequence, from 0. None plays every saved policy.
+            after: The position of the last task learned: -1 is the end of the run, and None its
+                start.
+            episodes: The episodes for each task. The default is the run's `eval_episodes`.
+            seed: Seeds the start states and a policy that samples. The default is the run's.
+            device: `auto`, `cpu`, `cuda` or `cuda:N`.
+
+        Returns:
+            An object whose `tasks` each have a `score`, a `mean_return` and every episode's
+            `returns`. Printing it gives a table.
+        """
         (episodes, seed), envs = self._episodes(episodes, seed), self._simulators(task, after)
         rows = self._stage(after, device).measure(envs, episodes, seed)
         own = self.returns[self._row(after)]
@@ -112,7 +146,20 @@ class Run(Result):
         seed: int | None = None,
         device: str = "auto",
     ) -> Estimates:
-        """Estimate discounted values from the data with FQE. That needs no simulator."""
+        """Estimate saved policies' discounted values by fitted Q evaluation, without a simulator.
+
+        Args:
+            task: The task's position in the sequence, from 0. None takes every saved policy.
+            after: The position of the last task learned: -1 is the end of the run, and None its
+                start.
+            steps: The updates of Q for each task. The default is 20,000.
+            gamma: The discount. The default is the learner's.
+            seed: Seeds Q, its batches and a policy that samples. The default is the run's.
+            device: `auto`, `cpu`, `cuda` or `cuda:N`.
+
+        Returns:
+            An object whose `tasks` each have an `estimated_value`. Printing it gives a table.
+        """
         steps, seed = (
             _checked("fqe-steps", steps, _FQE_STEPS),
             _checked("seed", seed, self.config["seed"]),
@@ -130,7 +177,17 @@ class Run(Result):
         seed: int | None = None,
         device: str = "auto",
     ) -> EstimatedMatrix:
-        """`estimate` after each task, on every task so far, and the metrics of those values."""
+        """Call `estimate` after each task, for every task learned so far.
+
+        Args:
+            steps: The updates of Q for each task. The default is 20,000.
+            gamma: The discount. The default is the learner's.
+            seed: Seeds Q, its batches and a policy that samples. The default is the run's.
+            device: `auto`, `cpu`, `cuda` or `cuda:N`.
+
+        Returns:
+            An object with the `values`, in the shape of `scores`, and their `metrics`.
+        """
         options: dict[str, Any] = {"steps": steps, "gamma": gamma, "seed": seed, "device": device}
         count, values = len(self.tasks), list[list[float | None]]()
         for after in range(count):
@@ -153,7 +210,18 @@ class Run(Result):
         device: str = "auto",
         force: bool = False,
     ) -> float:
-        """Film the first episode of that evaluation, as .mp4 or .gif, and give its return."""
+        """Film the first episode of an evaluation, and return that episode's return.
+
+        Args:
+            to: The file to write, which ends in .mp4 or .gif.
+            task: The task's position in the sequence, from 0.
+            after: The position of the last task learned: -1 is the end of the run, and None its
+                start.
+            episodes: The size of the evaluation, as in `evaluate`.
+            seed: The seed of the evaluation, as in `evaluate`.
+            device: `auto`, `cpu`, `cuda` or `cuda:N`.
+            force: Whether to replace an existing file.
+        """
         path, (episodes, seed) = (
             output_path(to, VIDEO_FORMATS, force),
             self._episodes(episodes, seed),
@@ -162,7 +230,15 @@ class Run(Result):
         return self._stage(after, device).film(task, env, path, episodes, seed)
 
     def export(self, to: File, task: int, after: int | None = -1, *, force: bool = False) -> None:
-        """Write a task's policy as a stock d3rlpy algorithm (.d3) or a PyTorch program (.pt2)."""
+        """Write a task's policy to a file that opens without cl-orl.
+
+        Args:
+            to: The file: .d3 for a stock d3rlpy algorithm, or .pt2 for a PyTorch program.
+            task: The task's position in the sequence, from 0.
+            after: The position of the last task learned: -1 is the end of the run, and None its
+                start.
+            force: Whether to replace an existing file.
+        """
         path, (task,) = output_path(to, (".d3", ".pt2"), force), self._places(task, after)
         self._stage(after, "cpu").export(task, path)
 
@@ -257,10 +333,14 @@ def load_run(
     dataset: "Dataset | None" = None,
     data_dir: str | os.PathLike[str] | None = None,
 ) -> Run:
-    """Open the finished run in this folder. The rest is what a folder cannot always say.
+    """Open a finished run. Most runs need only their folder, and a message asks for any more.
 
-    `algo` is a learner of yours, and `replay` a strategy whose policies have classes of yours.
-    `dataset` is the run's sequence, and `data_dir` is where its files are.
+    Args:
+        folder: The run's folder, which has its result.json.
+        algo: The learner or config, if it is your own. A folder holds no code.
+        replay: The strategy, if its policies use classes of your own.
+        dataset: The run's sequence, if its simulators or data cannot be made from the result.
+        data_dir: The folder of the data files, if they have moved.
     """
     own = RunFolder(Path(folder).expanduser().absolute())
     if own.checkpoint.exists() and not own.result.exists():

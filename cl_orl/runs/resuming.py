@@ -49,11 +49,22 @@ def resume(
     threads: int | None = None,
     progress: bool = True,
 ) -> Run:
-    """Finish the run in this folder under its own settings, whatever the defaults are now.
+    """Finish a stopped run under the settings that it recorded, whatever the defaults are now.
 
-    `algo`, `replay` and `select` name the run's plug-ins, if it has any. `dataset`, `tasks`,
-    `source` and `data_dir` are for a sequence that the folder cannot describe, or whose files have
-    moved. A message asks for whichever is needed. `threads` defaults to the run's own.
+    Most runs need only their folder, and a message asks for any more.
+
+    Args:
+        folder: The run's folder.
+        algo: The learner or config, if it is your own.
+        replay: The strategy, if it is your own. A list is a stack.
+        select: The selector, if it is your own.
+        dataset: The run's sequence, if the folder cannot describe it.
+        tasks: The run's choice of tasks, with `dataset`.
+        source: `generated` or `official`, with `dataset`.
+        data_dir: The folder of the data files, if they have moved.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        threads: The number of CPU threads. The default is the run's own.
+        progress: Whether to show progress and notices.
     """
     started, place = time.monotonic(), RunFolder(Path(folder).expanduser().absolute())
     if place.result.exists():

@@ -30,7 +30,7 @@ class Replay(KeepsRows):
 
     @classmethod
     def default_alpha(cls, learner: type[Learner[Any]]) -> float:
-        """The learner's `rehearsal_weight`, unless a subclass has an `alpha` of its own."""
+        """Return the `rehearsal_weight` of `learner`, unless a subclass has its own `alpha`."""
         owner = next(base for base in cls.__mro__ if "alpha" in vars(base))
         return (learner.rehearsal_weight if owner is Replay else None) or cls.alpha
 

@@ -19,11 +19,17 @@ from cl_orl.tasks.task_source import TaskSource
 def load_dataset(
     source: Any, task: str | None = None, columns: Mapping[str, str | Sequence[str]] = {}
 ) -> Transitions:
-    """The transitions of a file, an official id or data in memory, repaired and in time order.
+    """Read a dataset, and return its transitions, repaired and in time order.
 
-    `task`, such as "hopper:0" or "Pendulum-v1", tells the time limit to files that lack it.
-    `columns` names a table's columns by their roles, as in a sequence file. Actions are as they
-    were recorded.
+    Observations and actions stay in the units in which they were recorded.
+
+    Args:
+        source: A file, a folder, a D4RL or Minari id, or data in memory, such as a dictionary of
+            arrays or a pandas frame.
+        task: The simulator that it was recorded in, such as `hopper:0` or `Pendulum-v1`. Its time
+            limit makes the repairs more reliable.
+        columns: For a table, the names of the columns that have each role, as in `{"observations":
+            ["level", "flow"], "actions": "valve"}`.
     """
     if task is None:
         return read_dataset(locate(source, Path()).readable, columns=_checked_columns(columns))

@@ -27,11 +27,21 @@ def check_strategy(
     algos: Sequence[Any] = _ALGORITHMS,
     set: Mapping[str, Any] | None = None,
 ) -> dict[Any, str]:
-    """Raise `AssertionError` unless the strategy runs, resumes exactly and keeps its promises.
+    """Test that a strategy runs, resumes exactly and keeps to what its class declares.
 
-    `replay`, `select` and `set` are as in `cl_orl.run`. Each of `algos` learns three tiny tasks.
-    Returns the reason for each learner that was refused with an `UnsupportedError`, and warns if
-    the strategy changes nothing.
+    Each learner takes it through three tiny tasks. It warns if the strategy changes nothing.
+
+    Args:
+        replay: The strategy: a name, a class or `file.py:Class`. A list is a stack.
+        select: A selector to use with it.
+        algos: The learners. By default they are the built-in ones, and one of d3rlpy's.
+        set: Settings, as in `cl_orl.run`.
+
+    Returns:
+        For each learner that was refused with an `UnsupportedError`, the reason.
+
+    Raises:
+        AssertionError: If a check fails.
     """
     refusals, has_acted, has_run_long = {}, False, False
     shared = {k: v for k, v in (set or {}).items() if role_of(k).owner != "strategy"}

@@ -73,7 +73,7 @@ class Ensemble:
         return {"weights": self.network.weights, **own}
 
     def load(self, tensors: Mapping[str, Tensor]) -> None:
-        """Take the values of another ensemble's `tensors`."""
+        """Take the values of `tensors`, which are another ensemble's."""
         for name, tensor in self.tensors.items():
             tensor.copy_(tensors[name])
 
@@ -85,15 +85,23 @@ class Ensemble:
     def predict(
         self, observations: Any, actions: Any, members: int | None = None
     ) -> tuple[Tensor, Tensor]:
-        """Each member's mean and standard deviation of (s' - s, r): [members, rows, size + 1].
+        """Return each member's mean and deviation of (s' - s, r): [members, rows, size + 1].
 
-        Given a number of `members`, it asks only so many of the best.
+        Args:
+            observations: Raw observations: [rows, size].
+            actions: The actions taken in them: [rows, size].
+            members: Ask only so many of the best members. By default all are asked.
         """
         inputs = self._inputs(observations, actions)
         return self._in_data_units(self.network.predict(inputs, 0, members))
 
     def uncertainty(self, observations: Any, actions: Any) -> Tensor:
-        """How far the members' means lie from their average, as a root mean square. [rows]"""
+        """Return the root mean square distance of the members' means from their average: [rows].
+
+        Args:
+            observations: Raw observations: [rows, size].
+            actions: The actions taken in them: [rows, size].
+        """
         unit, found = self.unit * self.network.real(0), []
         for inputs in self._inputs(observations, actions).split(_ROWS_AT_ONCE):
             means = self.network(inputs, 0)[..., : self.network.size] * unit
@@ -102,9 +110,13 @@ class Ensemble:
         return torch.cat(found)
 
     def largest_std(self, observations: Any, actions: Any) -> Tensor:
-        """MOPO's measure: the largest norm of a member's standard deviations. [rows]
+        """Return MOPO's measure, the largest norm of a member's standard deviations: [rows].
 
-        It follows the noise in the data. Unlike `uncertainty`, it may fall far from the data.
+        It follows the noise in the data. Unlike `uncertainty`, it can be small far from the data.
+
+        Args:
+            observations: Raw observations: [rows, size].
+            actions: The actions taken in them: [rows, size].
         """
         pieces = self._inputs(observations, actions).split(_ROWS_AT_ONCE)
         stds = (self._in_data_units(self.network.predict(inputs, 0))[1] for inputs in pieces)
@@ -113,7 +125,13 @@ class Ensemble:
     def step(
         self, observations: Any, actions: Any, stream: torch.Generator | None = None
     ) -> Outcome:
-        """Sample each row's outcome from a random elite."""
+        """Sample each row's next observation, reward and terminal flag from a random elite.
+
+        Args:
+            observations: Raw observations: [rows, size].
+            actions: The actions taken in them: [rows, size].
+            stream: The generator to draw from.
+        """
         inputs, elites = self._inputs(observations, actions), self.config.elites
         rows, device = len(inputs), inputs.device
         # Dealing the rows out to the elites takes one member's pass, where all would take seven.
@@ -128,20 +146,20 @@ class Ensemble:
         return Outcome(successors, sample[:, -1], ended)
 
     def member_errors(self, rows: Batch) -> Tensor:
-        """Each member's mean squared error on these raw rows: [members]."""
+        """Compute each member's mean squared error on `rows`, in raw units: [members]."""
         examples = self.network.examples(replace(rows, task=0))
         errors = (self.predict(rows.observations, rows.actions)[0] - examples.outcomes).square()
         return (errors * examples.known).sum((1, 2)) / examples.known.sum()
 
     def member_losses(self, rows: Batch) -> Tensor:
-        """Each member's training loss on each of these raw rows: [members, rows]."""
+        """Compute each member's training loss on `rows`, in raw units: [members, rows]."""
         examples = self.network.examples(replace(rows, task=0))
         inputs = self._inputs(rows.observations, rows.actions)
         examples = examples._replace(inputs=inputs, outcomes=examples.outcomes / self.unit)
         return self.network.losses(examples, 0)
 
     def log_likelihood(self, rows: Batch) -> Tensor:
-        """The log-density of each raw row's outcome, under the members' average: [rows]."""
+        """Compute the log-density of the outcomes of raw `rows` under the mean member: [rows]."""
         _, outcomes, known, _ = self.network.examples(replace(rows, task=0))
         means, stds = self.predict(rows.observations, rows.actions)
         log_std = stds.log().mean(0)
@@ -149,7 +167,7 @@ class Ensemble:
         return densities.where(known > 0, 0.0).sum(1)
 
     def choose_elites(self, held_out: Batch) -> None:
-        """Sort the members by their error on these raw rows, and note the elites' error."""
+        """Sort the members by their error on the raw rows `held_out`, and record the elites'."""
         errors, order = self.member_errors(held_out).sort(stable=True)
         *trunk, _, heads = self.network.blocks(self.network.weights)
         for block in (*trunk, heads):

@@ -19,23 +19,26 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, eq=False)
 class Update:
-    """One update of the learner."""
+    """One update of the learner, as a strategy's hooks see it."""
 
     task: Task
+    """The task that is being learned."""
     learner: Learner[Any]
+    """The learner that is being trained."""
     step: int
-    """Counts from 0 in each task."""
+    """The update's number, which counts from 0 in each task."""
     batch: Batch
     """The rows that the learner's losses see: the current task's, then any added ones."""
     scratch: dict[Any, Any] = field(default_factory=dict)
-    """For one hook to leave something to a later one. It lasts for this update."""
+    """A place for one hook to leave something for a later one. It lasts for this update."""
     logged: list[tuple[str, Tensor]] = field(default_factory=list)
     """What `log` has been given in this update."""
 
     def log(self, name: str, value: Tensor | float) -> None:
-        """Write a value to the training logs, which show its mean over a block of updates.
+        """Write `value` to the training logs under `name`.
 
-        A tensor counts as its mean. This changes no number, and works in a captured update.
+        The logs show its mean over a block of updates, and a tensor counts as its mean. Logging
+        changes no number, and works in a captured update.
         """
         if not isinstance(name, str) or not isinstance(value, Tensor | Real):
             raise TypeError(f"log takes a name and a number or tensor, not {name!r}, {value!r:.40}")
@@ -46,7 +49,7 @@ class Update:
         self.logged.append((name, logged))
 
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """`compute()`, kept in `scratch` so that every hook of this update gets the same value."""
+        """Call `compute` once an update. All hooks that ask by this `key` share its result."""
         if key not in self.scratch:
             self.scratch[key] = compute()
         value: T = self.scratch[key]
@@ -69,11 +72,14 @@ class Configurable:
     """Whether it would mean nothing on data without rewards, which is then refused."""
 
     def check_learner(self, learner: Learner[Any]) -> None:
-        """Raise `UnsupportedError` if the learner lacks something. Called before any training."""
+        """Raise `UnsupportedError` if `learner` lacks something. It is called before training."""
 
 
 class Strategy(Configurable):
-    """Every hook does nothing by default: override those that your method needs.
+    """The base of all continual learning methods: hooks around a learner's training.
+
+    Every hook does nothing by default, so override those that your method needs. An annotated class
+    attribute, such as `power: float = 1.0`, is a setting: `--set replay.power=2`.
 
     Keep state in attributes of `self`: the engine checkpoints them and counts them in
     `memory_bytes`. Draw random numbers from the global generators, which it seeds.
@@ -92,8 +98,9 @@ class Strategy(Configurable):
     that the engine may record them: they do not read `update.step`, and within a task neither
     they nor `before_update` change a Python value. Each subclass has to say so itself."""
     unused: ClassVar[tuple[str, ...]] = ()
-    """Which of `memory`, `replay_batch`, `replay_alpha` and `replay_critic` this very class
-    ignores."""
+    """The options that it ignores: any of `memory`, `replay_batch`, `replay_alpha` and
+    `replay_critic`. A subclass does not inherit this.
+    """
     first_task: ClassVar[str | None] = "plain"
     """Lets a sweep train the first task once for several runs. `plain` promises that the hooks
     change and gather nothing before its `end_task`, and `own` that what they do until then does
@@ -110,7 +117,7 @@ class Strategy(Configurable):
 
     @classmethod
     def default_alpha(cls, learner: type[Learner[Any]]) -> float:
-        """`alpha`, unless `replay_alpha` is set."""
+        """Return the `alpha` to use with this class of `learner`, unless `replay_alpha` is set."""
         return cls.alpha
 
     def rescale(self, factors: Tensor) -> None:
@@ -121,10 +128,15 @@ class Strategy(Configurable):
         """
 
     def begin_task(self, task: Task, learner: Learner[Any]) -> None:
-        """Called before the task's first update."""
+        """Prepare for a task, before its first update.
+
+        Args:
+            task: The current task, with its data.
+            learner: The learner that is being trained.
+        """
 
     def groups(self, learner: Learner[Any]) -> list[Group]:
-        """The strategy's own networks or modules, which are trained after the learner's.
+        """Return the strategy's own networks, which are trained after those of `learner`.
 
         It is asked anew for each task, so networks can appear as tasks arrive.
         """
@@ -135,42 +147,80 @@ class Strategy(Configurable):
 
         Each is called with a `LayerPass` for every linear layer, and returns that layer's new
         outputs. The current task's are trained with their groups. This must change nothing.
+
+        Args:
+            index: The task that is being trained or scored.
+            learner: The learner whose layers they change.
         """
         return {}
 
     def before_update(self, task: Task, learner: Learner[Any], step: int) -> None:
-        """For occasional work at certain steps. It is never recorded.
+        """Do occasional work before an update. This hook is never captured.
 
         A `capturable` strategy changes only tensors here, and in place.
+
+        Args:
+            task: The current task, with its data.
+            learner: The learner that is being trained.
+            step: The update's number, which counts from 0 in each task.
         """
 
     def extend_batch(self, update: Update) -> Batch | None:
-        """Rows to add to the batch. Their mean loss is added to the current task's."""
+        """Return up to `replay_batch` rows to add to the batch of `update`, or None.
+
+        Their mean loss is added to the current task's.
+        """
         return None
 
     def add_loss(self, update: Update, group: Group) -> Tensor | None:
-        """A number to add to this group's loss."""
+        """Return a scalar to add to a network's loss, or None. It is not multiplied by `alpha`.
+
+        Args:
+            update: The current update, with its task, learner and batch.
+            group: The network that is being trained.
+        """
         return None
 
     def change_gradient(self, update: Update, group: Group, gradient: Tensor) -> None:
-        """Read the flat gradient, or change it in place, before the optimiser's step."""
+        """Read a network's gradient, or change it in place, before the optimiser's step.
+
+        Args:
+            update: The current update, with its task, learner and batch.
+            group: The network that is being trained.
+            gradient: One flat vector, like `group.network.weights`.
+        """
 
     def change_weights(self, update: Update, group: Group, before: Tensor) -> None:
-        """Read `group.network.weights` after the optimiser's step, or change them in place."""
+        """Read `group.network.weights` after the optimiser's step, or change them in place.
+
+        Args:
+            update: The current update, with its task, learner and batch.
+            group: The network that is being trained.
+            before: Its weights before the step.
+        """
 
     def end_task(self, task: Task, learner: Learner[Any]) -> None:
-        """Called after the task's last update, before it is evaluated."""
+        """Keep what is needed of a task, after its last update and before it is scored.
+
+        Args:
+            task: The current task, with its data.
+            learner: The learner that is being trained.
+        """
 
     def policy(self, index: int, learner: Learner[Any]) -> Learner[Any] | Policy:
-        """What acts on this task: the learner, a `copy` of it, or a `Policy` of your own.
+        """Return what acts on a task: the learner, a `copy` of it, or a `Policy` of your own.
 
-        The learner has that task's adapters already. This must change nothing.
+        This must change nothing.
+
+        Args:
+            index: The task that is being scored.
+            learner: The learner, which has that task's adapters already.
         """
         return learner
 
     def routed_policy(self, policies: Sequence[Policy]) -> Policy:
-        """With `heads=single`, the one policy that is scored on every task, made from each task's.
+        """Combine `policies`, one for each task, into the one that is scored under `heads=single`.
 
-        It is not told its task, so it has to infer which of these should act.
+        That policy is not told its task, so it has to infer which of them should act.
         """
         raise NotImplementedError

@@ -34,11 +34,17 @@ class KeepsRows(Strategy, RandomTransition):
 
     @cached_property
     def memory(self) -> Memory:
+        """The kept rows. `if self.memory:` is false during the first task."""
         # Made on first use, so that a subclass's __init__ need not call this class's.
         return Memory()
 
     def label(self, rows: Batch, learner: Learner[Any]) -> Batch:
-        """Return the chosen rows as they are to be stored, with any further `labels`."""
+        """Return the chosen rows as they are to be stored, with any further `labels`.
+
+        Args:
+            rows: The rows that were selected as their task ended.
+            learner: The learner, as that task left it.
+        """
         return rows
 
     def end_task(self, task: Task, learner: Learner[Any]) -> None:
@@ -59,12 +65,12 @@ class KeepsRows(Strategy, RandomTransition):
             memory.shrink_to(total)
 
     def share_memory(self, keepers: Sequence["KeepsRows"]) -> None:
-        """Use one memory with these parts of a stack, itself among them. The first fills it."""
+        """Share one memory among `keepers`, the parts of a stack. The first of them fills it."""
         first, *others = keepers
         self.memory, self.labellers = first.memory, others if self is first else None
 
     def rehearsed(self, update: Update) -> Batch:
-        """This update's `replay_batch` rows from memory: the same ones in every hook."""
+        """Draw `replay_batch` rows from memory. Every hook of one `update` gets the same rows."""
         return update.once(self.memory, lambda: self.memory.sample(update.task.replay_batch))
 
 

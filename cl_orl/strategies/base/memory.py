@@ -13,9 +13,10 @@ _GROWTH = 8
 
 
 class Memory:
-    """The kept rows of every task in one batch, so that a draw costs the same for any number.
+    """The rows that a strategy has kept of earlier tasks: `self.memory` of a `KeepsRows`.
 
-    `if memory:` is false while it is empty, and `len(memory)` is its number of rows.
+    `if memory:` is false while it is empty, and `len(memory)` is its number of rows. All tasks'
+    rows are in one batch, `rows`, so a draw costs the same however many tasks there are.
     """
 
     proportional = False
@@ -35,17 +36,17 @@ class Memory:
         return [task for task, size in enumerate(self.sizes) if size]
 
     def add(self, rows: Batch | None) -> None:
-        """Keep a copy of the next task's rows, with their labels and weights. None keeps none."""
+        """Keep a copy of `rows` as the next task's, with labels and weights. None keeps none."""
         if rows:
             self.rows = self._joined_by(rows)
         self._resize([*self.sizes, len(rows or ())])
 
     def shrink_to(self, total: int) -> None:
-        """Evict rows until at most `total` are left, in `equal_shares` of the tasks."""
+        """Evict rows until at most `total` are left, shared equally among the tasks."""
         self.keep_first(equal_shares(self.sizes, total))
 
     def keep_first(self, counts: Sequence[int]) -> None:
-        """Evict all but the first `counts[task]` rows of each task."""
+        """Evict all but the first rows of each task. `counts` says how many stay of each."""
         sizes = [min(pair) for pair in zip(self.sizes, counts, strict=True)]
         if sizes != self.sizes:
             by_task = zip(torch.arange(len(self)).split(self.sizes), sizes, strict=True)
@@ -53,7 +54,7 @@ class Memory:
             self._resize(sizes)
 
     def of_task(self, task: int) -> Batch:
-        """A copy of the rows that it has of one task."""
+        """Return a copy of the rows that it has of one `task`."""
         start = sum(self.sizes[:task])
         return self._filled()[start : start + self.sizes[task]]
 
@@ -62,7 +63,7 @@ class Memory:
         return self.of_task(-1)
 
     def sample_task(self, task: int, count: int) -> Batch:
-        """Draw rows of one task, with replacement."""
+        """Draw `count` rows of one `task`, with replacement."""
         if not self.sizes[task]:
             raise UsageError(
                 f"The memory has no rows of task {task}. Draw only from `memory.tasks`, which "
@@ -72,7 +73,7 @@ class Memory:
         return replace(self._filled()[draws + sum(self.sizes[:task])], task=task)
 
     def sample(self, count: int) -> Batch:
-        """Draw rows with replacement: equally many of each task, unless it is `proportional`."""
+        """Draw `count` rows with replacement, evenly over tasks unless it is `proportional`."""
         rows = self._filled()
         device = rows.rewards.device
         draws = torch.randint(2**62, (count + 1,), device=device)

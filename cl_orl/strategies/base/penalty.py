@@ -61,14 +61,18 @@ class Penalty(Strategy, ABC):
         return defaultdict(float)
 
     def measure(self, group: Group, task: Task) -> None:
-        """Measure importance on a task that is ending. `anchors` are still the previous task's.
+        """Measure a network's importance as a task ends, and keep the result in `measured`.
 
-        It is not called for the last task.
+        `anchors` are still those of the previous task. It is not called for the last task.
+
+        Args:
+            group: The network.
+            task: The task that is ending, with its data.
         """
 
     @abstractmethod
     def importance(self, group: Group) -> Tensor | float:
-        """Return how much each of the group's weights matters, or one number for them all."""
+        """Return how much each weight of `group` matters, or one number for them all."""
 
     def begin_task(self, task: Task, learner: Learner[Any]) -> None:
         groups = learner.retained_groups() if task.index > 0 else []

@@ -43,4 +43,5 @@ class Task:
 
     @property
     def is_last(self) -> bool:
+        """Whether it is the last task of the sequence."""
         return self.index == self.count - 1

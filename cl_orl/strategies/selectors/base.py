@@ -14,14 +14,22 @@ from cl_orl.strategies.base.task import Task
 
 
 class Selector(Configurable, ABC):
-    """Chooses the rows to keep when a task ends."""
+    """The base of the rules that choose which rows a strategy keeps when a task ends.
+
+    An annotated class attribute, such as `power: float = 1.0`, is a setting: `--set
+    select.power=2`.
+    """
 
     @abstractmethod
     def select(self, task: Task, learner: Learner[Any], budget: int) -> Tensor | Batch:
-        """Return at most `budget` indices into `task.data`, which has at least that many rows.
+        """Return the indices of the rows of `task.data` to keep, or a `Batch` of made-up rows.
 
         Put the best first: under `--memory-total`, later tasks evict them from the end.
-        A selector that makes rows up returns a `Batch` of them instead.
+
+        Args:
+            task: The task that is ending, with its data.
+            learner: The learner, as that task left it.
+            budget: The most rows to return. The data has at least that many.
         """
 
 

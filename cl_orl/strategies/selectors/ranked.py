@@ -27,7 +27,12 @@ class Ranked(Selector):
 
     @abstractmethod
     def scores(self, task: Task, learner: Learner[Any]) -> Tensor:
-        """One number for each row of `task.data`."""
+        """Return one number for each row of `task.data`.
+
+        Args:
+            task: The task that is ending, with its data.
+            learner: The learner, as that task left it.
+        """
 
     def select(self, task: Task, learner: Learner[Any], budget: int) -> Tensor:
         scores = self.scores(task, learner)
