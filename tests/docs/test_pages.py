@@ -30,7 +30,8 @@ def test_every_link_leads_somewhere(page):
 
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    assert [page.name for page in PAGES[2:] if f"](docs/{page.name}) |" not in readme] == []
+    pages = [page.name for page in PAGES[2:] if page.name != "index.md"]  # The site's own README.
+    assert [name for name in pages if f"](docs/{name}) |" not in readme] == []
 
 
 @pytest.mark.parametrize(("registry", "page"), [(LEARNERS, "learners"), (STRATEGIES, "strategies")])
