@@ -25,8 +25,9 @@ def functions_of(name):
     """The function of this name, or the public methods that the class itself defines."""
     if inspect.isfunction(found := pkgutil.resolve_name(name)):
         return [found]
-    own = [x for key in vars(found) if inspect.isroutine(x := getattr(found, key, None))]
-    return [x for x in own if not x.__name__.startswith("_") and x.__module__.startswith("cl_orl")]
+    own = [getattr(found, key, None) for key in vars(found)]
+    methods = [x for x in own if inspect.isfunction(x) or inspect.ismethod(x)]
+    return [x for x in methods if x.__name__[0] != "_" and x.__module__.startswith("cl_orl")]
 
 
 @pytest.mark.parametrize("name", [x for x in LISTED if x.removeprefix("cl_orl.") not in COMMANDS])
