@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from cl_orl.errors import UsageError, unknown_name
-from cl_orl.reporting.comparisons import Comparison, compare
-from cl_orl.reporting.labels import short_names, typed
+from cl_orl.reporting.comparisons import Comparison, MethodRuns, compare
+from cl_orl.reporting.labels import is_hyperparameter, short_names, typed
 from cl_orl.reporting.options import Layout, TableLayout, known_name
-from cl_orl.reporting.rows import Row
+from cl_orl.reporting.rows import INDEPENDENT, Row
 from cl_orl.reporting.runs import ONLINE, DivergedRun, ReportedRun
 from cl_orl.reporting.suites import find_suites
 from cl_orl.reporting.tables import TABLES, Study
@@ -23,26 +23,55 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 AnyRun = TypeVar("AnyRun", ReportedRun, DivergedRun)
 _DEFAULTS = OMITTED_DEFAULTS | {ONLINE: 0}
+_ONLY_REFERENCES = (
+    "the rows of independent, which has one for each tuned learner. They still count in forward "
+    "transfer, and --rows can show them."
+)
 
 
 def make_study(
     runs: Sequence[ReportedRun], diverged: Sequence[DivergedRun], layout: Layout
 ) -> tuple[Study, list[str]]:
-    """The study of the chosen runs, and a note on each sequence that its suites leave out."""
+    """The study of the chosen runs, and a note on each thing that it leaves out."""
     chosen, references = _chosen_runs(runs, layout), _with_seeds(runs, layout)
     comparisons = compare(chosen, _with_seeds(diverged, layout), layout.rename, references)
     _check_renaming(comparisons, layout)
-    comparisons, rows = _arranged(comparisons, layout)
+    hidden = [] if layout.rows else _tuned_references(comparisons)
+    comparisons, rows = _arranged(comparisons, layout, hidden)
     suites, unfit = find_suites(comparisons)
-    return Study(comparisons, suites, rows, _with_usual_names(layout, comparisons)), unfit
+    study = Study(comparisons, suites, rows, _with_usual_names(layout, comparisons))
+    return study, [_ONLY_REFERENCES] * bool(hidden) + unfit
+
+
+def _tuned_references(comparisons: Sequence[Comparison]) -> list[MethodRuns]:
+    """The `independent` groups, if there are several only because others' learners were tuned."""
+
+    def tuned(group: MethodRuns) -> set[str]:
+        return set(filter(is_hyperparameter, group.row.name.details))
+
+    def serves(reference: MethodRuns, group: MethodRuns) -> bool:
+        keys, ours, theirs = tuned(reference), reference.method.settings, group.method.settings
+        return not keys & tuned(group) and all(
+            ours.get(x) == theirs.get(x) for x in ("algo", *keys)
+        )
+
+    found = [
+        (group, each)
+        for each in comparisons
+        for group in each.groups
+        if group.name.replay == INDEPENDENT and tuned(group)
+    ]
+    all_serve = all(any(serves(group, x) for x in each.groups) for group, each in found)
+    return [group for group, _ in found if all_serve]
 
 
 def _arranged(
-    comparisons: Sequence[Comparison], layout: Layout
+    comparisons: Sequence[Comparison], layout: Layout, hidden: Collection[MethodRuns]
 ) -> tuple[list[Comparison], list[Row]]:
     """The sequences and the rows that the layout lists, in its order."""
     chosen = _listed("sequence", comparisons, layout.sequences, lambda each: each.spellings)
-    groups = sorted((x for each in chosen for x in each.groups), key=lambda x: x.row.place)
+    groups = [group for each in chosen for group in each.groups if group not in hidden]
+    groups.sort(key=lambda group: group.row.place)
     shown = _listed("row", groups, layout.rows, lambda group: group.spellings)
     places = {row: place for place, row in enumerate(dict.fromkeys(x.row for x in shown))}
     chosen = [

@@ -8,7 +8,7 @@ to count how many orders and how many seeds there are, and not how many runs.
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
-from math import factorial, nan, prod, sqrt
+from math import factorial, isnan, nan, prod, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -50,14 +50,17 @@ class Design:
         values = np.asarray(values, dtype=float)
         if len(self.orders) < 2:
             return Mean.of(values)
-        value, deviation = float(self.weights @ values), float(values.std(ddof=1))
-        if len(self.seeds) < 2 or np.isnan(value):
+        value = float(self.weights @ values)
+        if len(self.seeds) < 2 or isnan(value):
             return Mean(value)
         if len(values) == len(self.orders):  # Orders and seeds cannot be told apart.
             return Mean.of(values)
-        parts = self._error_weights * self._mean_squares(values)
+        # Subtracting a run's value changes no sum of squares, but equal runs then give exactly 0.
+        *parts, spread = (
+            self._quadratic_forms @ (shifted := values - values[0]) @ shifted
+        ).tolist()
         variance, freedom = _combined(parts, self._freedoms)
-        return Mean(value, sqrt(variance), freedom, deviation)
+        return Mean(value, sqrt(variance), freedom, sqrt(max(spread, 0)))
 
     def order_means(self, values: ArrayLike) -> Array:
         """The mean over seeds in each of `orders`."""
@@ -125,18 +128,26 @@ class Design:
         return both - _projection(self._of_order), np.eye(len(both)) - both
 
     @cached_property
-    def _freedoms(self) -> Array:
-        return np.array([len(self.orders) - 1, *(round(np.trace(x)) for x in self._projections)])
+    def _freedoms(self) -> list[int]:
+        """Those of the orders, the seeds and the noise."""
+        return [len(self.orders) - 1, *(round(np.trace(x)) for x in self._projections)]
 
-    def _mean_squares(self, values: Array) -> Array:
-        """The variance of the orders' means, and the mean squares of the seeds and the noise."""
-        sums = [_squares(projection, values) for projection in self._projections]
-        between = self.order_means(values).var(ddof=1)
-        return np.array([between, *(sums / self._freedoms[1:].clip(1))])
+    @cached_property
+    def _quadratic_forms(self) -> Array:
+        """Matrices M for which `values @ M @ values` gives each part of the mean's variance.
+
+        The parts come from the variance of the orders' means, and from the mean squares of the
+        seeds and the noise. A fourth matrix gives the variance of the runs.
+        """
+        centred, count = self._averaging - self.weights, len(self.trials)
+        sums = zip((centred.T @ centred, *self._projections), self._freedoms, strict=True)
+        squares = np.stack([x / freedom if freedom else 0 * x for x, freedom in sums])
+        of_runs = (np.eye(count) - 1 / count) / (count - 1)
+        return np.stack([*(squares * self._error_weights[:, None, None]), of_runs])
 
     @cached_property
     def _error_weights(self) -> Array:
-        """The weights of `_mean_squares` in an unbiased estimate of the mean's variance.
+        """The weights of those three in an unbiased estimate of the mean's variance.
 
         With O orders by S seeds and none missing, they give (MS_seeds + (1 - f) (MS_orders -
         MS_noise)) / (O S), where f is `_share_of_orders` (Cornfield and Tukey, 1956).
@@ -186,13 +197,20 @@ def design_of(trials: tuple[Trial, ...]) -> Design:
     return Design(trials)
 
 
-def _combined(parts: Array, freedoms: Array) -> tuple[float, float]:
-    """The sum of weighted mean squares, and Satterthwaite's degrees of freedom for it."""
-    variance = max(parts.sum(), parts[:2].min())
-    if variance <= 0:
-        return 0.0, float(freedoms[0])
-    freedom = variance**2 / (parts**2 / freedoms.clip(1)).sum()
-    return float(variance), float(max(freedom, freedoms[:2].min()))
+def _combined(parts: Sequence[float], freedoms: Sequence[int]) -> tuple[float, float]:
+    """The sum of the orders', the seeds' and the noise's parts, and its degrees of freedom.
+
+    Those are Satterthwaite's. The noise's part is negative, and where it nearly cancels the others
+    they would be near 0, so both results have a floor. The floors were chosen by simulation, for
+    the coverage that docs/metrics.md reports.
+    """
+    of_orders, of_seeds = (max(part, 0) for part in parts[:2])
+    variance = max(sum(parts), min(of_orders, of_seeds))
+    if variance <= 0 or of_orders + of_seeds == 0:
+        return max(variance, 0.0), freedoms[0]
+    freedom = 1 / sum((x / variance) ** 2 / max(n, 1) for x, n in zip(parts, freedoms, strict=True))
+    typical = (of_orders + of_seeds) / (of_orders / freedoms[0] + of_seeds / freedoms[1])
+    return variance, max(freedom, sqrt(typical * min(freedoms[:2])))
 
 
 def _projection(columns: Array) -> Array:

@@ -128,5 +128,8 @@ def test_the_files_are_accepted(page, cli):
         Path("file.json").write_text(text)
         is_sweep = "dataset" in json.loads(text)
         words = ["sweep", "file.json", "--dry-run"] if is_sweep else ["run", "--dataset=file.json"]
+        if "tables" in json.loads(text):
+            finished_run()
+            words = ["report", "results/runs", "--layout=file.json"]
         outcome = cli(*words)
         assert not outcome.status, outcome.err

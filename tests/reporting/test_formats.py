@@ -8,6 +8,7 @@ import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
@@ -103,14 +104,30 @@ def test_names_hold_no_latex_commands(name):
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
-def test_latex_compiles(study):
+def test_latex_fits_a_paper_with_two_columns(study, add):
     study.write("tables.tex")
-    source = r"\documentclass{article}\usepackage{booktabs,graphicx}"
-    Path("paper.tex").write_text(source + r"\begin{document}\input{tables}\end{document}")
+    for tasks in (12, 60):
+        add(np.full((tasks + 1, tasks), 50.0).tolist(), dataset=f"a_long_name_{tasks}")
+    Report("runs").write("large.tex", table="tasks")
+    Report("runs", columns="performance,forgetting,p_value").write("main.tex", table="benchmarks")
+    source = r"\documentclass[twocolumn]{article}\usepackage{booktabs,graphicx}\begin{document}"
+    Path("paper.tex").write_text(source + r"\input{tables}\input{large}\input{main}\end{document}")
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-draftmode", "paper.tex"]
     log = subprocess.run(command, capture_output=True, text=True, errors="replace")
     assert log.returncode == 0, log.stdout
-    assert "Overfull" not in log.stdout
+    assert not re.search("Overfull|too large", log.stdout), log.stdout
+
+
+@pytest.mark.parametrize(
+    ("tasks", "floats", "grids"), [(2, ["table"], 1), (12, ["table*"], 3), (60, ["table"] * 2, 2)]
+)
+def test_latex_splits_a_large_table_and_loses_no_number(add, tasks, floats, grids):
+    finals = 1000 + np.arange(tasks)
+    add(np.tile(finals, (tasks + 1, 1)).tolist(), dataset="a_rather_long_name")
+    text = Report("runs").render("latex", table="tasks")
+    assert re.findall(r"\\begin\{(table\*?)\}", text) == floats
+    assert text.count(r"\begin{tabular}") == grids
+    assert re.findall(r"& (\d+)\.0", text) == list(map(str, finals))
 
 
 def test_a_narrow_terminal_splits_tables_and_loses_no_number(add_seeds, monkeypatch):

@@ -41,7 +41,7 @@ _GRID = r"""\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{\begi
 \bottomrule
 \end{tabular}}"""
 # About how many characters of a table fit in one column of a paper, and across both.
-_COLUMN_WIDTH, _PAGE_WIDTH = 62, 130
+_COLUMN_WIDTH, _PAGE_WIDTH = 68, 130
 _PAGE_LINES = 48
 
 

@@ -96,7 +96,7 @@ MEASURES = {
     ),
     "parameters": _cost("Trained params, k", "those trained in the last task", unit=1000),
     "added_parameters": _cost(
-        "Added params, k", "those in the final policies, less the learner's own", unit=1000
+        "Added params, k", "the most weights that were carried besides the learner's", unit=1000
     ),
     "memory_bytes": _cost("Memory, kB", "the most that was carried between tasks", unit=1000),
     "peak_bytes": _cost("Peak, kB", "the most that the strategy held at any moment", unit=1000),
