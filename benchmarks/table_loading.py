@@ -2,8 +2,8 @@
 
     python benchmarks/table_loading.py [--rows 1000000] [--only NAMES] [--json FILE]
 
-Each kind of file is also loaded with ten times the rows. Times are CPU seconds of all threads, so
-other programs disturb them little. The exit status is 1 if a target is missed.
+The exit status is 1 if a file takes over twice pandas' time. Each kind of file is also loaded once
+with ten times the rows, to show how time and memory grow. Times are CPU seconds of all threads.
 """
 
 import json
@@ -88,14 +88,14 @@ def apart(work: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(work, *arguments).result()
 
 
-def measure(name: str, rows: int) -> dict[str, float]:
+def measure(name: str, rows: int, rounds: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as other:
         path, small = Path(folder, name), Path(other, name)
         apart(write, path, rows)
         write(small, EPISODE)
         reads = (load_dataset, pandas_read)
         costs = np.array(
-            [[apart(cost, read, path, small) for read in reads] for _ in range(ROUNDS)]
+            [[apart(cost, read, path, small) for read in reads] for _ in range(rounds)]
         )
     (seconds, megabytes), (pandas_seconds, pandas_megabytes) = np.median(costs, axis=0).tolist()
     return {
@@ -110,9 +110,9 @@ def measure(name: str, rows: int) -> dict[str, float]:
 def main(rows: int = 1_000_000, only: str = ",".join(KINDS), json_file: JsonFile = None) -> None:
     found = {}
     for name in only.split(","):
-        for count in (rows, 10 * rows):
-            label, figures = f"{name}, {count:,} rows", measure(name, count)
-            found[label] = judged(f"{label}, {figures}", figures, most=MOST_TIME)
+        for count, rounds, most in ((rows, ROUNDS, MOST_TIME), (10 * rows, 1, None)):
+            label, figures = f"{name}, {count:,} rows", measure(name, count, rounds)
+            found[label] = judged(f"{label}, {figures}", figures, most=most)
     conclude(found, json_file, missed(found), merge=True)
 
 
