@@ -29,6 +29,8 @@ PRESETS: dict[str, dict[str, Any]] = {
 """What a preset sets for every learner. Each learner adds its budget and its sizes."""
 SPARSE_REWARD = "sparse_reward"
 """The entry of a learner's `presets` that adds to `quick` if every task pays only at its goal."""
+ONLINE = "online"
+"""The entry of a learner's `presets` that adds to `quick` in a run with `--online`."""
 STEP_COST: dict[str, Any] = {"reward_scale": 1.0, "reward_shift": -1.0}
 """Makes a sparse reward a cost for each step. A learner that divides by the size of Q needs it."""
 UNRECORDED = "unrecorded"
@@ -75,7 +77,8 @@ class MainSettings(Strict):
     memory_total: Annotated[
         int | None, Role("strategy", "unless default", first_task="never", label="always")
     ] = Field(None, ge=1)
-    steps: Annotated[int | None, _OF_RUN] = Field(None, ge=1, le=10**9)
+    steps: Annotated[int | None, _OF_RUN] = Field(None, ge=0, le=10**9)
+    online: Annotated[int, _OF_RUN_IF_SET] = Field(0, ge=0, le=10**7)
     # A preset is only a name for the values of other settings.
     preset: Annotated[Literal["quick", "paper"], Role(identity="never")]
     seed: Annotated[int, _OF_RUN] = Field(ge=0, lt=2**63)
@@ -110,6 +113,14 @@ class TrainingSettings(Strict):
         _OF_RUN_IF_SET,
     ] = 1.0
     reward_shift: Annotated[float, _OF_RUN_IF_SET] = 0.0
+    online_envs: Annotated[int, _OF_RUN_IF_SET] = Field(10, ge=1, le=1024)
+    """With `--online`, how many episodes run side by side."""
+    online_share: Annotated[float, _OF_RUN_IF_SET] = Field(0.5, gt=0, le=1)
+    """The share of a batch that comes from interaction, and not from the task's data."""
+    online_noise: Annotated[float | None, _OF_RUN_IF_SET] = Field(None, ge=0, le=10)
+    """The deviation of the noise on exploring actions. None is the learner's own."""
+    online_random_steps: Annotated[int, _OF_RUN_IF_SET] = Field(1000, ge=1)
+    """How many of its steps a task without data begins with, at random."""
     precision: Annotated[Literal["auto", "float32", "bfloat16"], _OF_RUN_IF_SET] = "auto"
     capture: Annotated[bool, _OF_PROCESS] = True
 

@@ -73,6 +73,17 @@ class CQL(SoftActorCritic[CQLConfig]):
             torch.tensor([math.log(self.config.initial_alpha)]), self.layout
         )
 
+    @property
+    def learns_online(self) -> bool:
+        return True
+
+    @property
+    def exploration_noise(self) -> float:
+        return 0.0
+
+    def explore(self, rows: Batch) -> Tensor:
+        return self.sample(self.gaussian(rows.observations, rows.task), rows).actions.squeeze(1)
+
     def backup(self, batch: Batch) -> Tensor:
         """Compute the next state's value: by default, Qbar_min(s', a') at the mean action."""
         config = self.config

@@ -82,6 +82,18 @@ class IQL(InSample[IQLConfig], HasD3rlpyForm):
     ) -> Tensor:
         return self.masked(self.actor(observations, task).squeeze(0).tanh(), task)
 
+    @property
+    def learns_online(self) -> bool:
+        return True
+
+    @property
+    def exploration_noise(self) -> float:
+        return 0.0
+
+    def explore(self, rows: Batch) -> Tensor:
+        mean, log_std = self.gaussian(rows)
+        return mean + log_std.exp() * rows.noise(self.layout.action_size)
+
     def extras(self, data: Batch, episodes: Tensor) -> dict[str, Tensor]:
         return episode_weight_columns(data, episodes, getattr(self.config, "favour_returns", 0.0))
 

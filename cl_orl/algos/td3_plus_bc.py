@@ -91,6 +91,10 @@ class TD3PlusBC(Learner[TD3PlusBCConfig], HasD3rlpyForm):
     ) -> Tensor:
         return self.masked(self.actor(observations, task).squeeze(0).tanh(), task)
 
+    @property
+    def learns_online(self) -> bool:
+        return True
+
     def extras(self, data: Batch, episodes: Tensor) -> dict[str, Tensor]:
         return episode_weight_columns(data, episodes, getattr(self.config, "favour_returns", 0.0))
 

@@ -33,9 +33,10 @@ DataDir = Annotated[
     Path | None, option("DIR", "A folder with MACAW, D4RL, Minari, OCW or L2M files.")
 ]
 Source = Annotated[
-    str | None, option("NAME", "generated or official data, for a name that has both.")
+    str | None, option("NAME", "generated or official data, or none for --online from nothing.")
 ]
 Steps = Annotated[int | None, option("N", "Updates per task. [default: the preset's]")]
+Online = Annotated[int, option("N", "Steps of interaction after the offline updates of each task.")]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A finished run's folder.")]
 After = Annotated[
     str | None,

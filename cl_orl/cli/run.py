@@ -3,7 +3,17 @@
 from pathlib import Path
 from typing import Annotated
 
-from cl_orl.cli.options import DataDir, Source, Steps, Tasks, option, resumable, settings, show_run
+from cl_orl.cli.options import (
+    DataDir,
+    Online,
+    Source,
+    Steps,
+    Tasks,
+    option,
+    resumable,
+    settings,
+    show_run,
+)
 
 
 def run(
@@ -28,6 +38,7 @@ def run(
     source: Source = None,
     data_dir: DataDir = None,
     steps: Steps = None,
+    online: Online = 0,
     preset: Annotated[
         str, option("NAME", "quick (minutes on two cores) or paper (the published budgets).")
     ] = "quick",

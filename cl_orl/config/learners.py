@@ -68,7 +68,7 @@ class ChosenLearner:
         """The config with these settings, `steps` among them, and each of its settings by key."""
         if not issubclass(self.cls, D3rlpyLearner):
             return self.schema(given).build()
-        steps = given["steps"]
+        steps = given["steps"] + given.get("online", 0)
         usual: dict[str, Any] = {field.name: field.default for field in fields(self.base)}
         shortened = {
             f"algo.{name}": usual[name] * min(steps, _USUAL_BUDGET) // _USUAL_BUDGET

@@ -71,7 +71,7 @@ LEARNERS = Registry(
         "diffusion_dice": Entry(
             "cl_orl.algos.diffusion_dice:DiffusionDICE", "A behaviour model with in-sample guidance"
         ),
-        "qvpo": Entry("cl_orl.algos.qvpo:QVPO", "Q-weighted diffusion, offline"),
+        "qvpo": Entry("cl_orl.algos.qvpo:QVPO", "Q-weighted diffusion"),
         "gmpo": Entry("cl_orl.algos.gmpo:GMPO", "Advantage-weighted diffusion or flow matching"),
         "fql": Entry("cl_orl.algos.fql:FQL", "Flow Q-learning, which acts in one pass"),
         "dt": Entry("cl_orl.algos.dt:DT", "Decision Transformer: cloning, given the return to go"),

@@ -11,6 +11,7 @@ import torch
 from d3rlpy.base import LearnableConfig
 
 from cl_orl.config.learners import ChosenLearner, choose_learner
+from cl_orl.config.online import check_can_interact, check_online, online_defaults
 from cl_orl.config.options import Options, flag
 from cl_orl.config.plugins import Plugin
 from cl_orl.config.published import published_settings
@@ -41,6 +42,7 @@ from cl_orl.training.agent import Agent
 from cl_orl.training.devices import choose_precision
 from cl_orl.training.dynamics.cache import fit_or_load
 from cl_orl.training.inputs import RewardScaling
+from cl_orl.training.online.simulators import Online
 from cl_orl.training.rules.single_head import scaling_reach
 from cl_orl.training.scaling import Scaling
 from cl_orl.training.task_loader import Budget, FitModel, TaskLoader
@@ -83,8 +85,17 @@ class RunConfig:
         general = self.general
         assert general.steps is not None
         rows = general.memory_total or general.memory or DEFAULT_MEMORY
+        online = Online(
+            steps=general.online,
+            envs=general.online_envs,
+            share=general.online_share,
+            noise=general.online_noise,
+            random_steps=general.online_random_steps,
+        )
         return Budget(
-            general.steps, rows, general.replay_batch, general.n_begin_steps, general.memory_total
+            *(general.steps, rows, general.replay_batch, general.n_begin_steps),
+            memory_total=general.memory_total,
+            online=online if online.steps else None,
         )
 
     @property
@@ -115,6 +126,7 @@ class RunConfig:
         )
         learner = self.learner(self.learner_config, layout)
         self._check_rewards(sequence, learner)
+        check_can_interact(general, learner, sequence)
         with seeded(device, general.seed, "strategy"):
             strategy = self.strategy.make(self.config, learner)
         rewards = RewardScaling(general.reward_scale, general.reward_shift)
@@ -138,7 +150,7 @@ class RunConfig:
 
     def precision(self, device: torch.device) -> torch.dtype:
         """The precision of updates on this device."""
-        proven = self.budget.steps <= bfloat16_steps(self.learner)
+        proven = self.budget.updates <= bfloat16_steps(self.learner)
         return choose_precision(self.general.precision, device, proven=proven)
 
 
@@ -164,11 +176,13 @@ def resolve(
     check_keys(options.set)
     asked = {key: value for key, value in options if key in ROLES and value is not None}
     asked |= options.set
-    given = ({} if stored else _preset(options.preset, learner, plan)) | asked
+    preset = _preset(options.preset, learner, plan) | online_defaults(options, learner.cls, plan)
+    given = ({} if stored else preset) | asked
     names = {option: plugins[option].name for option in ("algo", "replay")}
     defaults: dict[str, Any] = {} if options.memory_total else {"memory": DEFAULT_MEMORY}
     defaults |= _evaluation_defaults(plan) if plan else {}
     general = _general(defaults | given | names | {"select": strategy.selector_name})
+    check_online(general, plan, {} if lenient else options.set)
     _check_warm_up(general)
     learner_config, own = learner.configure(given)
     own |= strategy.settings(
@@ -272,9 +286,9 @@ def _check_warm_up(general: GeneralSettings) -> None:
             f"n_begin_steps warms up each new task's head, and with heads={general.heads} a task "
             "has none of its own. Leave it at 0."
         )
-    if general.steps and general.n_begin_steps > general.steps:
+    if general.n_begin_steps > (steps := general.steps or general.online):
         raise UsageError(
-            f"n_begin_steps counts within a task's {general.steps:,} updates, so it cannot be "
+            f"n_begin_steps counts within a task's {steps:,} updates, so it cannot be "
             f"{general.n_begin_steps:,}. Lower it, or raise --steps."
         )
 

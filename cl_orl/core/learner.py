@@ -72,6 +72,8 @@ class Learner(ABC, Generic[Config]):
     """
     rehearsal_weight: ClassVar[float | None] = None
     """The default `alpha` of `orl` with this learner, if the usual one does not suit it."""
+    is_interacting = False
+    """Whether this is what `interacting` returned."""
 
     def __init__(self, config: Config, layout: Layout) -> None:
         self.config, self.layout, self.padding = config, layout, ActionPadding(layout)
@@ -161,6 +163,34 @@ class Learner(ABC, Generic[Config]):
             world: Gives the task's dynamics model, for a learner that needs one.
         """
         return Sampler(data, self.config.batch_size)
+
+    @property
+    def learns_online(self) -> bool:
+        """Whether it can take `--online`. Its losses then get rows that have no `extras`."""
+        return False
+
+    @property
+    def exploration_noise(self) -> float:
+        """The deviation of the noise that is added to the actions of `explore`, by default."""
+        return 0.1
+
+    def explore(self, rows: Batch) -> Tensor:
+        """The actions that it tries in these rows' states while it interacts.
+
+        Args:
+            rows: The states, their task, and the source of any noise.
+        """
+        return self.act_on(rows, rows.streams[0][1])
+
+    def interacting(self: SomeLearner) -> SomeLearner:
+        """This learner as it learns from interaction, when all its groups train in every phase.
+
+        It shares the networks and has the same groups, though their losses may differ. Any further
+        network that it has lasts for one task.
+        """
+        twin = copy.copy(self)
+        twin.is_interacting = True
+        return twin
 
     # For a subclass to call.
 

@@ -10,6 +10,8 @@ from cl_orl.core.batch import Batch
 
 Repeat = Callable[[Hashable, Callable[[], Tensor]], Tensor]
 """Runs some work, and may replay a recording of the earlier work of that name in its place."""
+REMAINING = "remaining"
+"""The extra column in which a sampler may tell a loss what share of its updates is to come."""
 
 
 class DynamicsModel(Protocol):

@@ -9,6 +9,7 @@ _ORIGINS: dict[Origin, str] = {
     "generated": "generated",
     "official": "official",
     "file": "user-supplied",
+    "none": "no",
 }
 _SCALES: dict[Scale, str] = {
     "measured": "as cl-orl measured them",

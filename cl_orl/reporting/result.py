@@ -84,6 +84,8 @@ class Cost(TypedDict):
     """What a run took. Results of cl-orl 0.1.0 lack the last two."""
 
     updates: int
+    online_steps: NotRequired[int]
+    """With `--online`, the steps of interaction in all tasks together."""
     train_seconds: float
     total_seconds: float
     parameters: int

@@ -27,7 +27,7 @@ def shortfall_note(result: Result) -> Iterator[str]:
 
 def _falls_short(result: Result, task: int) -> bool:
     dataset, learned = result.provenance["datasets"][task], result.returns[task + 1][task]
-    if learned is None:
+    if learned is None or dataset["origin"] == "none":
         return False
     if scored_measure(dataset["references"]) == "success":
         rate = (result.scores[task + 1][task] or 0.0) / 100

@@ -31,7 +31,7 @@ def run_table(result: Result, width: int = 100) -> str:
         *(_last_model_errors(result) if is_long else _model_errors(result, width)),
         metrics,
         *(fill(note, width) for note in shortfall_note(result)),
-        f"{cost['updates']:,} updates in {cost['total_seconds']:.0f} s on "
+        f"{cost['updates']:,} updates{_interaction(result)} in {cost['total_seconds']:.0f} s on "
         f"{result.provenance['device']}; {_strategy_costs(result)}",
     ]
     return "\n\n".join(paragraphs)
@@ -80,7 +80,7 @@ def _data_score(dataset: Mapping[str, Any]) -> str:
 def _data_cell(dataset: Mapping[str, Any]) -> str:
     if held_out := dataset.get("held_out"):
         return f"({held_out['action_variance']:.2g})"
-    if not dataset.get("has_rewards", True):
+    if not dataset.get("has_rewards", True) or dataset["origin"] == "none":
         return _data_score(dataset) or "n/a"
     earned = f"({_amount(dataset['mean_return'])})"
     return f"{score} {earned:>7}" if (score := _data_score(dataset)) else earned
@@ -93,6 +93,11 @@ def _last_model_errors(result: Result) -> Iterator[str]:
             f"The last model's mean hold-out error is {fmean(errors):.3g}, and that of predicting "
             f"no change {fmean(result.dynamics.no_change_error):.3g}."
         )
+
+
+def _interaction(result: Result) -> str:
+    steps = result.cost.get("online_steps")
+    return f" and {steps:,} steps of interaction" if steps else ""
 
 
 def _strategy_costs(result: Result) -> str:

@@ -25,6 +25,7 @@ def run(
     source: str | None = None,
     data_dir: str | os.PathLike[str] | None = None,
     steps: int | None = None,
+    online: int = 0,
     preset: str = "quick",
     seed: int = 0,
     device: str = "auto",

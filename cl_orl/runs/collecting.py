@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,6 @@ from pydantic import Field
 
 from cl_orl.config.options import task_numbers
 from cl_orl.data.generation import roll_out
-from cl_orl.envs.action_bounds import from_unit_range
 from cl_orl.envs.base import Environment
 from cl_orl.envs.behaviour import REFERENCE_SEED, Behaviour, no_actions, random_actions
 from cl_orl.envs.rollouts import batches, episode_returns, start_streams
@@ -25,7 +23,7 @@ from cl_orl.tasks.export import Written, simulator_entry, write_sequence
 from cl_orl.tasks.plan import Dataset, plan_of_simulators
 from cl_orl.tasks.references import EPISODES, References, references_of
 from cl_orl.tasks.sequence_file import MOST_TRANSITIONS
-from cl_orl.tasks.task_source import TaskSource, usual_transitions
+from cl_orl.tasks.task_source import TaskSource, usual_transitions, with_recorded_actions
 from cl_orl.validation import Strict, checked
 
 log = logging.getLogger(__name__)
@@ -97,8 +95,7 @@ def _collect(recipe: _Recipe, place: int, source: TaskSource, own: Collector) ->
                 "references.",
                 name,
             )
-    low, high = (np.asarray(bound, np.float32) for bound in env.action_bounds)
-    return entry, replace(data, actions=from_unit_range(data.actions, low, high))
+    return entry, with_recorded_actions(data, env)
 
 
 def _mean_return(own: Collector, behaviour: Behaviour) -> float:

@@ -20,7 +20,7 @@ def result_of(run: IdentifiedRun, history: History) -> Result:
         ]
         return point | {"scores": scores}
 
-    is_held_out = bool(run.settings.general.held_out)
+    is_held_out, online = bool(run.settings.general.held_out), run.settings.general.online
     curves: list[Any] = history.curves if is_held_out else list(map(rescored, history.curves))
     scores = list({point["task"]: point["scores"] for point in curves}.values())  # Each one's last.
     return Result(
@@ -41,6 +41,7 @@ def result_of(run: IdentifiedRun, history: History) -> Result:
         metrics=metrics(scores),
         cost={
             "updates": history.curves[-1]["updates"],
+            **({"online_steps": online * len(run.sequence)} if online else {}),
             "train_seconds": round(history.train_seconds, 3),
             "total_seconds": round(history.total_seconds, 3),
             "parameters": history.parameters,

@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 
 from cl_orl.tasks.sequence_file import Part, Quality, Role
 
-Origin = Literal["generated", "official", "file"]
+Origin = Literal["generated", "official", "file", "none"]
 Scale = Literal["measured", "measured_idle", "d4rl", "minari", "given", "success"]
 MEASURED = ("measured", "measured_idle")
 """The scales that cl-orl finds for itself, from a task's simulator."""

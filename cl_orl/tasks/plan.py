@@ -14,6 +14,10 @@ from cl_orl.tasks.sequence_file import SequenceFile, TaskEntry, built_in_sequenc
 
 Dataset = str | os.PathLike[str] | Mapping[str, Any]
 """A name, an id, a sequence file, or such a file's content."""
+_SOURCES = ("generated", "official", "none")
+_SIMULATOR = re.compile(r"[\w.]{2,}:[\w/-]+|(\w+/)?[A-Z][\w-]*-v\d+")
+"""A family's task, or a Gymnasium id. One in lower case is likelier a misspelt D4RL id."""
+_OF_DATA = {"data", "generate", "transitions", "columns", "part", "relabel"}
 
 
 @dataclass(frozen=True)
@@ -22,7 +26,7 @@ class Plan:
 
     name: str
     entries: list[TaskEntry]
-    """Each has `data` or `generate`, and not both."""
+    """None has both `data` and `generate`."""
     folder: Path
     """Where relative paths start."""
     data_dir: Path | None = None
@@ -37,13 +41,13 @@ def make_plan(
     data_dir: Path | None = None,
 ) -> Plan:
     source = source and source.lower()
-    if source not in (None, "generated", "official"):
-        raise unknown_name("source", source, ("generated", "official"))
+    if source not in (None, *_SOURCES):
+        raise unknown_name("source", source, _SOURCES)
     if data_dir is not None and not (data_dir := data_dir.expanduser().absolute()).is_dir():
         raise UsageError(f"--data-dir must be a folder, and {data_dir} is not.")
     content, path, is_id = _find(dataset)
     if path and macaw.is_configuration(content):
-        if source == "generated":
+        if source in ("generated", "none"):
             raise UsageError(f"{path} names MACAW's files. Generated data has built-in names.")
         entries = macaw.from_configuration(content, path, tasks, data_dir)
         sequence = SequenceFile.check({"name": path.stem, "tasks": entries}, path)
@@ -53,6 +57,9 @@ def make_plan(
     sequence = SequenceFile.check(content, path or "the sequence")
     entries = sequence.tasks if tasks is None else _choose(sequence, tasks)
     folder = path.parent if path else Path.cwd()
+    if source == "none":
+        bare = {id(entry): _without_data(entry, sequence.name) for entry in entries}
+        return Plan(sequence.name, [bare[id(entry)] for entry in entries], folder)
     if (source or ("official" if is_id or data_dir else "generated")) == "generated":
         if source and not all(entry.generate for entry in entries):
             raise UsageError(f"{sequence.name} has no generated data. Leave out --source.")
@@ -76,20 +83,19 @@ def make_plan(
 
 def plan_of_simulators(dataset: Dataset, tasks: Sequence[int] | None = None) -> Plan:
     """The tasks of a sequence, or the one that a simulator's name gives, without any data."""
-    try:
-        content, path, _ = _find(dataset)
-    except UsageError:
-        if not isinstance(dataset, str) or not re.search(r":\S+$|-v\d+$", dataset):
-            raise
-        content, path = {"name": dataset, "tasks": [simulator_keys(dataset)]}, None
-    if isinstance(content, Mapping) and isinstance(entries := content.get("tasks"), list):
-        # An entry has to say where its data comes from, but this plan's is never read.
-        unread = {"generate": "random"}
-        entries = [{**x, **unread} if isinstance(x, Mapping) else x for x in entries]
-        content = {"name": path.stem if path else "sequence", **content, "tasks": entries}
+    content, path, _ = _find(dataset)
+    if isinstance(content, Mapping):
+        content = {"name": path.stem if path else "sequence", **content}
     sequence = SequenceFile.check(content, path or "the sequence")
     chosen = sequence.tasks if tasks is None else _choose(sequence, tasks)
-    return Plan(sequence.name, chosen, path.parent if path else Path.cwd())
+    unread = [entry.model_copy(update={"data": None}) for entry in chosen]
+    return Plan(sequence.name, unread, path.parent if path else Path.cwd())
+
+
+def _without_data(entry: TaskEntry, sequence: str) -> TaskEntry:
+    if not (entry.task or entry.env):
+        raise UsageError(f"--source none needs a `task` or an `env` in each entry of {sequence}.")
+    return TaskEntry(**entry.model_dump(exclude_unset=True, exclude=_OF_DATA))
 
 
 def simulator_keys(task: str | None) -> dict[str, str]:
@@ -119,6 +125,8 @@ def _find(dataset: Dataset) -> tuple[Any, Path | None, bool]:
         return read_json(path), path, False
     if is_minari_id(name):
         return {"name": name, "tasks": [{"data": name}]}, None, True
+    if isinstance(dataset, str) and _SIMULATOR.fullmatch(dataset):
+        return {"name": dataset, "tasks": [simulator_keys(dataset)]}, None, False
     if path.suffix or len(Path(name).parts) > 1:
         raise UsageError(f"There is no sequence file {name}. Check the path of --dataset.")
     raise unknown_name("dataset", name, [*built_in, *d4rl_files()])

@@ -45,6 +45,8 @@ class RecordedTask:
 
     def load(self) -> Transitions:
         """The very data that the run learned from, with actions in [-1, 1]."""
+        if self.facts.origin == "none":
+            raise UsageError(f"{self.name} was learned without data, so it has none to use.")
         for task_source in (
             self._recorded_sources() if self.dataset is None else self._own_sources()
         ):
@@ -120,7 +122,7 @@ class RecordedTask:
     @cached_property
     def _plan(self) -> Plan:
         assert self.dataset is not None
-        if self.facts.quality:
+        if self.facts.quality or self.facts.origin == "none":
             return make_plan(self.dataset)
         return make_plan(self.dataset, source="official", data_dir=self.data_dir)
 

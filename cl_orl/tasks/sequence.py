@@ -53,6 +53,11 @@ class SequenceTask:
         )
 
     @property
+    def has_data(self) -> bool:
+        """If not, it is only a simulator, and can be learned only by interaction."""
+        return bool(self.provenance["origin"] != "none")
+
+    @property
     def sizes(self) -> tuple[int, int]:
         return self.provenance["observation_size"], self.provenance["action_size"]
 
@@ -125,6 +130,8 @@ def prepare(plan: Plan) -> list[SequenceTask]:
 
 
 def _prepare(task_source: TaskSource, position: int, is_macaw: bool) -> SequenceTask:
+    if not task_source.entry.has_data:
+        return _without_data(task_source, position)
     data = task_source.read()
     task_source = task_source.fitted_to(data)
     entry, env, source = task_source.entry, task_source.env, task_source.source
@@ -173,6 +180,30 @@ def _prepare(task_source: TaskSource, position: int, is_macaw: bool) -> Sequence
     task = SequenceTask(name, env, robot, task_source.read, provenance, moments)
     _report(task)
     return task
+
+
+def _without_data(task_source: TaskSource, position: int) -> SequenceTask:
+    """Its observations are not scaled: columns that random steps barely move would become huge."""
+    entry, env, references = task_source.entry, task_source.env, references_of(task_source)
+    assert env is not None
+    provenance = {
+        "environment": task_source.description,
+        "origin": "none",
+        **dict.fromkeys(("quality", "path", "part")),
+        "sha256": "",
+        **dict.fromkeys(("transitions", "episodes", "mean_return"), 0),
+        "observation_size": env.observation_size,
+        "action_size": env.action_size,
+        "action_bounds": list(env.action_bounds),
+        "steps_factor": steps_factor(entry),
+        "repairs": [],
+        **Errors()._asdict(),
+        "references": references and references._asdict(),
+        **({"description": entry.description} if entry.description else {}),
+    }
+    moments = Moments(np.zeros(env.observation_size), np.ones(env.observation_size))
+    name = task_source.name(position)
+    return SequenceTask(name, env, env.robot, task_source.read, provenance, moments)
 
 
 def _success_rate(data: Transitions, env: Environment) -> float | None:

@@ -90,6 +90,11 @@ class TaskEntry(Strict):
         return arguments
 
     @property
+    def has_data(self) -> bool:
+        """If not, the task is only a simulator, to be learned with `--online`."""
+        return self.data is not None or self.generate is not None
+
+    @property
     def may_load_code(self) -> bool:
         """Whether its environment's id or arguments could name a module or a file."""
         return ":" in (self.env or "") or has_text(self.env_kwargs)
@@ -106,13 +111,13 @@ class TaskEntry(Strict):
     def _consistent(self) -> "TaskEntry":
         if self.task and self.env:
             raise ValueError("give `task` or `env`, not both")
-        if self.data is None and self.generate is None:
+        if not (self.has_data or self.task or self.env):
             raise ValueError('give it `data`, or `"generate": "medium"`')
         needs = {
             "task": ("params", "params_file", "relabel"),
             "env": ("env_kwargs", "horizon"),
             "generate": ("transitions",),
-            "data": ("relabel", "columns"),
+            "data": ("relabel", "columns", *(() if self.generate else ("part",))),
         }
         for needed, keys in needs.items():
             for key in keys:

@@ -50,7 +50,8 @@ class TaskSource:
             if entry.env
             else None
         )
-        source = None if entry.generate else locate(entry.data, plan.folder, plan.data_dir)
+        is_read = entry.has_data and not entry.generate
+        source = locate(entry.data, plan.folder, plan.data_dir) if is_read else None
         if source and not task and "env" not in entry.model_fields_set:
             if source.task:
                 task = _family_task(source.task, entry, plan)
@@ -84,6 +85,8 @@ class TaskSource:
     def read(self) -> Transitions:
         """The entry's data, split and relabelled. Actions are as they were recorded."""
         entry, env = self.entry, self.env
+        if not entry.has_data:
+            raise UsageError(f"{self.name(0)} has no data. Give its entry `data` or `generate`.")
         source, columns = self.source, {str(role): own for role, own in entry.columns.items()}
         data = read_dataset(source.readable, env, columns) if source else self._generated()
         sizes = (data.observations.shape[1], data.actions.shape[1])
@@ -116,8 +119,13 @@ class TaskSource:
         rows = self.entry.transitions or usual_transitions(None)
         with HostStates().left_for(seed=0):  # An environment may draw on the global generators.
             data = generation.roll_out(env, [partial(random_actions, env)], rows, env.robot)
-        low, high = (np.asarray(bound, np.float32) for bound in env.action_bounds)
-        return replace(data, actions=from_unit_range(data.actions, low, high))
+        return with_recorded_actions(data, env)
+
+
+def with_recorded_actions(data: Transitions, env: Environment) -> Transitions:
+    """Data whose actions lie in [-1, 1], with those in the environment's own units."""
+    low, high = (np.asarray(bound, np.float32) for bound in env.action_bounds)
+    return replace(data, actions=from_unit_range(data.actions, low, high))
 
 
 def usual_transitions(task: FamilyTask | None) -> int:

@@ -16,6 +16,7 @@ from cl_orl.strategies.base.stack import parts_of
 from cl_orl.training.checkpoint.checkpointer import Checkpointer
 from cl_orl.training.checkpoint.policy_files import PolicyFiles
 from cl_orl.training.hooks import with_adapters
+from cl_orl.training.online.trainer import OnlineTrainer
 from cl_orl.training.rules.memory_limit import check_memory
 from cl_orl.training.rules.single_head import check_same_policy, is_told_its_task
 from cl_orl.training.task_loader import TaskLoader
@@ -52,18 +53,15 @@ class Agent:
             self.policies()  # Whatever can tell the tasks apart already is refused now.
 
     def trainer(self, index: int, *, steps: int | None = None, begun: bool = False) -> TaskTrainer:
-        """Start on this task, or with `begun` go on. `steps` replaces its number of updates."""
+        """Start on this task, or with `begun` go on. `steps` makes it so many offline updates."""
         task = self.tasks.load(index)
         if not begun and (factors := self.tasks.scaling.change_at(index)) is not None:
             self._rescale(torch.as_tensor(factors, device=self.learner.layout.device))
-        return TaskTrainer(
-            self.learner,
-            self.strategy,
-            replace(task, steps=steps or task.steps),
-            self.tasks.world,
-            begun=begun,
-            precision=self.precision,
-        )
+        options: dict[str, Any] = {"begun": begun, "precision": self.precision}
+        if self.tasks.budget.online and not steps:
+            return OnlineTrainer(self.learner, self.strategy, task, self.tasks, **options)
+        task = replace(task, steps=steps or task.steps)
+        return TaskTrainer(self.learner, self.strategy, task, self.tasks.world, **options)
 
     def _rescale(self, factors: Tensor) -> None:
         """Bring what the strategy holds of earlier tasks to the scale of the one that begins."""

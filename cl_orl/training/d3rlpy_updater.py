@@ -28,8 +28,10 @@ class D3rlpyUpdater(Updater):
 
     learner: D3rlpyLearner
 
-    def __init__(self, learner: Any, strategy: Strategy, task: Task) -> None:
-        super().__init__(learner, strategy, task)
+    def __init__(
+        self, learner: Any, strategy: Strategy, task: Task, span: range | None = None
+    ) -> None:
+        super().__init__(learner, strategy, task, span)
         self._algorithm = self.learner.algorithm
         self._algorithm.begin_task(lambda: learner.minibatch(task.data))
         self._d3rlpy_groups = {g.name: g for g in self.groups if isinstance(g, D3rlpyGroup)}

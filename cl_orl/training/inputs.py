@@ -47,12 +47,15 @@ class RewardScaling:
     """`range` is 1000 / (largest - smallest episode return), for each task's own data."""
     shift: float = 0.0
 
+    def fitted_to(self, data: Transitions) -> "RewardScaling":
+        """The same scaling, with the number that `range` stands for on this data."""
+        if self.scale != "range":
+            return self
+        spread = float(np.ptp(data.returns))
+        return RewardScaling(1000 / spread if spread > 0 else 1.0, self.shift)
+
     def __call__(self, data: Transitions) -> Array:
-        scale = self.scale
-        if scale == "range":
-            spread = float(np.ptp(data.returns))
-            scale = 1000 / spread if spread > 0 else 1.0
-        return data.rewards * np.float32(scale) + np.float32(self.shift)
+        return data.rewards * np.float32(self.fitted_to(data).scale) + np.float32(self.shift)
 
 
 def to_batch(

@@ -70,9 +70,10 @@ class SequenceTrainer:
     ) -> None:
         self._agent, self._scorer, self._observer = agent, scorer, stop.observer
         self._files, self._schedule, points = files, schedule, schedule.eval_points
-        self._steps, steps = agent.tasks.updates_per_task, agent.tasks.budget.steps
-        first = agent.learner.model_updates
-        self._during = {first + steps * point // points for point in range(1, points)} - {first}
+        self._steps, first = agent.tasks.updates_per_task, agent.learner.model_updates
+        spread = {first + (self._steps - first) * point // points for point in range(1, points)}
+        last_offline = first + agent.tasks.budget.steps
+        self._during = (spread | {last_offline}) - {first, self._steps}
         self._model_scores = ModelScores(agent)
         self._stop = stop
         self._clock = self._saved_at = started
@@ -169,6 +170,8 @@ class SequenceTrainer:
         if content.get("owner", files.owner) != files.owner:
             raise _of_another_run(files.checkpoint)
         with readable(files.checkpoint):
+            if simulators := self._agent.tasks.simulators:
+                simulators.restore(self._within_task)
             saved = content["record"]  # An older checkpoint has no peak.
             self.history = History(**{"peak_bytes": saved["memory_bytes"], **saved})
         return "owner" in content
@@ -192,7 +195,6 @@ class SequenceTrainer:
             self._note_peak(trainer)
         if task.index == 0 and not trainer.is_capturable:
             warn_of_eager_updates(agent.learner.layout.device)
-        phases = agent.learner.phases(task.steps)
         blocks_per_point = math.ceil(self._steps / BLOCK / _LOSS_POINTS)
 
         def evaluate(count: int) -> None:
@@ -204,7 +206,8 @@ class SequenceTrainer:
 
         pauses = {count: partial(evaluate, count) for count in self._during}
         while history.step < self._steps:
-            phase = next((name for name, span in phases.items() if history.step in span), "")
+            phases = trainer.updater.phases.items()
+            phase = next((name for name, span in phases if history.step in span), "")
             self._observer.advanced(history.task, self.updates, phase)
             history.step = trainer.train_block(history.step, pauses=pauses)
             history.train_seconds += self._tick()
@@ -226,9 +229,9 @@ class SequenceTrainer:
         return trainer
 
     def _end_task(self, trainer: TaskTrainer) -> None:
-        history, agent, task = self.history, self._agent, trainer.task
         self._note_peak(trainer)  # A run that adopts its first task has not measured it yet.
         trainer.end()
+        history, agent, task = self.history, self._agent, trainer.task
         trainer.repeater.forget()  # It would keep the memory's former rows beside the new ones.
         history.train_seconds += self._tick()
         history.parameters = sum(group.network.weights.numel() for group in trainer.updater.trained)
@@ -289,7 +292,9 @@ class SequenceTrainer:
     def _save(self, within_task: dict[str, Tensor] | None = None) -> None:
         self._tick()
         content = {"owner": self._files.owner, "record": vars(self.history)}
-        self._agent.checkpointer.save(self._files.checkpoint, within_task or {}, content)
+        simulators = self._agent.tasks.simulators
+        tensors = (within_task or {}) | (simulators.state() if simulators else {})
+        self._agent.checkpointer.save(self._files.checkpoint, tensors, content)
         self._tick()
         self._saved_at = self._clock
 

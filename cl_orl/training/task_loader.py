@@ -22,6 +22,7 @@ from cl_orl.strategies.base.memory import WholeTasks, equal_shares
 from cl_orl.strategies.base.task import Task
 from cl_orl.tasks.sequence import SequenceTask
 from cl_orl.training.inputs import RewardScaling, statistics, to_batch
+from cl_orl.training.online.simulators import Online, Simulators
 from cl_orl.training.scaling import Scaling
 
 FitModel = Callable[[Ensemble, Batch], None]
@@ -34,7 +35,7 @@ class Budget:
     """What each task gets, whatever the strategy."""
 
     steps: int
-    """The learner's updates."""
+    """The learner's offline updates."""
     memory: int
     """The rows that may be kept of each task."""
     replay_batch: int
@@ -43,6 +44,12 @@ class Budget:
     """The first updates, in which only its new heads move."""
     memory_total: int | None = None
     """If given, the rows that may be kept of all tasks together, in place of `memory`."""
+    online: Online | None = None
+
+    @property
+    def updates(self) -> int:
+        """The learner's updates, offline and online."""
+        return self.steps + (self.online.steps if self.online else 0)
 
     def in_windows(self, window: Window | None) -> "Budget":
         """This budget, for a learner whose rows are such windows. Each costs its K steps."""
@@ -81,16 +88,22 @@ class TaskLoader:
         self.budget = budget = budget.in_windows(learner.window_span)
         self._current = 0
         self._learner, self._rewards, self._fit_model = learner, rewards, fit_model
-        self.updates_per_task = learner.model_updates + budget.steps
-        learner.phases(self.updates_per_task)  # A budget that cannot be shared out is refused now.
+        self.updates_per_task = learner.model_updates + budget.updates
+        if offline := learner.model_updates + budget.steps:
+            learner.phases(offline)  # A budget that cannot be shared out is refused now.
+        self._fitted_rewards: dict[int, RewardScaling] = {}
+        self.simulators = budget.online and Simulators(sequence, budget.online, learner.layout)
         self.world = self.world_of(0)
         """One object that always describes the current task, so keeping it keeps no old data."""
         self.earlier = self._room_for_earlier() if keeps_earlier else None
         self.data: Batch | None = None
         """The current task's rows."""
 
-    def load(self, index: int) -> Task:
-        """Make this the current task, and return all that the strategy is shown of it."""
+    def load(self, index: int, *, with_experience: bool = False) -> Task:
+        """Make this the current task, and return all that the strategy is shown of it.
+
+        `with_experience` is for the end of an online task, and adds the rows of its interaction.
+        """
         self.data = None  # The last task's rows go before this one's are read.
         self._current = index
         self.world.become(self.world_of(index))
@@ -99,7 +112,9 @@ class TaskLoader:
                 self.earlier = self._room_for_earlier()
             for old in range(len(self.earlier.sizes), index):
                 self.earlier.add(self.rows(old)[0])
-        transitions = self.sequence[index].load()
+        transitions = self._read(index, with_experience=with_experience)
+        if self.simulators and with_experience and self.earlier is None:
+            self.simulators.forget(index)
         self.data, episodes = self._rows(transitions, index)
         self.world.become(replace(self.world, fit=self._fitter(transitions, index)))
         return Task(
@@ -108,7 +123,7 @@ class TaskLoader:
             data=self.data,
             episodes=episodes,
             steps=self.updates_per_task,
-            budget=self.rows_allowed(index)[-1],
+            budget=min(self.rows_allowed(index)[-1], len(transitions)),
             replay_batch=self.budget.replay_batch,
             earlier=self.earlier,
             begin_steps=self.budget.begin_steps,
@@ -118,8 +133,9 @@ class TaskLoader:
         )
 
     def sizes(self, index: int) -> list[int]:
-        """The number of rows in each task up to this one."""
-        return [task.training_rows for task in self.sequence[: index + 1]]
+        """The number of rows in each task up to this one, once it has ended."""
+        new = self.budget.updates - self.budget.steps
+        return [task.training_rows + new for task in self.sequence[: index + 1]]
 
     def rows_allowed(self, index: int) -> list[int]:
         """Each task's share of the rows that a strategy may hold once this one has ended."""
@@ -129,13 +145,19 @@ class TaskLoader:
 
     def rows(self, index: int) -> tuple[Batch, Tensor]:
         """A task's dataset as the learner sees it now, and each row's episode."""
-        return self._rows(self.sequence[index].load(), index)
+        is_kept = self.simulators is not None and self.simulators.has_experience(index)
+        return self._rows(self._read(index, with_experience=is_kept), index)
+
+    def as_batch(self, data: Transitions, index: int) -> Batch:
+        """Raw rows of a task that has been read, as the learner sees them now."""
+        scaler = self.scaling.scaler(index, self._current)
+        return to_batch(data, index, scaler, self._learner.layout, self._fitted_rewards[index])
 
     def world_of(self, index: int) -> World:
         """Any task's `World`. It leads to the whole sequence, so no strategy may be given it."""
 
         def fit(config: EnsembleConfig) -> Ensemble:
-            return self._fitter(self.sequence[index].load(), index)(config)
+            return self._fitter(self._read(index), index)(config)
 
         scaler = self.scaling.scaler(index, self._current)
         return World(*statistics(scaler, self._learner.layout), self._termination(index), fit)
@@ -143,9 +165,17 @@ class TaskLoader:
     def _room_for_earlier(self) -> WholeTasks:
         return WholeTasks(sum(self.sizes(len(self.sequence) - 2)))
 
+    def _read(self, index: int, *, with_experience: bool = False) -> Transitions:
+        task, online = self.sequence[index], self.simulators
+        data = online.random_steps(index) if online and not task.has_data else task.load()
+        self._fitted_rewards[index] = self._rewards.fitted_to(data)
+        if not (online and with_experience):
+            return data
+        experience = online.experience(index)
+        return experience.after(data) if task.has_data else experience.by_episode()
+
     def _rows(self, data: Transitions, index: int) -> tuple[Batch, Tensor]:
-        layout, scaler = self._learner.layout, self.scaling.scaler(index, self._current)
-        rows = to_batch(data, index, scaler, layout, self._rewards)
+        layout, rows = self._learner.layout, self.as_batch(data, index)
         episodes = torch.tensor(data.episode_ids, device=layout.device)
         rows, window = (
             replace(rows, extras=self._learner.extras(rows, episodes)),
@@ -156,7 +186,7 @@ class TaskLoader:
     def _fitter(self, data: Transitions, index: int) -> Callable[[EnsembleConfig], Ensemble]:
         """A `World.fit` that holds this task's raw rows, on the host, and no other data."""
         layout = self._learner.layout
-        raw = to_batch(data, index, None, replace(layout, device=_CPU), self._rewards)
+        raw = to_batch(data, index, None, replace(layout, device=_CPU), self._fitted_rewards[index])
         own = single_task(layout, index)
         return partial(_fitted_model, self._fit_model, raw, own, self._termination(index))
 

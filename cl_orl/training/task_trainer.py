@@ -55,19 +55,30 @@ class TaskTrainer:
         self._precision = precision
         self.strategy, self.task = strategy, task
         self._device, self._seed = learner.layout.device, learner.layout.seed
-        updater: type[Updater] = D3rlpyUpdater if isinstance(learner, D3rlpyLearner) else Updater
+        is_adapted = isinstance(learner, D3rlpyLearner)
+        self._updater_class: type[Updater] = D3rlpyUpdater if is_adapted else Updater
         if not begun:
             learner.fit_constants(task.data)
             if task.index > 0 and not learner.layout.replay_critic:
                 with seeded(self._device, self._seed, "critics", task.index):
-                    updater.restart_critics(learner)
+                    self._updater_class.restart_critics(learner)
             with self.stream("begin"):
                 strategy.begin_task(task, learner)
-        self.learner = with_adapters(strategy, task.index, learner)
-        self.updater = updater(self.learner, strategy, task)
-        self.sampler = self.learner.sampler(task.data, task.steps, world)
+        self.learner, self._world = with_adapters(strategy, task.index, learner), world
         self._rows = named_stream(self._device)
         self._measured = BlockMeasurements()
+        self._start_training()
+
+    def _start_training(self) -> None:
+        self._start_offline(range(self.task.steps))
+
+    def _start_offline(self, span: range) -> None:
+        self._start_stage(span, self.learner.sampler(self.task.data, len(span), self._world))
+
+    def _start_stage(self, span: range, sampler: Sampler) -> None:
+        """Get ready to make these of the task's updates, with new optimisers."""
+        self.updater = self._updater_class(self.learner, self.strategy, self.task, span)
+        self.sampler = sampler
         self._names: dict[Hashable, list[Measured]] = {}
         """What the numbers are that each kind of step returns."""
         self._start_capturing()
@@ -93,7 +104,7 @@ class TaskTrainer:
 
         `pauses` are called at their counts, and must leave the global generators as they are.
         """
-        steps = range(first, min(first + size, self.task.steps))
+        steps = range(first, min(first + size, self.updater.span.stop))
         self._rows.manual_seed(derive_seed(self._seed, "rows", self.task.index, first))
         cuts = [step for step in steps[1:] if step % self.period == 0 or step in pauses]
         self._measured = BlockMeasurements()

@@ -48,14 +48,20 @@ class _WatchedUpdate(Update):
 
 
 class Updater:
-    """Trains on one task. Its optimisers are new, since the last task's moments do not apply."""
+    """Trains on one task. Its optimisers are new, since the last task's moments do not apply.
 
-    def __init__(self, learner: Learner[Any], strategy: Strategy, task: Task) -> None:
-        self.learner, self.task = learner, task
+    Args:
+        span: Which of the task's updates it makes: by default, all.
+    """
+
+    def __init__(
+        self, learner: Learner[Any], strategy: Strategy, task: Task, span: range | None = None
+    ) -> None:
+        self.learner, self.task, self.span = learner, task, span or range(task.steps)
         self.hooks = Hooks(strategy, learner)
         self._learners_own = learner.groups()
         self.groups = self._learners_own + self.hooks.own_groups
-        self._phases = learner.phases(task.steps)
+        self.phases = {} if learner.is_interacting else learner.phases(len(self.span))
         changers = ("groups", "extend_batch", "add_loss", "change_gradient")
         plain = not any(map(self.hooks.overrides, changers))
         self.optimisers = {
@@ -93,7 +99,7 @@ class Updater:
 
     def due(self, step: int) -> Due:
         groups = [group for group, turns in self._group_turns if step in turns]
-        warm_up = self.task.begin_steps if self.task.index > 0 else 0
+        warm_up = self.task.begin_steps if self.task.index > 0 and self.span.start == 0 else 0
         warming = [
             g
             for g in groups
@@ -147,8 +153,9 @@ class Updater:
         return True
 
     def _turns(self, part: Group | TargetLink, start: int = 0) -> range:
-        span = range(self.task.steps) if part.phase is None else self._phases[part.phase]
-        return span[start :: part.period]
+        if part.phase is None or self.learner.is_interacting:
+            return self.span[start :: part.period]
+        return self.phases[part.phase][start :: part.period]
 
     def _apply(self, step: int, update: Update, rehearsed: Batch | None) -> list[Tensor]:
         if rehearsed is not None:

@@ -91,7 +91,7 @@ def test_a_file_from_windows_works_from_any_folder(tmp_path, encoding, separator
         ([ENTRY | {"references": [5, 1]}], "the random return, then"),
         ([ENTRY | {"part": {"by": "time", "index": 2, "of": 2}}], "below 2"),
         ([ENTRY | {"relabel": "cheetah_dir:1"}], "`relabel` goes with `data`"),
-        ([{"task": "cheetah_dir:0"}], "give it `data`"),
+        ([{"name": "first"}], "give it `data`"),
         ([{"data": "gone.h5"}], "no data file .*gone.h5"),
         ([{"data": ["a.h5", "b.h5"]}], "give one path"),
         ([{"data": "hopper-medum-v2"}], "mean 'hopper-medium-v2'"),

@@ -9,8 +9,9 @@ from typing import Any, ClassVar, NoReturn
 
 import torch
 from d3rlpy import TorchMiniBatch
-from d3rlpy.algos import BCConfig, QLearningAlgoBase
+from d3rlpy.algos import BCConfig, PRDCConfig, QLearningAlgoBase, ReBRACConfig
 from d3rlpy.base import LearnableConfig
+from d3rlpy.models.torch import NormalPolicy
 from d3rlpy.preprocessing import ActionScaler, ObservationScaler
 from torch import Tensor
 
@@ -108,6 +109,24 @@ class D3rlpyLearner(Learner[LearnableConfig]):
     @property
     def needs_rewards(self) -> bool:
         return not isinstance(self.config, BCConfig)
+
+    @property
+    def learns_online(self) -> bool:
+        """Cloning has no use for new rows, and the others here need more than a row holds."""
+        is_offline = isinstance(self.config, BCConfig | PRDCConfig | ReBRACConfig)
+        return not (is_offline or self.algorithm.algo.need_returns_to_go)
+
+    @property
+    def exploration_noise(self) -> float:
+        policy = getattr(self.algorithm.impl.modules, "policy", None)
+        return 0.0 if isinstance(policy, NormalPolicy) else super().exploration_noise
+
+    def explore(self, rows: Batch) -> Tensor:
+        inputs = with_one_hot(rows.observations, rows.task, self.layout)
+        self.algorithm.impl.modules.set_eval()
+        with as_global(rows.streams[0][1]):
+            actions: Tensor = self.algorithm.impl.sample_action(inputs)
+        return actions
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy makes its own d3rlpy objects, since these are bound to this learner's weights."""

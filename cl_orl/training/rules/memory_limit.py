@@ -14,7 +14,8 @@ def check_memory(strategy: str, kept: Encoder, tasks: TaskLoader, index: int) ->
         loose.look_for(tasks.data)
         # Only a strategy that keeps rows outside batches has the earlier tasks read again.
         for earlier in range(index) if loose.count else ():
-            loose.look_for(tasks.rows(earlier)[0])
+            if tasks.sequence[earlier].has_data:
+                loose.look_for(tasks.rows(earlier)[0])
         rows += loose.count
     if rows <= allowed:
         return

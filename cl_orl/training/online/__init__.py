@@ -1,0 +1,1 @@
+"""Learning from interaction, after a task's offline updates: `--online`."""
