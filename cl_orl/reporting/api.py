@@ -115,7 +115,7 @@ class Report:
     def render(
         self, format: str = "table", *, table: str | None = None, plots: PathLike | None = None
     ) -> str:
-        """The report as text. `plots` is a folder to draw into; an HTML page then shows them."""
+        """The report as text. `plots` is a folder to draw into; an HTML page then shows all."""
         format = known_name("format", format, FORMATS)
         tables = {kind: self._study.tables(kind) for kind in self._kinds(format, table)}
         if not any(tables.values()):
@@ -124,8 +124,11 @@ class Report:
                 "its baseline on one sequence, iqm a strategy on two sequences, improvement both, "
                 "and orders the same tasks in two orders."
             )
-        drawn = {} if plots is None else self.plot(plots)
-        shown = [Plot(caption, file.read_bytes()) for file, caption in drawn.items()]
+        shown = [] if plots is None else list(self._save_plots(plots).values())
+        if format == "html" and plots is None and table is None:
+            from cl_orl.reporting.plots import main_plot  # Matplotlib is slow to import.
+
+            shown = list(filter(None, [main_plot(self._study)]))
         return FORMATS[format].write(Document(tables, self.left_out, shown))
 
     def write(
@@ -160,13 +163,16 @@ class Report:
                 scratch.write_text(text, encoding="utf-8")
 
     def plot(self, folder: PathLike) -> dict[Path, str]:
-        """Draw every plot as PNG and PDF. Returns the PNG files, with their captions."""
+        """Draw every plot as PNG, PDF and LaTeX. Returns the PNG files, with their captions."""
+        return {file: plot.caption for file, plot in self._save_plots(folder).items()}
+
+    def _save_plots(self, folder: PathLike) -> dict[Path, Plot]:
         from cl_orl.reporting.plots import save_plots  # Matplotlib is slow to import.
 
         path = _path(folder)
         with writing(path, "Use another --plots."):
             path.mkdir(parents=True, exist_ok=True)
-            return save_plots(self._study.comparisons, path)
+            return save_plots(self._study, path)
 
     def _kinds(self, format: str, table: str | None) -> list[str]:
         """The tables to show: the one asked for, or else the layout's, or else the format's."""

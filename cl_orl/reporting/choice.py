@@ -34,12 +34,12 @@ def make_study(
 ) -> tuple[Study, list[str]]:
     """The study of the chosen runs, and a note on each thing that it leaves out."""
     chosen, references = _chosen_runs(runs, layout), _with_seeds(runs, layout)
-    comparisons = compare(chosen, _with_seeds(diverged, layout), layout.rename, references)
-    _check_renaming(comparisons, layout)
-    hidden = [] if layout.rows else _tuned_references(comparisons)
-    comparisons, rows = _arranged(comparisons, layout, hidden)
+    available = compare(chosen, _with_seeds(diverged, layout), layout.rename, references)
+    _check_renaming(available, layout)
+    hidden = [] if layout.rows else _tuned_references(available)
+    comparisons, rows = _arranged(available, layout, hidden)
     suites, unfit = find_suites(comparisons)
-    study = Study(comparisons, suites, rows, _with_usual_names(layout, comparisons))
+    study = Study(comparisons, suites, rows, _with_usual_names(layout, comparisons), available)
     return study, [_ONLY_REFERENCES] * bool(hidden) + unfit
 
 

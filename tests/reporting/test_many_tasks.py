@@ -35,4 +35,4 @@ def test_a_report_has_a_row_for_each_task_and_plots_that_fit_a_page(add):
     assert (first, last) == ({"orl": "0.0", "none": "*24.5"}, {"orl": "*49.0", "none": "24.5"})
 
     sides = [max(imread(file).shape) for file in Report("runs").plot("plots")]
-    assert max(sides) < 12 * 150  # inches, and pixels to the inch
+    assert max(sides) < 8 * 300  # inches, and pixels to the inch

@@ -9,10 +9,8 @@ import pytest
 import cl_orl
 from cl_orl.reporting.api import Report
 from cl_orl.reporting.formats import FORMATS
-from cl_orl.reporting.plots.curves import learning_curves
-from cl_orl.reporting.plots.matrix import score_matrix
+from tests.reporting.drawing import drawn
 from tests.reporting.synthetic import ending_at
-from tests.reporting.test_plots import drawn
 
 SCORES = [[1, 2], [80, 10], [50, 90]]
 
@@ -84,7 +82,7 @@ def test_no_format_prints_a_nan(add_seen, format):
 def test_plots_leave_out_what_was_not_scored(add, add_seen):
     add(SCORES, points=2)
     add_seen(SCORES, seed=1, points=2)
-    assert [text.get_text() for text in drawn(score_matrix).axes[0].texts] == ["80", "50", "90"]
-    first, second = (panel.lines[-1].get_xydata().tolist() for panel in drawn(learning_curves).axes)
+    assert [text.get_text() for text in drawn("matrix").axes[0].texts] == ["80", "50", "90"]
+    first, second = (panel.lines[-1].get_xydata().tolist() for panel in drawn("curves").axes)
     assert first == [[0.5, 40.5], [1, 80], [1.5, 65], [2, 50]]
     assert second == [[1.5, 50], [2, 90]]

@@ -79,7 +79,7 @@ def _floats(table: Table, label: str) -> Iterator[str]:
         words = [f"{table.title}, continued."] if first else [f"{table.title}.", *table.caption]
         yield _FLOAT % {
             "environment": "table*" if is_wide else "table",
-            "caption": _escaped(" ".join(words)),
+            "caption": escaped(" ".join(words)),
             "label": "" if first else rf"\label{{{label}}}",
             "grids": "\n\\par\\medskip\n".join(_grid(*x) for x in grids[first : first + per_float]),
         }
@@ -110,7 +110,7 @@ def _width(columns: Sequence[Column]) -> int:
 
 def _grid(columns: list[Column], rows: range) -> str:
     body = zip(*(_cells(column, rows) for column in columns), strict=True)
-    head = [*_shared_headings(columns), _line([_escaped(column.name) for column in columns])]
+    head = [*_shared_headings(columns), _line([escaped(column.name) for column in columns])]
     alignment = "".join("r" if column.is_numeric else "l" for column in columns)
     return _GRID % (alignment, "\n".join(head), "\n".join(map(_line, body)))
 
@@ -118,7 +118,7 @@ def _grid(columns: list[Column], rows: range) -> str:
 def _shared_headings(columns: list[Column]) -> list[str]:
     cells, rules, last = [], "", 0
     for part in _under_one_heading(columns):
-        first, last, over = last + 1, last + len(part), _escaped(part[0].over)
+        first, last, over = last + 1, last + len(part), escaped(part[0].over)
         cells.append(over and rf"\multicolumn{{{len(part)}}}{{c}}{{{over}}}")
         rules += over and rf"\cmidrule(lr){{{first}-{last}}}"
     return [_line(cells), rules] if rules else []
@@ -130,7 +130,7 @@ def _line(cells: Sequence[str]) -> str:
 
 def _cells(column: Column, rows: range) -> list[str]:
     if not column.is_numeric:
-        return [_escaped(column.cells[row]) for row in rows]
+        return [escaped(column.cells[row]) for row in rows]
     parts = {row: column.cells[row].partition("± ") for row in rows}
     widest = max(len(margin) for _, _, margin in parts.values())
     cells = []
@@ -142,5 +142,6 @@ def _cells(column: Column, rows: range) -> list[str]:
     return cells
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
+    """The text, in a form that LaTeX prints as it is."""
     return re.sub("-(?=-)", "-{}", printable(text).translate(_TEXT))  # Hyphens, not a dash.

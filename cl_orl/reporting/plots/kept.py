@@ -7,49 +7,59 @@ from zipfile import BadZipFile
 from zlib import error as BadCompression
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from cl_orl.reporting.comparisons import Comparison, MethodRuns
-from cl_orl.reporting.plots import style
+from cl_orl.reporting.plots import layout, words
+from cl_orl.reporting.plots.layout import Drawing
+from cl_orl.reporting.plots.style import Style
 from cl_orl.reporting.statistics import Array
 from cl_orl.reporting.text import MANY_TASKS
 
 log = logging.getLogger(__name__)
 
-_COLUMNS = 5
+_COLUMNS, _MOST_ROWS = 5, 5
 _DAMAGE = (OSError, EOFError, ValueError, KeyError, TypeError, BadZipFile, BadCompression)
 
 
 class _Selection(NamedTuple):
-    title: str
+    group: MethodRuns
+    source: str
     data: Array
     kept: Array
 
 
-def kept_states(comparison: Comparison) -> Figure | None:
-    selections = [each for group in comparison.groups for each in _selections(group)]
-    if not selections:
+def kept_states(comparison: Comparison, style: Style) -> Drawing | None:
+    """A panel for each row and task, with the kept states in the row's colour."""
+    found = [each for group in comparison.groups for each in _selections(group, style)]
+    if not found:
         return None
     per_group = max(1, len(comparison.tasks) - 1)
-    columns = _COLUMNS // per_group * per_group or _COLUMNS  # Whole groups to a row.
-    figure, panels = style.panels([each.title for each in selections], columns, 2.4, 2.2)
-    for panel, (_, data, kept) in zip(panels, selections, strict=True):
-        panel.scatter(data[:, 0], data[:, 1], s=3, color="0.75", linewidths=0, rasterized=True)
-        panel.scatter(kept[:, 0], kept[:, 1], s=4, color="tab:red", linewidths=0, rasterized=True)
+    columns = min(
+        _COLUMNS // per_group * per_group or _COLUMNS, len(found)
+    )  # Whole groups abreast.
+    selections = found[: columns * _MOST_ROWS]
+    width = layout.COLUMN if columns <= 2 else layout.PAGE
+    titles = [f"{each.group.label}\n{each.source}" for each in selections]
+    figure, panels = layout.panels(titles, columns, width, min(1.1, 0.8 * width / columns))
+    for panel, (group, _, data, kept) in zip(panels, selections, strict=True):
+        for points, colour in ((data, "0.82"), (kept, style.look(group).colour)):
+            panel.scatter(*points.T, s=2, color=colour, linewidths=0, rasterized=True)
         panel.set(xticks=[], yticks=[])
-    figure.supxlabel(
-        "kept states (red) and the task's data (grey),\non its first two principal components",
-        fontsize="medium",
+    across = words.with_origin("first principal component", comparison)
+    layout.label_axes(figure, across, "Second component")
+    return Drawing(
+        figure,
+        f"The states that each strategy kept (dark) among its task's data (light grey), "
+        f"{words.on(comparison)}.{words.first_of(len(selections), len(found), 'panels')}",
     )
-    return figure
 
 
-def _selections(group: MethodRuns) -> Iterator[_Selection]:
+def _selections(group: MethodRuns, style: Style) -> Iterator[_Selection]:
     """The kept states of the first seed that recorded any. Of many tasks, only the first few."""
     run = next((run for run in group.runs if run.kept.is_dir()), None)
     if run is None:
         return
-    tasks = run.settings["tasks"]
+    tasks = run.tasks
     tasks = tasks[:_COLUMNS] if len(tasks) > MANY_TASKS else tasks
     for index, task in enumerate(tasks):
         if not (file := run.kept / f"{index}.npz").exists():
@@ -60,8 +70,7 @@ def _selections(group: MethodRuns) -> Iterator[_Selection]:
         except _DAMAGE:
             log.warning("The plot of kept states leaves out %s, which is damaged.", file)
             continue
-        lines = (group.label, f"{task}, seed {run.seed}")
-        yield _Selection("\n".join(style.wrapped(line, 34) for line in lines), data, kept)
+        yield _Selection(group, f"{style.renamed(task)}, seed {run.seed}", data, kept)
 
 
 def _points(array: Array) -> Array:

@@ -1,47 +1,78 @@
-"""Each group's mean score on every task, after every task."""
+"""Each row's mean score on every task, after every task."""
+
+from math import ceil
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
-from matplotlib.figure import Figure
 
 from cl_orl.reporting.comparisons import Comparison
-from cl_orl.reporting.plots import style
+from cl_orl.reporting.plots import layout, words
+from cl_orl.reporting.plots.layout import Drawing
+from cl_orl.reporting.plots.lines import Means
+from cl_orl.reporting.plots.style import Style
 from cl_orl.reporting.statistics import Array
 from cl_orl.reporting.text import number
 
-_COLUMNS = 5
-_MOST_TICKS = 20
-_MOST_TASKS_WITH_NUMBERS = 10
+_MOST_PANELS = 25
+_MOST_COLUMNS = 5
 
 
-def score_matrix(comparison: Comparison) -> Figure | None:
+def score_matrix(comparison: Comparison, style: Style) -> Drawing | None:
+    """A heat map for each row, on one scale. Cells hold their numbers if those fit."""
     if not comparison.is_scored:
         return None
-    means = [group.scores.mean(axis=0) for group in comparison.groups]
-    shades = Normalize(np.nanmin(means), np.nanmax(means))
-    tasks = [style.wrapped(task, 24) for task in comparison.tasks]
-    side = min(1.1 + 0.22 * len(tasks), 4.5)
-    stride = -(-len(tasks) // _MOST_TICKS)
-    titles = [style.wrapped(style.with_seeds(group), int(13 * side)) for group in comparison.groups]
-    figure, panels = style.panels(titles, _COLUMNS, side, side, margin=1.8)
-    for place, panel in enumerate(panels):
-        image = panel.imshow(means[place], norm=shades, aspect="auto")
-        panel.set(xticks=[], yticks=[], frame_on=False)
-        if place % _COLUMNS == 0:
-            stages = ["untrained", *(f"after {task}" for task in tasks)]
-            panel.set_yticks(range(0, len(stages), stride), stages[::stride])
-        if place >= len(panels) - _COLUMNS:
-            panel.set_xticks(range(0, len(tasks), stride), tasks[::stride], rotation=90)
-        if len(tasks) <= _MOST_TASKS_WITH_NUMBERS:
-            _write_in(panel, means[place], shades)
-    figure.colorbar(image, ax=panels, label=f"mean {style.score_name(comparison)}", aspect=40)
-    return figure
+    groups, count = comparison.groups[:_MOST_PANELS], len(comparison.tasks)
+    matrices = [Means.of(group, group.scores).value.reshape(-1, count) for group in groups]
+    shades = Normalize(np.nanmin(matrices), np.nanmax(matrices))
+    columns = ceil(len(groups) / ceil(len(groups) / _MOST_COLUMNS))
+    width = layout.COLUMN if columns <= 2 else layout.PAGE
+    side = (width - layout.MARGINS) / columns
+    titles = [label for label, _ in words.entries(groups, style)]
+    figure, panels = layout.panels(titles, columns, width, np.clip(0.2 * (count + 1), 0.9, side))
+    for place, (panel, scores) in enumerate(zip(panels, matrices, strict=True)):
+        # A mesh stays sharp in a PDF, where viewers blur a small image.
+        mesh = panel.pcolormesh(
+            np.arange(count + 1) + 0.5, np.arange(count + 2) - 0.5, scores, norm=shades
+        )
+        mesh.set_rasterized(count > 10)
+        panel.set(ylim=(count + 0.5, -0.5), xticks=[], yticks=[], frame_on=False)
+        if place % columns == 0:
+            panel.yaxis.set_major_locator(layout.whole_numbers())
+        if place >= len(panels) - columns:
+            panel.xaxis.set_major_locator(layout.whole_numbers())
+        _write_in(panel, scores, shades, (side - 0.06) / count)
+    score = words.score_name(comparison)
+    layout.label_axes(figure, words.with_origin(words.PLACE, comparison), words.TIME)
+    label = score.capitalize()
+    bar = figure.colorbar(
+        mesh, ax=panels, label=label, pad=0.02, aspect=12 * figure.get_figheight()
+    )
+    bar.outline.set_visible(False)
+    return Drawing(
+        figure,
+        f"The {score} on every task before training (top row) and after each task, "
+        f"{words.on(comparison)}. {words.averaged('Cells', groups, style)}"
+        + " Blank cells were not scored." * bool(np.isnan(matrices).any())
+        + words.by_place(comparison)
+        + words.first_of(len(groups), len(comparison.groups), "rows"),
+    )
 
 
-def _write_in(panel: Axes, scores: Array, shades: Normalize) -> None:
-    digits = 0 if np.abs(shades.inverse([0.0, 1.0])).max() >= 10 else 1
+def _write_in(panel: Axes, scores: Array, shades: Normalize, cell_width: float) -> None:
+    ends = np.asarray(shades.inverse([0.0, 1.0]))
+    digits = 0 if np.abs(ends).max() >= 10 else 1
+    widest = max(layout.text_width(number(end, digits)) for end in ends)
+    if widest * layout.SMALLEST_FONT / layout.FONT_SIZE > 0.75 * cell_width:
+        return
     for (row, column), score in np.ma.ndenumerate(np.ma.masked_invalid(scores)):
-        colour = "black" if shades(score) > 0.55 else "white"
-        text = number(score, digits)
-        panel.text(column, row, text, ha="center", va="center", color=colour, in_layout=False)
+        panel.text(
+            column + 1,
+            row,
+            number(score, digits).replace("-", "\N{MINUS SIGN}"),
+            color="black" if shades(score) > 0.55 else "white",
+            fontsize=layout.SMALLEST_FONT,
+            horizontalalignment="center",
+            verticalalignment="center_baseline",
+            in_layout=False,
+        )

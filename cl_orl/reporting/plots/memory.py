@@ -1,40 +1,61 @@
-"""What each strategy's performance costs in memory."""
+"""What each method's performance costs in memory."""
 
 from math import floor, log10
 
 import numpy as np
-from matplotlib.artist import Artist
-from matplotlib.figure import Figure
+from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
-from cl_orl.reporting.comparisons import Comparison, MethodRuns
-from cl_orl.reporting.plots import style
-from cl_orl.reporting.statistics import mean
+from cl_orl.reporting.comparisons import Comparison
+from cl_orl.reporting.grouping import sort_into
+from cl_orl.reporting.plots import layout, words
+from cl_orl.reporting.plots.layout import Drawing
+from cl_orl.reporting.plots.lines import BAR, Means, limits
+from cl_orl.reporting.plots.style import Style
+
+_MOST_TICKS = 6
 
 
-def performance_against_memory(comparison: Comparison) -> Figure | None:
+def performance_against_memory(comparison: Comparison, style: Style) -> Drawing | None:
+    """A line for each method, through the sizes of memory that it ran with."""
     if not comparison.is_scored:
         return None
-    figure, [panel] = style.panels([""], 1, 5, 3.4)
-    sizes = {group: group.measure("memory_bytes").mean() for group in comparison.groups}
-    looks = style.looks(comparison)
-    handles: dict[MethodRuns, Artist] = {}
-    for group, size in sizes.items():
-        value, low, high = mean(group.measure("performance"))
-        colour, marker = looks[group]["color"], looks[group]["marker"]
-        panel.vlines(size, low, high, color=colour, linewidth=1, alpha=0.6)
-        [handles[group]] = panel.plot(size, value, color=colour, marker=marker, linestyle="none")
-    style.keep_in_view(panel, np.concatenate([group.measure("performance") for group in sizes]))
-    # Logarithmic from the power of ten below the smallest memory, with room for 0 beside it.
-    smallest = 10 ** floor(log10(min((size for size in sizes.values() if size >= 1), default=1)))
-    largest = 10 ** (floor(log10(max(smallest, *sizes.values()))) + 1)
-    panel.set_xscale("symlog", linthresh=smallest, linscale=0.5)
-    panel.set_xticks([0, *np.geomspace(smallest, largest, round(log10(largest / smallest)) + 1)])
-    panel.set_xlim(-0.3 * smallest, 1.3 * largest)
-    panel.xaxis.set_major_formatter(EngFormatter(unit="B", usetex=False, useMathText=False))
-    panel.set_xlabel("memory that the strategy keeps")
-    panel.set_ylabel(f"mean final {style.score_name(comparison)}, with 95% Student's t interval")
-    panel.grid(color="0.92")
-    panel.set_axisbelow(True)
-    style.legend(figure, handles)
-    return figure
+    figure, panel = layout.one_panel()
+    groups = comparison.groups
+    sizes = {group: group.sample("memory_bytes").mean.value for group in groups}
+    scores = {group: Means(group.sample("performance")) for group in groups}
+    entries = []
+    for family in sort_into(groups, style.family).values():
+        rows, look = sorted(family, key=sizes.__getitem__), style.family_look(family[0])
+        x, y = [sizes[row] for row in rows], [scores[row].value.item() for row in rows]
+        low, high = np.hstack([scores[row].interval(style.spread) for row in rows])
+        label = words.named(style.family_label(rows), rows)
+        panel.vlines(x, low, high, color=look.colour, **BAR)
+        panel.plot(x, y, label=label, **(look.line if len(rows) > 1 else look.point))
+        entries.append((label, look))
+    panel.set_ylim(limits(list(scores.values()), style))
+    _bytes_axis(panel, list(sizes.values()))
+    panel.grid()
+    performance = words.with_origin(style.renamed("performance"), comparison)
+    layout.label_axes(figure, "Memory carried between tasks", performance)
+    has_lines = len(entries) < len(groups)
+    layout.legend(figure, entries, with_lines=has_lines)
+    return Drawing(
+        figure,
+        f"Performance, the mean final {words.score_name(comparison)}, against the bytes that a "
+        f"strategy carries between tasks, {words.on(comparison)}. "
+        + "A line joins one method's sizes of memory. " * has_lines
+        + words.averaged("Points", groups, style, "bars"),
+    )
+
+
+def _bytes_axis(panel: Axes, sizes: list[float]) -> None:
+    """Logarithmic from the power of ten below the smallest memory, with 0 beside it if needed."""
+    first = floor(log10(min((size for size in sizes if size >= 1), default=1)))
+    last = floor(log10(max(1, *sizes))) + 1
+    ticks = 10.0 ** np.arange(first, last + 1, 1 + (last - first) // _MOST_TICKS)
+    has_zero = min(sizes) < 1
+    panel.set_xscale("symlog", linthresh=ticks[0], linscale=0.2 + 0.12 * (last - first))
+    panel.set_xticks([0] * has_zero + list(ticks))
+    panel.set_xlim(ticks[0] * (-0.3 if has_zero else 0.8), 1.1 * 10**last)
+    panel.xaxis.set_major_formatter(EngFormatter(unit="B"))

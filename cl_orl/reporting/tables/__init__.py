@@ -27,6 +27,8 @@ class Study:
     rows: list[Row]
     """Those of all the comparisons, in the order that every table keeps."""
     layout: Layout
+    available: list[Comparison]
+    """The comparisons before `rows` and `sequences` chose among them."""
 
     def tables(self, kind: str) -> list[Table]:
         """The tables of one kind that have rows, under the user's caption and label."""

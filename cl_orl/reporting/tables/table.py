@@ -93,6 +93,10 @@ class Plot(NamedTuple):
 
     caption: str
     png: bytes
+    sequence: str | None
+    """The label of the sequence that it shows, or None if it shows several."""
+    inches: tuple[float, float]
+    """Its width and height in print."""
 
 
 @dataclass(frozen=True)
