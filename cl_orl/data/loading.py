@@ -1,5 +1,6 @@
 """Opening any dataset. A file's reader is chosen by its content, never by its name."""
 
+import gzip
 import json
 import os
 import re
@@ -23,6 +24,7 @@ from cl_orl.envs.base import Environment
 from cl_orl.errors import UsageError
 
 _NO_MEMORY = re.compile("memory allocation failed|allocate memory|out of memory", re.IGNORECASE)
+_START = 4096
 _WITH_COLUMNS = ("csv", "parquet", "frame", "lerobot", "robomimic")
 _TABLE = re.compile(rb"[,;\t|]|\d\0? \0?[-\d]")
 """A separator, or a space between two numbers."""
@@ -83,12 +85,23 @@ def _read_object(source: Any, columns: ColumnMap) -> Rows | Transitions:
     return source if isinstance(source, Transitions) else objects.read(source)
 
 
-def _read_table(path: Path, columns: ColumnMap, *, is_parquet: bool) -> Rows:
+def _read_table(path: Path, start: bytes, columns: ColumnMap) -> Rows | None:
+    """The rows of a CSV or Parquet file that starts with these bytes, or None for another file."""
+    is_parquet, is_gzip = start.startswith(b"PAR1"), start.startswith(b"\x1f\x8b")
+    if is_gzip:
+        with gzip.open(path) as stream:
+            start = stream.read(_START)
+    text = start.decode(json.detect_encoding(start), "ignore")
+    if not is_parquet and (
+        len(_CONTROL.findall(text)) > len(text) / 20 or not _TABLE.search(start)
+    ):
+        return None
+
     from cl_orl.data.readers import csv_files, tables
 
     if is_parquet:
         return tables.read(tables.read_parquet([path]), "parquet", columns)
-    return tables.read(csv_files.read(path, columns), "csv", columns)
+    return tables.read(csv_files.read(path, columns, is_gzip=is_gzip), "csv", columns)
 
 
 def _read_path(path: Path, columns: ColumnMap) -> Rows | Transitions:
@@ -107,7 +120,7 @@ def _read_path(path: Path, columns: ColumnMap) -> Rows | Transitions:
             "file in it"
         )
     with path.open("rb") as stream:
-        start = stream.read(4096)
+        start = stream.read(_START)
     if h5py.is_hdf5(path):
         with open_hdf5(path) as file:
             if robots.is_robomimic(file):
@@ -123,10 +136,8 @@ def _read_path(path: Path, columns: ColumnMap) -> Rows | Transitions:
         raise DataError("it is a Git LFS pointer, and not the data. Run `git lfs pull`")
     if path.suffix.lower() == ".json":
         raise DataError("it is JSON. Name one of a sequence's data files: a run checks them all")
-    text = start.decode(json.detect_encoding(start), "ignore")
-    is_text = len(_CONTROL.findall(text)) <= len(text) / 20
-    if start.startswith(b"PAR1") or (is_text and _TABLE.search(start)):
-        return _read_table(path, columns, is_parquet=start.startswith(b"PAR1"))
+    if (rows := _read_table(path, start, columns)) is not None:
+        return rows
     kind = "it is empty" if not start else "its format is unknown"
     raise DataError(
         f"{kind}. cl-orl reads HDF5, NPZ, CSV, Parquet, pickles of arrays, and the folders of "

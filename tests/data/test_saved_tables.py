@@ -118,3 +118,25 @@ def test_an_accented_name_has_one_spelling():
     names = [unicodedata.normalize(form, "Zürich") for form in ("NFD", "NFC", "NFD")]
     data = cl_orl.load_dataset(saved(frame().assign(site=np.repeat(names, LENGTHS))))
     assert set(data.infos["site"]) == {names[1]}
+
+
+def test_a_gzipped_csv():
+    frame().to_csv("data.csv.gz", sep=";", decimal=",")
+    assert_reads("data.csv.gz")
+    Path("cut.csv.gz").write_bytes(Path("data.csv.gz").read_bytes()[:-100])
+    with pytest.raises(UsageError, match="damaged or cut off"):
+        cl_orl.load_dataset("cut.csv.gz")
+
+
+def test_steps_with_thousands_separators():
+    steps = [f"{step * 100:,}" for step in frame()["step"]]
+    assert_reads(saved(frame().assign(step=steps).sample(frac=1, random_state=0)))
+
+
+def test_times_of_day_never_reorder_the_rows():
+    def times(start):
+        return pd.date_range(start, periods=sum(LENGTHS), freq="s").strftime("%H:%M:%S")
+
+    assert_reads(saved(frame().assign(step=times("2024-01-01 12:00:00"))))
+    with pytest.raises(UsageError, match="23:59:50, which is neither"):
+        cl_orl.load_dataset(saved(frame().assign(step=times("2024-01-01 23:59:50"))))

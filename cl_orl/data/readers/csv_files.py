@@ -1,6 +1,7 @@
 """CSV files as programs and spreadsheets save them: any separator, decimal mark and title rows."""
 
 import csv
+import gzip
 import json
 import re
 import warnings
@@ -33,13 +34,14 @@ class _Dialect(NamedTuple):
     names: list[str]
 
 
-def read(path: Path, columns: ColumnMap) -> Table:
+def read(path: Path, columns: ColumnMap, *, is_gzip: bool = False) -> Table:
     """The file's table. Its header is the first line that names an observation and an action."""
     check_size(path.stat().st_size)
-    with path.open("rb") as file:
+    opened: Any = gzip.open if is_gzip else open
+    with opened(path, "rb") as file:
         encoding = json.detect_encoding(file.read(4))
     # Numbers are ASCII in every code page, so other bytes need only stay distinct.
-    with path.open(encoding=encoding, errors="backslashreplace") as text:
+    with opened(path, "rt", encoding=encoding, errors="backslashreplace") as text:
         lines = list(islice(iter(lambda: text.readline(_LONGEST_LINE), ""), _SAMPLE_LINES))
         separator, title_lines, names = _dialect(lines[:_TITLE_LINES], columns)
         rows = [row for row in _cells(lines[title_lines + 1 :], separator) if any(row)]

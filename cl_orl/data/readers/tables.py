@@ -2,6 +2,7 @@
 
 import io
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn
@@ -21,6 +22,7 @@ _FLAG_WORDS = dict.fromkeys(_TRUE, "1") | dict.fromkeys(_FALSE, "0")
 _INDEX = re.compile(r"|index|Unnamed: \d+")
 _DECIMAL_COMMAS = re.compile(r"[\[(][^\])]*?(\d,\d+[,;]?\s+[-+]?\d|\d,\d+;|;\s*[-+]?\d+,\d)")
 """A list whose numbers have commas within them, and spaces or semicolons between them."""
+_GROUPED = re.compile(r"[\d.,'\s]+")
 _ONE_COMMA = r"\W*\d+,\d+\W*"
 _LISTS_TO_LINES = bytes.maketrans(b"[](),;\r\n\0", b"        \n")
 _ROWS_AT_ONCE = 4096
@@ -165,6 +167,10 @@ def read(table: Table, format: str, given: ColumnMap) -> Rows:
         for name in (x for role in columns if role not in _FLAGS for x in roles[role]):
             table.refuse_empty(name, frame[name])
         raise DataError(f"{error}. Rows count from 0, below the header") from None
+    for name in roles.get("step", []):
+        if isinstance(first := frame[name].iloc[0], str) and _GROUPED.fullmatch(first):
+            with suppress(DataError):  # It may be a date, such as 31.01.2024.
+                frame = frame.assign(**{name: table.numbers(name)[:, 0]})
     order, ends = episodes_in_order(frame, roles.get("episode", []), roles.get("step", []))
     rows.keys |= {role: names[0] for role, names in roles.items()}
     rows.infos = infos
