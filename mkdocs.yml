@@ -6,7 +6,7 @@ use_directory_urls: false  # So that the site also opens from a folder, without 
 theme:
   name: readthedocs
   highlightjs: false  # It would come from a CDN. Pygments colours the code as the site is built.
-  navigation_depth: 2
+  navigation_depth: 3
   sticky_navigation: false
 extra_css: [site.css, pygments.css]
 
@@ -70,6 +70,7 @@ plugins:
             heading_level: 3
             show_root_heading: true
             show_source: false
+            show_labels: false
             separate_signature: true
             show_signature_annotations: true
             members_order: source

@@ -42,6 +42,16 @@ class Run(Result):
     """A finished run: the fields of its result.json, and its saved policies.
 
     `cl_orl.run` and `cl_orl.load_run` return one. Printing it gives the table of scores.
+
+    Attributes:
+        config: Every setting, by its `--set` key.
+        provenance: The run's data, code, machine and library versions.
+        tasks: The names of the tasks, in order.
+        returns: The mean return on each task: one row before training, and one after each task.
+        scores: Those returns as scores. A task that was not scored has None.
+        curves: Every evaluation, including those in the middle of a task.
+        metrics: Performance, forgetting and the others, by name.
+        cost: The run's updates, seconds, parameters and bytes.
     """
 
     folder: Path = Field(exclude=True)

@@ -13,7 +13,7 @@ import cl_orl
 from tests.helpers import ROOT
 
 LISTED = re.findall(r"^::: (\S+)", (ROOT / "docs/api.md").read_text(encoding="utf-8"), re.MULTILINE)
-COMMANDS = ("run", "sweep", "tune", "report")
+COMMANDS = ("run", "sweep", "tune", "report", "reporting.api.Report")
 """Their arguments are the options of a command, which its own page explains."""
 
 
