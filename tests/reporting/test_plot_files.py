@@ -25,7 +25,8 @@ def _only_the_average(monkeypatch):
 
 
 @pytest.mark.filterwarnings("error")
-def test_files_have_safe_distinct_names_and_the_page_holds_them(add):
+def test_files_have_safe_distinct_names_and_the_page_holds_them(add, monkeypatch):
+    monkeypatch.setattr("joblib.externals.loky.cpu_count", lambda: 1)  # So that warnings count.
     keep(add(ending_at(50), r"_$\oops{$", dataset=r"../$\oops{$"))
     for name in ("a/b", "A B"):  # Without scores, these have one plot each.
         content = result(ending_at(0), dataset=name) | {"scores": [[None, None]] * 3}
@@ -103,3 +104,19 @@ def test_a_two_column_paper_includes_a_figure_from_any_folder(add, folder):
     log = subprocess.run(["pdflatex", "-halt-on-error", "paper"], capture_output=True, check=True)
     assert b"a_b-average.pdf" in log.stdout.replace(b"\n", b"")
     assert b"Overfull" not in log.stdout
+
+
+@pytest.mark.usefixtures("_only_the_average")
+def test_processes_draw_the_same_files_whose_names_ignore_renaming(add, monkeypatch):
+    add(ending_at(50), dataset="a")
+    add(ending_at(30), dataset="b", origin="official")
+    report = Report("runs", rename="a=Ant")
+    alone = report.plot("alone")
+    monkeypatch.setattr(plots, "_FIGURES_FOR_A_PROCESS", 1)
+    monkeypatch.setattr("joblib.externals.loky.cpu_count", lambda: 2)
+    monkeypatch.setattr(plots.files, "save", None)  # Only another process can now save a figure.
+    shared = report.plot("shared")
+    assert [file.name for file in shared] == ["a-average.png", "b-average.png"]
+    assert list(shared.values()) == list(alone.values())
+    for file in Path("alone").iterdir():
+        assert file.read_bytes() == Path("shared", file.name).read_bytes()

@@ -43,6 +43,8 @@ ACROSS_SEQUENCES: dict[str, Callable[[Suite, Style], Drawing | None]] = {
     "average": average_scores,
     "profile": performance_profile_across,
 }
+_FIGURES_FOR_A_PROCESS = 12
+"""Fewer would not repay the time that it takes to start."""
 
 
 class _Planned(NamedTuple):
@@ -58,8 +60,8 @@ def save_plots(study: Study, folder: Path) -> dict[Path, Plot]:
     plan = list(_plan(study))
     for planned in plan:
         files.check_replaceable(folder, planned.name)
-    plots = {folder / f"{planned.name}.png": _made(planned, folder) for planned in plan}
-    return {file: plot for file, plot in plots.items() if plot}
+    plots = zip(plan, _all_made(plan, folder), strict=True)
+    return {folder / f"{planned.name}.png": plot for planned, plot in plots if plot}
 
 
 def main_plot(study: Study) -> Plot | None:
@@ -77,7 +79,7 @@ def style_of(study: Study) -> Style:
 
 def _plan(study: Study) -> Iterator[_Planned]:
     style = style_of(study)
-    stems = _stems([each.label for each in study.comparisons] + ["all"] * len(study.suites))
+    stems = _stems([each.spellings[0] for each in study.comparisons] + ["all"] * len(study.suites))
     stems_of_sequences = list(zip(study.comparisons, stems, strict=False))
     for suite, stem in zip(study.suites, stems, strict=True):
         for name, draw_across in ACROSS_SEQUENCES.items():
@@ -85,6 +87,18 @@ def _plan(study: Study) -> Iterator[_Planned]:
     for comparison, stem in stems_of_sequences:
         for name, draw in OF_A_SEQUENCE.items():
             yield _Planned(f"{stem}-{name}", comparison.label, partial(draw, comparison, style))
+
+
+def _all_made(plan: Sequence[_Planned], folder: Path) -> list[Plot | None]:
+    """Many figures are shared among processes, since Matplotlib uses one core."""
+    from joblib.externals import loky  # A page's one figure need not wait for this import.
+
+    make = partial(_made, folder=folder)
+    workers = min(loky.cpu_count(), len(plan) // _FIGURES_FOR_A_PROCESS)
+    if workers < 2:
+        return list(map(make, plan))
+    with loky.ProcessPoolExecutor(workers) as pool:
+        return list(pool.map(make, plan))
 
 
 def _made(planned: _Planned, folder: Path | None = None) -> Plot | None:

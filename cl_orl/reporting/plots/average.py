@@ -26,8 +26,8 @@ def average_score(comparison: Comparison, style: Style) -> Drawing | None:
     figure, panel = layout.one_panel()
     _draw(panel, comparison, lines, style)
     score = words.score_name(comparison)
-    layout.label_axes(figure, words.TIME, words.with_origin(f"average {score}", comparison))
     layout.legend(figure, words.entries(lines, style))
+    layout.label_axes(figure, words.TIME, words.with_origin(f"average {score}", comparison))
     meaning = _MEANING.format(score=score, where=words.on(comparison))
     spread = words.averaged("Lines", lines, style, "bands" * has_bands(lines))
     return Drawing(figure, f"{meaning} {spread}")
@@ -42,8 +42,8 @@ def average_scores(suite: Suite, style: Style) -> Drawing | None:
     for panel, (comparison, own) in zip(panels, lines.items(), strict=True):
         _draw(panel, comparison, own, style)
     score = words.score_name(first := suite.comparisons[0])
-    layout.label_axes(figure, words.TIME, words.with_origin(f"average {score}", first))
     layout.legend(figure, words.entries_across(suite, style))
+    layout.label_axes(figure, words.TIME, words.with_origin(f"average {score}", first))
     meaning = _MEANING.format(score=score, where=words.across(suite))
     groups = [group for own in lines.values() for group in own]
     spread = words.averaged("Lines", groups, style, "bands" * any(map(has_bands, lines.values())))

@@ -38,8 +38,8 @@ def learning_curves(comparison: Comparison, style: Style) -> Drawing | None:
         layout.time_axis(panel, count)
     score = words.score_name(comparison)
     layout.share_y(panels, is_one_scale=comparison.is_normalised)
-    layout.label_axes(figure, words.TIME, words.with_origin(score, comparison))
     layout.legend(figure, words.entries(groups, style))
+    layout.label_axes(figure, words.TIME, words.with_origin(score, comparison))
     return Drawing(
         figure,
         f"Each task's {score} throughout the sequence, {words.on(comparison)}. A task is learned "
@@ -73,8 +73,8 @@ def _learned_and_final(comparison: Comparison, style: Style) -> Drawing:
         layout.name_ticks(figure, x, names)
     score = words.score_name(comparison)
     layout.share_y(panels, is_one_scale=True)
-    layout.label_axes(figure, across, words.with_origin(score, comparison))
     layout.legend(figure, words.entries(groups, style))
+    layout.label_axes(figure, across, words.with_origin(score, comparison))
     spread = words.averaged("Lines", groups, style, "bands" * has_bands(groups))
     return Drawing(
         figure,

@@ -23,7 +23,8 @@ _DAMAGE = (OSError, EOFError, ValueError, KeyError, TypeError, BadZipFile, BadCo
 
 class _Selection(NamedTuple):
     group: MethodRuns
-    source: str
+    seed: int
+    task: str
     data: Array
     kept: Array
 
@@ -39,9 +40,9 @@ def kept_states(comparison: Comparison, style: Style) -> Drawing | None:
     )  # Whole groups abreast.
     selections = found[: columns * _MOST_ROWS]
     width = layout.COLUMN if columns <= 2 else layout.PAGE
-    titles = [f"{each.group.label}\n{each.source}" for each in selections]
+    titles = [f"{each.group.label}, seed {each.seed}\n{each.task}" for each in selections]
     figure, panels = layout.panels(titles, columns, width, min(1.1, 0.8 * width / columns))
-    for panel, (group, _, data, kept) in zip(panels, selections, strict=True):
+    for panel, (group, *_, data, kept) in zip(panels, selections, strict=True):
         for points, colour in ((data, "0.82"), (kept, style.look(group).colour)):
             panel.scatter(*points.T, s=2, color=colour, linewidths=0, rasterized=True)
         panel.set(xticks=[], yticks=[])
@@ -70,7 +71,7 @@ def _selections(group: MethodRuns, style: Style) -> Iterator[_Selection]:
         except _DAMAGE:
             log.warning("The plot of kept states leaves out %s, which is damaged.", file)
             continue
-        yield _Selection(group, f"{style.renamed(task)}, seed {run.seed}", data, kept)
+        yield _Selection(group, run.seed, style.renamed(task), data, kept)
 
 
 def _points(array: Array) -> Array:

@@ -1,7 +1,8 @@
 """Figures of a paper's exact widths: their fonts, panels and legends. Lengths are in inches."""
 
-import textwrap
+import re
 from collections.abc import Sequence
+from functools import lru_cache
 from math import ceil
 from typing import Any, NamedTuple
 
@@ -20,15 +21,16 @@ from cl_orl.reporting.text import MANY_TASKS, printable
 
 COLUMN, PAGE = 3.25, 6.75
 """The widths of one column and of both, in a two-column paper."""
-FONT_SIZE, SMALLEST_FONT = 8, 7
+SMALLEST_FONT, FONT_SIZE, _LABEL_FONT = 7, 8, 9
+"""In points."""
 SETTINGS: dict[str, Any] = {
     "text.parse_math": False,  # A $ in a name is a dollar sign.
     "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
     "font.family": ["STIXGeneral", "DejaVu Sans"],  # Matplotlib ships both. The first is a Times.
     "text.hinting": "no_hinting",  # So that text is as wide in a PNG as in a PDF.
     "font.size": FONT_SIZE,
-    "axes.labelsize": FONT_SIZE + 1,
-    "figure.labelsize": FONT_SIZE + 1,
+    "axes.labelsize": _LABEL_FONT,
+    "figure.labelsize": _LABEL_FONT,
     "axes.titlesize": FONT_SIZE,
     "axes.titlepad": 3,
     "axes.labelpad": 2,
@@ -56,8 +58,8 @@ SETTINGS: dict[str, Any] = {
     for axis in "xy"
     for name, points in {"size": 2.5, "width": 0.6, "pad": 2}.items()
 }
-LINE_HEIGHT = 1.2 * FONT_SIZE / 72
-_LETTER_WIDTH = 0.5 * FONT_SIZE / 72
+_FONT = FontProperties(family=SETTINGS["font.family"], size=FONT_SIZE)
+_LINE_HEIGHT = 1.2 * FONT_SIZE / 72
 _AXIS_LABELS_HEIGHT = 0.35
 MARGINS = 0.8
 """The width that axes' labels and a colour bar may take from a row of panels."""
@@ -78,7 +80,7 @@ def panels(
     rows = ceil(len(titles) / columns)
     room = (width - MARGINS) / columns
     titles = ["\n".join(wrapped(line, room) for line in title.split("\n")) for title in titles]
-    height += LINE_HEIGHT * max(len(title.splitlines()) for title in titles)
+    height += _LINE_HEIGHT * max(len(title.splitlines()) for title in titles)
     figure = Figure(figsize=(width, rows * height + _AXIS_LABELS_HEIGHT), layout="constrained")
     FigureCanvasAgg(figure)  # Its renderer measures text, and is then made only once.
     grid = figure.add_gridspec(rows, columns)
@@ -96,20 +98,22 @@ def one_panel() -> tuple[Figure, Axes]:
 def small_panels(titles: Sequence[str], most_abreast: int = 4) -> tuple[Figure, list[Axes]]:
     """Up to two panels side by side in a column, or more in even rows across the page."""
     rows = ceil(len(titles) / most_abreast)
-    return panels(titles, ceil(len(titles) / rows), COLUMN if len(titles) <= 2 else PAGE, 1.3)
+    return panels(titles, ceil(len(titles) / rows), COLUMN if len(titles) <= 2 else PAGE, 1.4)
 
 
 def label_axes(figure: Figure, across: str, upwards: str) -> None:
-    """Label the axes once for all panels."""
+    """Label the axes once for all panels. Any legend must be there already."""
+    width, height = figure.get_size_inches()
+    below = height - sum(box.get_window_extent().height for box in figure.legends) / figure.dpi
     across, upwards = (
-        wrapped(across, figure.get_figwidth()),
-        wrapped(upwards, figure.get_figheight()),
+        wrapped(text, room * FONT_SIZE / _LABEL_FONT)
+        for text, room in ((across, width), (upwards, below))
     )
     if len(figure.axes) == 1:
         figure.axes[0].set(xlabel=across, ylabel=upwards)
     else:
         figure.supxlabel(across)
-        figure.supylabel(upwards, multialignment="center")
+        figure.supylabel(upwards, y=below / height / 2, multialignment="center")
 
 
 def share_y(panels: Sequence[Axes], *, is_one_scale: bool) -> None:
@@ -171,17 +175,19 @@ def legend(figure: Figure, entries: Sequence[tuple[str, Look]], *, with_lines: b
     figure.set_figheight(figure.get_figheight() + box.get_window_extent().height / figure.dpi)
 
 
+@lru_cache(maxsize=4096)
 def text_width(text: str) -> float:
     """That of its longest line."""
-    measure, font = text_to_path.get_text_width_height_descent, FontProperties()
+    measure, font = text_to_path.get_text_width_height_descent, _FONT
     return max(float(measure(line, font, False)[0]) for line in text.split("\n")) / 72
 
 
 def wrapped(text: str, width: float) -> str:
-    """The text on as many lines as it needs to fit this width."""
-    lines = text = printable(text)
-    letters = ceil(1.2 * width / _LETTER_WIDTH)
-    while letters and text_width(lines) > width:
-        lines = textwrap.fill(text, letters, break_on_hyphens=False)
-        letters -= 1
-    return lines
+    """The text on as many lines as it needs. A word is broken only if it is wider than a line."""
+    lines = [""]
+    for word in re.findall(r".+?(?:[ :]+|$)", printable(text)):
+        for piece in [word] if text_width(word.rstrip()) <= width else word:
+            if lines[-1] and text_width((lines[-1] + piece).rstrip()) > width:
+                lines.append("")
+            lines[-1] += piece
+    return "\n".join(map(str.rstrip, lines))

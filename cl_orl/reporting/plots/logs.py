@@ -49,9 +49,9 @@ def training_logs(comparison: Comparison, style: Style) -> Drawing | None:
         _choose_scale(panel, np.concatenate([line.y.value for line in lines.values()]))
         draw_lines(panel, lines, style, linewidth=0.7, markersize=2.8)
         layout.time_axis(panel, len(comparison.tasks))
-    layout.label_axes(figure, words.with_origin(words.TIME, comparison), "")
     drawn = [group for group in comparison.groups if any(group in curves[n] for n in names)]
     layout.legend(figure, words.entries(drawn, style))
+    layout.label_axes(figure, words.with_origin(words.TIME, comparison), "")
     return Drawing(
         figure,
         f"Losses and diagnostics during training, {words.on(comparison)}. Lines are means over "

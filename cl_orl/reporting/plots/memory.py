@@ -37,9 +37,9 @@ def performance_against_memory(comparison: Comparison, style: Style) -> Drawing 
     _bytes_axis(panel, list(sizes.values()))
     panel.grid()
     performance = words.with_origin(style.renamed("performance"), comparison)
-    layout.label_axes(figure, "Memory carried between tasks", performance)
     has_lines = len(entries) < len(groups)
     layout.legend(figure, entries, with_lines=has_lines)
+    layout.label_axes(figure, "Memory carried between tasks", performance)
     return Drawing(
         figure,
         f"Performance, the mean final {words.score_name(comparison)}, against the bytes that a "

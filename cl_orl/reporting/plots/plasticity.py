@@ -29,8 +29,8 @@ def forgetting_against_plasticity(comparison: Comparison, style: Style) -> Drawi
     panel.grid()
     score = words.score_name(comparison)
     upwards = words.with_origin(style.renamed("forgetting"), comparison)
-    layout.label_axes(figure, f"Plasticity: {score} when just learned", upwards)
     layout.legend(figure, words.entries(groups, style), with_lines=False)
+    layout.label_axes(figure, f"Plasticity: {score} when just learned", upwards)
     return Drawing(
         figure,
         f"Forgetting against plasticity, {words.on(comparison)}. Plasticity is the tasks' mean "

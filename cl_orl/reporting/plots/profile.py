@@ -55,8 +55,8 @@ def _figure(
     draw_with_bands(panel, lines, style)
     panel.set(ylim=(-0.02, 1.02), xmargin=0)
     threshold = words.with_origin(f"final {words.score_name(comparison)} τ", comparison)
-    layout.label_axes(figure, threshold, "Share of tasks above τ")
     layout.legend(figure, entries)
+    layout.label_axes(figure, threshold, "Share of tasks above τ")
     return figure
 
 

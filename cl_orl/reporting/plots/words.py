@@ -63,7 +63,8 @@ def averaged(things: str, groups: Collection[MethodRuns], style: Style, interval
     `intervals` is what shows the spread, if anything does.
     """
     designs = [group.design for group in groups]
-    sentence = f"{things} are means over {runs_named(designs)}"
+    are_single = all(len(group.runs) == 1 for group in groups)
+    sentence = f"{things} are {'of' if are_single else 'means over'} {runs_named(designs)}"
     shown = [has_spread(design, style.spread) for design in designs]
     if intervals and any(shown):
         sentence += f", and {intervals} are {_SPREADS[style.spread]}"
