@@ -28,6 +28,7 @@ _MODULES = {
     "SweepError": "errors",
     "TargetLink": "core.groups",
     "Task": "strategies.base.task",
+    "Tuning": "sweeps.tuning.outcome",
     "UnsupportedError": "errors",
     "Update": "strategies.base.hooks",
     "UsageError": "errors",
@@ -40,6 +41,7 @@ _MODULES = {
     "resume": "runs.resuming",
     "run": "runs.api",
     "sweep": "sweeps.api",
+    "tune": "sweeps.tuning.api",
     "windows_of": "core.windows",
 }
 __all__ = list(_MODULES)
@@ -76,6 +78,8 @@ if TYPE_CHECKING:
     from cl_orl.strategies.selectors.base import Selector as Selector
     from cl_orl.strategies.selectors.ranked import Ranked as Ranked
     from cl_orl.sweeps.api import sweep as sweep
+    from cl_orl.sweeps.tuning.api import tune as tune
+    from cl_orl.sweeps.tuning.outcome import Tuning as Tuning
     from cl_orl.tasks.inspection import load_dataset as load_dataset
 
 

@@ -18,6 +18,7 @@ from cl_orl.cli.report import report
 from cl_orl.cli.resume import resume
 from cl_orl.cli.run import run
 from cl_orl.cli.sweep import sweep
+from cl_orl.cli.tune import tune
 from cl_orl.errors import DivergedError, SimulatorError, SweepError, UsageError
 from cl_orl.resources import shortages_explained
 
@@ -31,6 +32,7 @@ app = App(
 )
 app.command("run")(run)
 app.command("resume")(resume)
+app.command("tune")(tune)
 app.command("sweep")(sweep)
 app.command("report")(report)
 app.command("evaluate")(evaluate)

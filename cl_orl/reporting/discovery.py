@@ -11,6 +11,7 @@ from cl_orl.errors import UsageError
 from cl_orl.reporting.identity import as_first_released
 from cl_orl.reporting.result import DIVERGED, OWNER, RESULT
 from cl_orl.reporting.runs import DivergedRun, ReportedRun, read_diverged, read_run
+from cl_orl.reporting.tuning_runs import TUNING_MARK, TUNING_SEEDS
 
 _MOST_NAMED = 10
 
@@ -41,6 +42,11 @@ def find_runs(paths: Sequence[Path]) -> tuple[list[ReportedRun], list[DivergedRu
                 problems.append(f"{file.parent} is unfinished. Continue it with `cl-orl resume`.")
         except UsageError as problem:
             problems.append(str(problem))
+    if any(run.seed not in TUNING_SEEDS for run in finished):  # Trials never pool with others.
+        if trials := sum(run.seed in TUNING_SEEDS for run in finished):
+            problems.append(f"Runs of `cl-orl tune` ({trials:,}). Report on them by themselves.")
+        finished = [run for run in finished if run.seed not in TUNING_SEEDS]
+        diverged = [run for run in diverged if run.seed not in TUNING_SEEDS]
     runs: dict[Hashable, ReportedRun] = {}
     for run in _across_releases(finished):
         try:
@@ -56,7 +62,10 @@ def find_runs(paths: Sequence[Path]) -> tuple[list[ReportedRun], list[DivergedRu
 
 
 def _search(folder: Path, seen: set[tuple[int, int]], problems: list[str]) -> Iterator[Path]:
-    """Where each run in or below a folder has its result, or will. Links are followed."""
+    """Where each run in or below a folder has its result, or will. Links are followed.
+
+    The runs of `cl-orl tune` are found only if the search begins in their folder.
+    """
     try:
         status = folder.stat()
         if (place := (status.st_dev, status.st_ino)) in seen:
@@ -66,6 +75,8 @@ def _search(folder: Path, seen: set[tuple[int, int]], problems: list[str]) -> It
             is_folder = {entry.name: entry.is_dir() for entry in entries}
     except OSError as error:
         problems.append(f"Cannot read {folder}: {error.strerror}.")
+        return
+    if TUNING_MARK in is_folder and len(seen) > 1:
         return
     if RESULT in is_folder or OWNER in is_folder:
         yield folder / RESULT

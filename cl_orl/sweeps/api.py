@@ -9,14 +9,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
+from typing_extensions import Self
 
-from cl_orl.config.options import Device
+from cl_orl.config.options import Device, flag
 from cl_orl.config.values import UserValues
 from cl_orl.errors import SweepError, UsageError
 from cl_orl.runs.folder import RUNS
 from cl_orl.runs.progress import Display
 from cl_orl.sweeps.cluster import DaskWorkers
-from cl_orl.sweeps.grid import Grid, cells, read_grids
+from cl_orl.sweeps.grid import Grid, cells, read_grids, split_grid
 from cl_orl.sweeps.workers import LocalWorkers, Workers
 from cl_orl.validation import checked
 
@@ -28,8 +29,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class SweepOptions(UserValues):
-    """The options of a sweep that change no run's identity."""
+class WorkOptions(UserValues):
+    """Where and how many runs are made. These options change no run's identity."""
 
     device: Device
     threads: int = Field(ge=1, le=1024)
@@ -37,9 +38,29 @@ class SweepOptions(UserValues):
     workers: int | None = Field(ge=1, le=1024)
     scheduler: Any
     retries: int = Field(ge=0, le=100)
-    reference: bool
     dry_run: bool
     progress: bool
+
+    @classmethod
+    def check(cls, options: Mapping[str, Any]) -> Self:
+        """This class's share of a command's options, or a `UsageError` that names a bad one."""
+        how = checked(cls.model_validate, {key: options[key] for key in cls.model_fields}, flag)
+        if how.scheduler is not None and how.workers is not None:
+            raise UsageError(
+                "--workers counts local processes. With --scheduler, size the cluster."
+            )
+        return how
+
+    def start_workers(self) -> Workers:
+        if self.scheduler is not None:
+            return DaskWorkers(self.scheduler)
+        return LocalWorkers(self.workers, self.device, self.threads)
+
+
+class SweepOptions(WorkOptions):
+    """The options of `sweep` that are not those of its grid."""
+
+    reference: bool
 
 
 @dataclass(frozen=True)
@@ -82,8 +103,10 @@ def sweep(
     source: str | None = None,
     data_dir: str | os.PathLike[str] | None = None,
     steps: Any = None,
+    online: Any = None,
     preset: str | None = None,
     set: Mapping[str, Any] | None = None,
+    grids: Any = None,
     device: str = "auto",
     threads: int = 1,
     out: str | os.PathLike[str] = RUNS,
@@ -97,9 +120,9 @@ def sweep(
     """Make every run of a grid that is not finished yet, and return the report on all of them.
 
     The options are those of `cl-orl sweep`, with lists for several values; None leaves one to
-    `file` or to its default. `scheduler` may also be a Dask client or cluster. The frame's
-    `attrs["failed"]` has the reason for each failed run, by its folder. With `dry_run` it
-    lists the work.
+    `file` or to its default. `grids` is as in a sweep file, and `scheduler` may also be a Dask
+    client or cluster. The frame's `attrs["failed"]` has the reason for each failed run, by its
+    folder. With `dry_run` it lists the work.
     """
     options = dict(locals()) | {"device": str(device)}
     outcome = carry_out(options)
@@ -117,16 +140,11 @@ def sweep(
 
 def carry_out(options: Mapping[str, Any]) -> SweepOutcome:
     """Plan a sweep and, unless it is a dry run, make it. `options` has `sweep`'s arguments."""
-    given = {name: options[name] for name in SweepOptions.model_fields}
-    how = checked(SweepOptions.model_validate, given, lambda key: f"--{key}")
-    if how.scheduler is not None and how.workers is not None:
-        raise UsageError("--workers counts local processes. With --scheduler, size the cluster.")
-    grids = read_grids(Path(options["file"]).expanduser()) if options["file"] else [Grid()]
-    asked = {name: options[name] for name in Grid.model_fields}
-    work = [x for grid in grids for x in cells(grid.overridden(asked), how.device, how.threads)]
+    how = SweepOptions.check(options)
+    work = [cell for grid in grids_of(options) for cell in cells(grid, how.device, how.threads)]
     out, display = how.out.expanduser().absolute(), Display(visible=how.progress, once=True)
     with display.notices(), ExitStack() as stack:
-        workers = None if how.dry_run else stack.enter_context(closing(_workers(how)))
+        workers = None if how.dry_run else stack.enter_context(closing(how.start_workers()))
 
         import cl_orl.algos  # noqa: F401  (before d3rlpy, to keep it quiet)
         from cl_orl.sweeps.plan import plan_sweep
@@ -143,15 +161,20 @@ def carry_out(options: Mapping[str, Any]) -> SweepOutcome:
         return SweepOutcome(planned, scheduler.failures)
 
 
+def grids_of(options: Mapping[str, Any]) -> list[Grid]:
+    """The grids that the arguments of `sweep` or `tune` describe, with those of any file."""
+    asked = {name: options[name] for name in Grid.model_fields}
+    if options["grids"] is None:
+        grids = read_grids(Path(options["file"]).expanduser()) if options["file"] else [Grid()]
+        return [grid.overridden(asked) for grid in grids]
+    if options["file"]:
+        raise UsageError("A sweep file has its own `grids`. Give either `file` or `grids`.")
+    return split_grid(Grid().overridden(asked), options["grids"])
+
+
 def finished_folders(outcome: SweepOutcome) -> list[Path]:
     """The folders to report on. A failed run's is among them, so that the report names it."""
     jobs = outcome.planned.finished + outcome.planned.runs
     if len(outcome.failures) == len(jobs):
         raise SweepError(f"Every run failed. The first was {next(iter(outcome.failures.values()))}")
     return [job.folder.path for job in jobs if job.folder.path.exists()]
-
-
-def _workers(how: SweepOptions) -> Workers:
-    if how.scheduler is not None:
-        return DaskWorkers(how.scheduler)
-    return LocalWorkers(how.workers, how.device, how.threads)

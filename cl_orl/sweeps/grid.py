@@ -16,6 +16,7 @@ from cl_orl.config.options import Options
 from cl_orl.config.plugins import check_names, stacked
 from cl_orl.config.spelling import Repeated, split_numbers, whole_number
 from cl_orl.errors import UsageError
+from cl_orl.reporting.tuning_runs import TUNING_SEEDS
 from cl_orl.sweeps.orders import in_orders, task_lists
 from cl_orl.tasks.plan import Plan, make_plan
 from cl_orl.tasks.sequence_file import read_json
@@ -40,7 +41,8 @@ class Grid(Strict):
     memory: Any = None
     memory_total: Any = None
     steps: Any = None
-    seeds: Any = 0
+    online: Any = 0
+    seeds: Any = None
     tasks: Any = None
     orders: Annotated[int, BeforeValidator(whole_number)] = Field(1, ge=1, le=MOST_RUNS)
     source: str | None = None
@@ -80,17 +82,29 @@ def read_grids(path: Path) -> list[Grid]:
         _File.model_validate, content, lambda key: f"In {path}, {key or 'the content'}", keys
     )
     common = Grid(**{key: value for key, value in file if key != "grids"})
-    grids = [common.overridden(part.model_dump(exclude_unset=True)) for part in file.grids]
-    return [_relative_to(path.absolute().parent, grid) for grid in grids]
+    return [_relative_to(path.absolute().parent, grid) for grid in _parts(common, file)]
+
+
+def split_grid(common: Grid, parts: Any) -> list[Grid]:
+    """The grids of the argument `grids`, each of which changes `common` for a part of the sweep."""
+    file = checked(_File.model_validate, {"grids": parts}, str, list(Grid.model_fields))
+    return _parts(common, file)
+
+
+def _parts(common: Grid, file: _File) -> list[Grid]:
+    return [
+        common.overridden({key: getattr(part, key) for key in part.model_fields_set})
+        for part in file.grids
+    ]
 
 
 def cells(grid: Grid, device: str, threads: int) -> list[Cell]:
     if grid.dataset is None:
         raise UsageError("A sweep needs --dataset, or a sweep file that names one.")
-    names = ("algo", "replay", "select", "memory", "memory_total", "steps")
-    axes = {name: _listed(getattr(grid, name), name.replace("_", "-")) for name in names}
-    axes["seed"] = _listed(split_numbers(grid.seeds), "seeds")
-    sequences = list(product(_listed(grid.dataset, "dataset"), task_lists(grid.tasks)))
+    names = ("algo", "replay", "select", "memory", "memory_total", "steps", "online")
+    axes = {name: listed(getattr(grid, name), name.replace("_", "-")) for name in names}
+    axes["seed"] = [0] if grid.seeds is None else listed(split_numbers(grid.seeds), "seeds")
+    sequences = list(product(listed(grid.dataset, "dataset"), task_lists(grid.tasks)))
     check_size(len(sequences) * grid.orders * prod(map(len, axes.values())))
     plans = [
         plan
@@ -102,13 +116,15 @@ def cells(grid: Grid, device: str, threads: int) -> list[Cell]:
     options = [Options.check(**shared, **values, set=_settings(grid, values)) for values in chosen]
     for one in options:
         check_names(one.algo, one.replay, one.select)
+        if one.seed in TUNING_SEEDS:
+            raise UsageError(f"The seed {one.seed} is kept for tuning. Choose other --seeds.")
     return [Cell(plan, one) for plan in plans for one in options]
 
 
 def combinations(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     """Each choice among the `given` values, for the keys that are in `defaults`."""
     axes = {
-        k: _values(k, v, isinstance(defaults[k], list | tuple))
+        k: values_of(k, v, isinstance(defaults[k], list | tuple))
         for k, v in given.items()
         if k in defaults
     }
@@ -131,21 +147,22 @@ def _settings(grid: Grid, choices: Mapping[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def _values(key: str, value: Any, is_list: bool) -> list[Any]:
+def values_of(key: str, value: Any, is_list: bool) -> list[Any]:
     """The values to try for one key. Several values of a list are written `[64,64],[256,256]`."""
     if isinstance(value, Repeated):
-        return [one for text in value for one in _values(key, text, is_list)]
+        return [one for text in value for one in values_of(key, text, is_list)]
     if not is_list:
-        return _listed(value, f"set {key}")
+        return listed(value, f"set {key}")
     if isinstance(value, str):
         return re.findall(r"\[[^][]*]|\([^()]*\)", value) or [value]
     nested = isinstance(value, Sequence) and value and isinstance(value[0], list | tuple)
     return list(value) if nested else [value]
 
 
-def _listed(value: Any, name: str) -> list[Any]:
+def listed(value: Any, name: str) -> list[Any]:
+    """The values of the option `name`: one, a list, or a text with commas."""
     if isinstance(value, Repeated):
-        return [one for text in value for one in _listed(text, name)]
+        return [one for text in value for one in listed(text, name)]
     if isinstance(value, str) and not os.path.isfile(re.sub(r":\w+$", "", value)):  # noqa: PTH113
         value = [part.strip() for part in value.strip().strip("[]").split(",") if part.strip()]
     if isinstance(value, str | Mapping) or not hasattr(value, "__len__"):
@@ -162,9 +179,9 @@ def _relative_to(folder: Path, grid: Grid) -> Grid:
         return str(folder / Path(choice).expanduser()) if is_path else choice
 
     names = ("dataset", "algo", "select")
-    paths: dict[str, Any] = {k: list(map(located, _listed(getattr(grid, k), k))) for k in names}
+    paths: dict[str, Any] = {k: list(map(located, listed(getattr(grid, k), k))) for k in names}
     paths["dataset"] = grid.dataset and paths["dataset"]
-    paths["replay"] = [list(map(located, stacked(x))) for x in _listed(grid.replay, "replay")]
+    paths["replay"] = [list(map(located, stacked(x))) for x in listed(grid.replay, "replay")]
     return grid.overridden(
         paths | {"data_dir": grid.data_dir and folder / grid.data_dir.expanduser()}
     )

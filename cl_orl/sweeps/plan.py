@@ -14,7 +14,7 @@ from cl_orl import __version__
 from cl_orl.config.names import TYPE
 from cl_orl.config.options import Options
 from cl_orl.config.run_config import RunConfig, check_keys, set_defaults
-from cl_orl.errors import unknown_name
+from cl_orl.errors import UsageError, unknown_name
 from cl_orl.reporting.identity import digest
 from cl_orl.runs.folder import RunFolder
 from cl_orl.runs.identified import identify
@@ -44,37 +44,20 @@ class SweepPlan:
     finished: list[Job]
     runs: list[Job]
     first_tasks: list[Job]
+    folders: list[RunFolder]
+    """The folder of each run that was asked for, in that order."""
 
 
 def plan_sweep(cells: Sequence[Cell], out: Path, *, reference: bool) -> SweepPlan:
     """Plan the jobs of these cells. Every mistake in the options shows here, before training."""
+    return Planner(out).plan(runs_of(cells, reference=reference))
+
+
+def runs_of(cells: Sequence[Cell], *, reference: bool) -> list[tuple[Plan, Options]]:
+    """The sequence and the options of each run of these cells. Some may be the same run."""
     wanted = list(islice(_runs(cells, reference), MOST_RUNS + 1))
     check_size(len(wanted))
-    planner = _Planner(out, _varied([options for _, options in wanted]), _orders(cells))
-    jobs: dict[Path, tuple[Job, PreparedRun]] = {}
-    for plan, options in wanted:
-        prepared = planner.prepared(plan, options)
-        job = planner.job(plan, options, prepared)
-        jobs.setdefault(job.folder.path, (job, prepared))
-    _warn_of_ignored(cells, [prepared.run.settings for _, prepared in jobs.values()])
-    finished = [job for job, _ in jobs.values() if job.updates == 0]
-    for job in finished:
-        del jobs[job.folder.path]
-
-    runs, first_tasks = [], []
-    sharers: defaultdict[str | None, list[Job]] = defaultdict(list)
-    for job, prepared in jobs.values():
-        key = None if job.folder.checkpoint.exists() else _first_task_key(job, prepared)
-        sharers[key].append(job)
-    for key, group in sharers.items():
-        folder = RunFolder(out / _FIRST_TASKS / str(key))
-        if key is None or (len(group) == 1 and not folder.path.exists()):
-            runs += group
-            continue
-        first = planner.first_task(*jobs[group[0].folder.path], folder)
-        first_tasks += [] if is_learned(folder) else [first]
-        runs += [replace(j, first_task=first, updates=j.updates - first.updates) for j in group]
-    return SweepPlan(finished, runs, first_tasks)
+    return wanted
 
 
 def _runs(cells: Sequence[Cell], reference: bool) -> Iterator[tuple[Plan, Options]]:
@@ -91,7 +74,14 @@ def _runs(cells: Sequence[Cell], reference: bool) -> Iterator[tuple[Plan, Option
     # A key with capitals that a user's class has is in lower case in the built-ins' cells.
     used = {key.lower() for cell in cells for key in cell.options.set if key in known}
     for key in {key for cell in cells for key in cell.options.set} - known.keys() - used:
+        if needs_online(key) and not any(cell.options.online for cell in cells):
+            raise UsageError(f"{key} goes with --online N, which is missing.")
         raise unknown_name("setting", key, known)
+
+
+def needs_online(key: str) -> bool:
+    """Whether only runs with `--online` have this setting."""
+    return key.startswith(("online_", "algo.online."))
 
 
 def _choices(options: Options, known: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -103,14 +93,14 @@ def _choices(options: Options, known: dict[str, Any]) -> Iterator[dict[str, Any]
     others = {key: values for key, values in options.set.items() if key not in types}
     for kinds in combinations(options.set, dict.fromkeys(types)):
         defaults = set_defaults(options.model_copy(update={"set": kinds}))
+        defaults = {k: x for k, x in defaults.items() if options.online or not needs_online(k)}
         known |= defaults
         own = {key: kind for key, kind in kinds.items() if key in defaults}
         yield from (own | values for values in combinations(others, defaults))
 
 
-def _warn_of_ignored(cells: Sequence[Cell], runs: list[RunConfig]) -> None:
-    asked = {key for cell in cells for key in _given(cell.options)}
-    for key in sorted(asked):
+def _warn_of_ignored(asked: Sequence[Options], runs: list[RunConfig]) -> None:
+    for key in sorted({key for options in asked for key in _given(options)}):
         if all(run.config.get(key, True) is None for run in runs) and key in ROLES:
             log.warning("No run of this sweep uses %s, which is ignored.", key)
 
@@ -125,10 +115,10 @@ def _varied(runs: list[Options]) -> list[str]:
     return [key for key, seen in values.items() if len(seen) > 1]
 
 
-def _orders(cells: Sequence[Cell]) -> dict[str, int]:
+def _orders(plans: Sequence[Plan]) -> dict[str, int]:
     """By `_sequence_key`, the number of each order, for the sequences that have several."""
     keys = defaultdict[str, dict[str, None]](dict)
-    for plan in {id(cell.plan): cell.plan for cell in cells}.values():
+    for plan in {id(plan): plan for plan in plans}.values():
         keys[plan.name][_sequence_key(plan)] = None
     return {key: n for own in keys.values() if len(own) > 1 for n, key in enumerate(own, 1)}
 
@@ -141,11 +131,46 @@ def _given(options: Options) -> list[str]:
     return [*(key for key, value in options if value is not None), *options.set]
 
 
-class _Planner:
-    def __init__(self, out: Path, varied: list[str], orders: dict[str, int]) -> None:
-        self._out, self._varied, self._orders = out, varied, orders
+class Planner:
+    """Turns runs into jobs whose folders are in `out`. It prepares each sequence only once."""
+
+    def __init__(self, out: Path) -> None:
+        self._out = out
+        self._varied: list[str] = []
+        self._orders: dict[str, int] = {}
         self._sequences: dict[str, list[SequenceTask]] = {}
         self._updates: dict[str, int] = {}
+
+    def plan(self, wanted: Sequence[tuple[Plan, Options]]) -> SweepPlan:
+        """The jobs that make these runs."""
+        asked = [options for _, options in wanted]
+        self._varied, self._orders = _varied(asked), _orders([plan for plan, _ in wanted])
+        folders = []
+        jobs: dict[Path, tuple[Job, PreparedRun]] = {}
+        for plan, options in wanted:
+            prepared = self.prepared(plan, options)
+            job = self._job(plan, options, prepared)
+            folders.append(job.folder)
+            jobs.setdefault(job.folder.path, (job, prepared))
+        _warn_of_ignored(asked, [prepared.run.settings for _, prepared in jobs.values()])
+        finished = [job for job, _ in jobs.values() if job.updates == 0]
+        for job in finished:
+            del jobs[job.folder.path]
+
+        runs, first_tasks = [], []
+        sharers: defaultdict[str | None, list[Job]] = defaultdict(list)
+        for job, prepared in jobs.values():
+            key = None if job.folder.checkpoint.exists() else _first_task_key(job, prepared)
+            sharers[key].append(job)
+        for key, group in sharers.items():
+            folder = RunFolder(self._out / _FIRST_TASKS / str(key))
+            if key is None or (len(group) == 1 and not folder.path.exists()):
+                runs += group
+                continue
+            first = self._first_task(*jobs[group[0].folder.path], folder)
+            first_tasks += [] if is_learned(folder) else [first]
+            runs += [replace(j, first_task=first, updates=j.updates - first.updates) for j in group]
+        return SweepPlan(finished, runs, first_tasks, folders)
 
     def prepared(self, plan: Plan, options: Options) -> PreparedRun:
         """The run, prepared for the CPU: only a cluster's workers may have GPUs."""
@@ -154,7 +179,7 @@ class _Planner:
         run = identify(options, plan, self._sequences[key], lenient=True, parent=self._out)
         return PreparedRun(run, torch.device("cpu"), options.threads)
 
-    def job(self, plan: Plan, options: Options, prepared: PreparedRun) -> Job:
+    def _job(self, plan: Plan, options: Options, prepared: PreparedRun) -> Job:
         config, identity = prepared.run.config, prepared.run.identity
         shown = [key for key in (*self._varied, "seed") if config.get(key) is not None]
         words = [plan.name, config["algo"], config["replay"], *(f"{k}={config[k]}" for k in shown)]
@@ -174,11 +199,11 @@ class _Planner:
             shares_a_gpu=prepared.run.settings.can_share_a_process,
         )
 
-    def first_task(self, sharer: Job, prepared: PreparedRun, folder: RunFolder) -> Job:
+    def _first_task(self, sharer: Job, prepared: PreparedRun, folder: RunFolder) -> Job:
         options = sharer.options
         if prepared.run.settings.strategy.first_task == "plain":
             options = options.model_copy(update={"replay": "none"})
-        job = self.job(sharer.plan, options, self.prepared(sharer.plan, options))
+        job = self._job(sharer.plan, options, self.prepared(sharer.plan, options))
         updates, label = self.updates_per_task(prepared), f"the first task of {job.label}"
         return replace(job, label=label, folder=folder, updates=updates, is_first_task=True)
 

@@ -98,7 +98,9 @@ def finished_run():
 
 
 def pages_with(snippets):
-    return pytest.mark.parametrize("page", [*filter(snippets, PAGES)], ids=lambda page: page.name)
+    """Whole searches have to be made smaller still, which test_tutorial.py does."""
+    pages = [page for page in filter(snippets, PAGES) if page.stem not in ("tutorial", "tuning")]
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 
 @pages_with(commands)

@@ -87,3 +87,11 @@ def test_a_shuffled_order_is_the_run_with_those_tasks(run, tiny, in_this_process
 def test_a_bad_axis_is_named(cli, tiny, flag, message):
     outcome = cli("sweep", "--dataset", tiny, flag, "--dry-run")
     assert (outcome.status, message in outcome.err) == (2, True), outcome.err
+
+
+def test_an_online_setting_goes_to_the_online_runs(tiny):
+    dry = {"steps": 4, "set": SMALL | {"online_share": [0.2, 1]}, "reference": False}
+    dry |= {"dry_run": True, "progress": False}
+    assert list(cl_orl.sweep(tiny, online=[0, 10], **dry)["updates"]) == [8, 28, 28]
+    with pytest.raises(cl_orl.UsageError, match="online_share goes with --online"):
+        cl_orl.sweep(tiny, **dry)

@@ -1,0 +1,1 @@
+"""Tuning: an equal number of trials for each method, each of which is a small sweep."""
