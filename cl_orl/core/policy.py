@@ -3,7 +3,9 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from cl_orl.core.contents import contents
@@ -44,6 +46,14 @@ class Policy(ABC):
 def first_state(policy: Policy, episodes: int, device: torch.device) -> State:
     """The state from `policy.start`, which is not told the device that the policy acts on."""
     return {name: x.to(device) for name, x in policy.start(episodes).items()}
+
+
+def without_ended(state: State, earlier: NDArray[Any], running: NDArray[Any]) -> State:
+    """A state with a row for each `earlier` episode, cut down to those that are still `running`."""
+    if len(running) == len(earlier):
+        return state
+    alive = torch.as_tensor(np.isin(earlier, running))
+    return {name: x[alive] for name, x in state.items()}
 
 
 class LearnerPolicy(Policy):

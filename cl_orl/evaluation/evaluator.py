@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from cl_orl.core.history_learner import HistoryLearner, State
-from cl_orl.core.policy import BorrowedPolicy, LearnerPolicy, Policy, first_state
+from cl_orl.core.policy import BorrowedPolicy, LearnerPolicy, Policy, first_state, without_ended
 from cl_orl.core.speed import speed_hints
 from cl_orl.envs.base import Array, Environment
 from cl_orl.envs.processes import on_cores
@@ -168,9 +168,7 @@ class Evaluator:
         @torch.no_grad()
         def with_state(inputs: Tensor, now: Moment) -> Tensor:
             nonlocal state, running
-            if len(now.episodes) < len(running):
-                alive = torch.as_tensor(np.isin(running, now.episodes))
-                state, running = {name: x[alive] for name, x in state.items()}, now.episodes
+            state, running = without_ended(state, running, now.episodes), now.episodes
             rewards = torch.as_tensor(now.rewards, dtype=torch.float32, device=device)
             actions, state = policy.act(inputs, rewards, state, noise)
             return actions

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from cl_orl.config.plugins import from_file, plugin_file
 from cl_orl.core.history_learner import State
-from cl_orl.core.policy import first_state
+from cl_orl.core.policy import first_state, without_ended
 from cl_orl.envs.action_bounds import to_unit_range
 from cl_orl.envs.base import Array, Environment
 from cl_orl.envs.rollouts import Controller, Moment
@@ -135,9 +135,8 @@ def _stepping(
             nonlocal state, running
             if len(running) == 0:
                 state = start(len(now.episodes))
-            elif len(now.episodes) < len(running):
-                alive = torch.as_tensor(np.isin(running, now.episodes))
-                state = {name: x[alive] for name, x in state.items()}
+            else:
+                state = without_ended(state, running, now.episodes)
             running, rewards = now.episodes, torch.tensor(now.rewards, dtype=torch.float32)
             actions, state = step(torch.tensor(now.observations), rewards, state)
             return actions.numpy()
