@@ -36,10 +36,29 @@ def run(
 ) -> Run:
     """Learn a sequence of tasks, or continue doing so, and return the finished run.
 
-    The options are those of `cl-orl run`. `dataset` may also be a sequence file's content,
-    `algo` a d3rlpy config, `replay` and `select` a class, and `set` is a mapping such as
-    `{"algo.alpha": 1.0}`. A mistake raises `UsageError` before training, and a non-finite
-    loss `DivergedError`.
+    The options are those of `cl-orl run`. A mistake raises `UsageError` before training, and a
+    loss that is not finite raises `DivergedError`.
+
+    Args:
+        dataset: A built-in name, a D4RL or Minari id, a simulator's name, a sequence file, or
+            such a file's content.
+        algo: The learner: a name, `file.py:Class`, a class or a d3rlpy config.
+        replay: The strategy: a name, `file.py:Class` or a class, or a list of these to stack.
+        select: The selector that chooses the rows to keep. By default it is the strategy's.
+        memory: The rows kept of each task: by default, 1000.
+        memory_total: The rows kept of all tasks together, in place of `memory`.
+        tasks: The numbers of the tasks to learn, in order.
+        source: Where the data comes from: `generated`, `official` or `none`.
+        data_dir: A folder with MACAW, D4RL or Minari files.
+        steps: The offline updates for each task. By default they are the preset's.
+        online: The steps of interaction after each task's offline updates.
+        preset: `quick` or `paper`.
+        seed: Seeds the weights, the batches and the evaluation, and never the data.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        threads: The CPU threads to use: by default, the cores, up to 4.
+        out: The run's folder. By default it is one under `results/runs`.
+        set: Any other settings, such as `{"algo.alpha": 1.0}`.
+        progress: Whether to show progress and notices.
     """
     given, started = dict(locals(), device=str(device), set=set or {}), time.monotonic()
     options = Options.check(**{name: given[name] for name in Options.model_fields})

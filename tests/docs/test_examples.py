@@ -55,6 +55,7 @@ def _small(monkeypatch, in_this_process):
 
     def small_check(**values):
         small = small_settings(values["algo"]) | FEW_EPISODES | dict(values["set"])
+        values["online"] = min(values.get("online", 0), 6)
         return check(**values | {"steps": 6, "set": small, "device": "cpu"})
 
     monkeypatch.setattr(Options, "check", small_check)

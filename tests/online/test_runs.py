@@ -108,7 +108,7 @@ def test_what_a_learner_has_only_online_is_resumed(run, tmp_path, algo, replay):
 
 @pytest.mark.parametrize("drifts", [False, True])
 def test_another_environment_resumes_from_an_episodes_end(
-    run, tmp_path, caplog, monkeypatch, shown, drifts
+    run, tmp_path, capsys, monkeypatch, shown, drifts
 ):
     options = {"steps": 0, "online": 300, "set": ON_LINE}
     whole = run(lines(), **options)
@@ -116,7 +116,7 @@ def test_another_environment_resumes_from_an_episodes_end(
         run(lines(), **options, out=tmp_path / "cut")
     monkeypatch.setenv("LINE_DRIFT", str(1e-3 * drifts))
     resumed = run(lines(), **options, out=tmp_path / "cut")
-    assert ("does not repeat its steps" in caplog.text) == drifts
+    assert ("does not repeat its steps" in capsys.readouterr().err) == drifts
     assert (numbers(resumed) == numbers(whole)) != drifts
     data, goes_on = shown[-1].data, shown[-1].episodes.diff() == 0
     assert len(data) == 300
