@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import fdtrc
 
-from cl_orl.reporting.statistics import RESAMPLES, Array, Mean, resampled_shares
+from cl_orl.reporting.statistics import Array, Mean, resampled_shares
 
 Order = tuple[int, ...]
 """The tasks as they were learned. Each has a number of its own, which a repeated task keeps."""
@@ -69,6 +69,8 @@ class Design:
     def order_effect(self, values: ArrayLike) -> OrderEffect:
         """The analysis of variance of the orders, with seeds as blocks if orders share them."""
         values = np.asarray(values, dtype=float)
+        if len(self.orders) < 2:
+            return OrderEffect()
         are_crossed = self._freedoms[2] > 0
         without = self._of_seed if are_crossed else np.ones((len(values), 1))
         smaller = _projection(without)
@@ -92,8 +94,8 @@ class Design:
         weights = resampled_shares(len(self.seeds), stream) @ self._of_seed.T * self.weights
         if len(self.orders) > 1 and self._share_of_orders < 1:
             weights *= resampled_shares(len(self.orders), stream) @ self._of_order.T
-        weights[~weights.any(axis=1)] = self.weights  # It drew only runs that are missing.
-        return np.asarray(weights / weights.sum(axis=1).reshape(RESAMPLES + 1, 1))
+            weights[~weights.any(axis=1)] = self.weights  # It drew only runs that are missing.
+        return np.asarray(weights / (weights @ np.ones(len(self.trials)))[:, None])
 
     @cached_property
     def weights(self) -> Array:

@@ -90,5 +90,6 @@ def holm(p_values: ArrayLike) -> Array:
 
 def resampled_shares(size: int, stream: np.random.Generator) -> Array:
     """Each item's share: first of a sample itself, then of each of the bootstrap's resamples."""
-    even = np.full(size, 1 / size)
-    return np.vstack([even, stream.multinomial(size, even, RESAMPLES) / size])
+    draws = np.vstack([np.arange(size), stream.integers(size, size=(RESAMPLES, size))])
+    places = draws + size * np.arange(len(draws))[:, None]
+    return np.bincount(places.ravel(), minlength=draws.size).reshape(draws.shape) / size

@@ -11,7 +11,6 @@ _USUAL = (
     "forgetting",
     "forward_transfer",
     "zero_shot_transfer",
-    "added_parameters",
     "memory_bytes",
     "peak_bytes",
     "train_seconds",
