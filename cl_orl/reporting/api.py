@@ -14,7 +14,7 @@ from cl_orl.reporting.formats import FORMATS
 from cl_orl.reporting.options import Layout, known_name, read_layout
 from cl_orl.reporting.own_files import check_is_report, replacing
 from cl_orl.reporting.result import DIVERGED, OWNER, RESULT
-from cl_orl.reporting.tables import TABLES
+from cl_orl.reporting.tables import TABLES, WITH_COLUMNS
 from cl_orl.reporting.tables.table import Document, Plot
 from cl_orl.reporting.text import printable
 
@@ -183,6 +183,8 @@ class Report:
         kinds = kinds[:1] if format == "csv" else kinds
         if len(kinds) > 1 and (layout.caption or layout.label):
             raise UsageError("--caption and --label are for one kind of table. Add --table.")
+        if layout.columns and not WITH_COLUMNS.intersection(kinds):
+            log.warning("--columns does not apply to the %s table.", " or ".join(kinds))
         return kinds
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from cl_orl.errors import UsageError, unknown_name
-from cl_orl.reporting.comparisons import Comparison, MethodRuns, compare
+from cl_orl.reporting.comparisons import Comparison, MethodRuns, compare, groups_called
 from cl_orl.reporting.labels import is_hyperparameter, short_names, typed
 from cl_orl.reporting.options import Layout, TableLayout, known_name
 from cl_orl.reporting.rows import INDEPENDENT, Row
@@ -20,7 +20,7 @@ from cl_orl.settings import OMITTED_DEFAULTS
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
+Named = TypeVar("Named", Comparison, MethodRuns)
 AnyRun = TypeVar("AnyRun", ReportedRun, DivergedRun)
 _DEFAULTS = OMITTED_DEFAULTS | {ONLINE: 0}
 _ONLY_REFERENCES = (
@@ -69,18 +69,20 @@ def _arranged(
     comparisons: Sequence[Comparison], layout: Layout, hidden: Collection[MethodRuns]
 ) -> tuple[list[Comparison], list[Row]]:
     """The sequences and the rows that the layout lists, in its order."""
-    chosen = _listed("sequence", comparisons, layout.sequences, lambda each: each.spellings)
+    chosen = _listed("sequence", comparisons, layout.sequences, _sequences_called)
     groups = [group for each in chosen for group in each.groups if group not in hidden]
     groups.sort(key=lambda group: group.row.place)
-    shown = _listed("row", groups, layout.rows, lambda group: group.spellings)
+    shown = _listed("row", groups, layout.rows, groups_called)
     places = {row: place for place, row in enumerate(dict.fromkeys(x.row for x in shown))}
     chosen = [
         replace(each, groups=sorted(own, key=lambda group: places[group.row]))
         for each in chosen
         if (own := [group for group in each.groups if group.row in places])
     ]
-    for named in (chosen, places, *(each.groups for each in chosen)) if layout.rename else ():
-        [(label, count)] = Counter(each.label for each in named).most_common(1)
+    labels = [[each.label for each in chosen], [row.label for row in places]]
+    labels += [[group.label for group in each.groups] for each in chosen]
+    for alongside in labels if layout.rename else []:
+        [(label, count)] = Counter(alongside).most_common(1)
         if count > 1:
             raise UsageError(f"--rename would call two things {label!r}. Give each its own name.")
     return chosen, list(places)
@@ -126,16 +128,20 @@ def _chosen_runs(runs: Sequence[ReportedRun], layout: Layout) -> list[ReportedRu
 
 def _listed(
     kind: str,
-    items: Sequence[T],
+    items: Sequence[Named],
     names: list[str] | None,
-    spellings: Callable[[T], Collection[str]],
-) -> list[T]:
-    """The items that answer to each name in turn, or all of them without any names."""
+    find: Callable[[Sequence[Named], str], list[Named]],
+) -> list[Named]:
+    """The items that `find` gives for each name in turn, or all of them without any names."""
     if names is None:
         return list(items)
-    known = {spelling for item in items for spelling in spellings(item)}
+    known = {spelling for item in items for spelling in item.spellings}
     wanted = [known_name(kind, name, known) for name in names]
-    return list(dict.fromkeys(x for name in wanted for x in items if name in spellings(x)))
+    return list(dict.fromkeys(item for name in wanted for item in find(items, name)))
+
+
+def _sequences_called(comparisons: Sequence[Comparison], name: str) -> list[Comparison]:
+    return [each for each in comparisons if name in each.spellings]
 
 
 def _check_renaming(comparisons: Sequence[Comparison], layout: Layout) -> None:

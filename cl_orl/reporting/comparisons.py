@@ -222,10 +222,12 @@ def compare(
     Forward transfer is measured against the `independent` runs among `references`, which are by
     default the same runs.
     """
-    runs, rename = sorted(runs, key=lambda run: run.trial), rename or {}
+    runs = sorted(runs, key=lambda run: run.trial)
     pools = list(sort_into(runs, _pool).values())
     by_sequence: dict[Hashable, dict[Method, list[ReportedRun]]] = defaultdict(dict)
-    for pool, method in zip(pools, methods_of([pool[0].settings for pool in pools]), strict=True):
+    methods = methods_of([pool[0].settings for pool in pools])
+    rename = _also_by_class(rename or {}, methods)
+    for pool, method in zip(pools, methods, strict=True):
         by_sequence[_sequence(pool[0])][method] = pool
     lineups = {sequence: Lineup(list(members)) for sequence, members in by_sequence.items()}
     rows = rows_of(list(lineups.values()), rename)
@@ -235,8 +237,9 @@ def compare(
     comparisons = []
     for key, members in by_sequence.items():
         names, lost = lineups[key].names, _lost_runs(members.values(), diverged)
+        labels = {x: rows[x].name.own_name(rename) or names[x].label(rename) for x in members}
         groups = [
-            MethodRuns(x, rows[x], names[x], names[x].label(rename), own, _lost_seeds(own, lost))
+            MethodRuns(x, rows[x], names[x], labels[x], own, _lost_seeds(own, lost))
             for x, own in members.items()
         ]
         label = sequence_label(sequences[key], list(sequences.values()))
@@ -254,13 +257,19 @@ def compare(
     return sorted(comparisons, key=lambda comparison: natural(comparison.spellings[0]))
 
 
+def groups_called(groups: Sequence[MethodRuns], name: str) -> list[MethodRuns]:
+    """Those that a user means by this name. Where `bc` could be either, it is the strategy."""
+    of_strategy = [group for group in groups if group.name.replay == name]
+    return of_strategy or [group for group in groups if name in group.spellings]
+
+
 def against(groups: Sequence[MethodRuns], baseline: str | None) -> dict[MethodRuns, MethodRuns]:
     """For each group that is no baseline, the baseline that differs in the fewest settings.
 
     Unless one is named, the baseline is fine-tuning. If no group or every group is that, it is the
     first.
     """
-    baselines = [group for group in groups if (baseline or FINE_TUNING) in group.spellings]
+    baselines = groups_called(groups, baseline or FINE_TUNING)
     if baseline is None and len(baselines) in (0, len(groups)):
         baselines = list(groups[:1])
     return {
@@ -268,6 +277,12 @@ def against(groups: Sequence[MethodRuns], baseline: str | None) -> dict[MethodRu
         for group in groups
         if baselines and group not in baselines
     }
+
+
+def _also_by_class(rename: Mapping[str, str], methods: Sequence[Method]) -> dict[str, str]:
+    """The same names, with one that is given for `file.py:Class` also under `Class`."""
+    pairs = ((x.settings[key], x.printed[key]) for x in methods for key in ("algo", "replay"))
+    return {printed: rename[stored] for stored, printed in pairs if stored in rename} | dict(rename)
 
 
 def _distance(first: Method, second: Method) -> tuple[int, int]:

@@ -74,16 +74,20 @@ class Name:
         both = f"{self.algo} / {self.replay}"
         return self.label({}), label(both, self.details), both, self.replay, self.algo
 
+    def own_name(self, rename: Mapping[str, str]) -> str | None:
+        """The user's name for this whole label, if there is one."""
+        both = f"{self.algo} / {self.replay}"
+        wholes = (
+            label(x, self.details) for x in (both, both if self.shows_learner else self.replay)
+        )
+        return next((printable(rename[whole]) for whole in wholes if whole in rename), None)
+
     def label(self, rename: Mapping[str, str]) -> str:
         """The label, with the user's name for all of it or else for its learner and strategy."""
-        both = f"{self.algo} / {self.replay}"
-        plain = both if self.shows_learner else self.replay
-        for whole in (label(both, self.details), label(plain, self.details)):
-            if whole in rename:
-                return printable(rename[whole])
         algo, replay = (rename.get(part, part) for part in (self.algo, self.replay))
         by_parts = f"{algo} / {replay}" if self.shows_learner else replay
-        return label(rename.get(both, by_parts), self.details)
+        name = rename.get(f"{self.algo} / {self.replay}", by_parts)
+        return self.own_name(rename) or label(name, self.details)
 
 
 class Lineup:

@@ -121,6 +121,21 @@ def test_every_table_has_its_rows_in_one_order(add_seeds, rows, expected):
         assert shown == (expected[1:] if table in ("differences", "improvement") else expected)
 
 
+def test_bc_is_the_strategy_where_it_is_also_the_learner(add):
+    for replay in ("none", "bc", "orl"):
+        add(ending_at(50), replay, config={"algo": "bc"})
+    assert labels(rows="bc,none") == ["bc", "none"]
+    assert labels("differences", baseline="bc") == ["none", "orl"]
+
+
+def test_a_new_name_holds_in_every_table(add):
+    for dataset, memory in (("a", 5), ("a", 9), ("b", 5)):
+        add(ending_at(50), "mine.py:Far", dataset=dataset, config={"memory": memory})
+    rename = {"Far (memory=5)": "Small", "mine.py:Far": "Ours"}
+    for table in ("summary", "benchmarks"):
+        assert labels(table, rename=rename) == ["Small", "Ours (memory=9)"]
+
+
 def test_a_hidden_reference_still_gives_forward_transfer(add_seeds):
     add_seeds("independent", [20])
     add_seeds("orl", [30])
@@ -267,6 +282,8 @@ def test_a_name_that_nothing_has_is_reported(runs, caplog):
     Report("runs", rename={"olr": "ER", "orl": "ER"})
     assert "Unknown name for --rename 'olr'" in caplog.text
     assert "--rename 'orl'" not in caplog.text
+    cl_orl.report("runs", table="tasks", columns="forgetting")
+    assert "--columns does not apply to the tasks table" in caplog.text
 
 
 @pytest.mark.parametrize("format", ["table", "markdown", "latex"])

@@ -63,3 +63,5 @@ TABLES: dict[str, Callable[[Study, Layout], Iterable[Table]]] = {
     "runs": lambda study, layout: (each_run(x, layout) for x in study.comparisons),
     "curves": lambda study, layout: (curves(x, layout) for x in study.comparisons),
 }
+WITH_COLUMNS = {"benchmarks", "summary", "differences", "orders", "runs"}
+"""The tables whose columns `--columns` chooses."""

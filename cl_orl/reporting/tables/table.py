@@ -125,7 +125,7 @@ class Document:
 
 def fields(**estimates: Estimate | Mean) -> Record:
     """Each estimate as fields of a record: its value, its interval and a mean's other spreads."""
-    record = {}
+    record: Record = {}
     for name, estimate in estimates.items():
         interval = estimate.interval() if isinstance(estimate, Mean) else estimate
         record |= dict(zip((name, f"{name}_low", f"{name}_high"), interval, strict=True))

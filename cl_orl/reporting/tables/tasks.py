@@ -1,5 +1,7 @@
 """Scores task by task."""
 
+import numpy as np
+
 from cl_orl.reporting.comparisons import Comparison, MethodRuns
 from cl_orl.reporting.options import Layout
 from cl_orl.reporting.pooling import Sample
@@ -72,6 +74,6 @@ def _stages(comparison: Comparison, group: MethodRuns) -> dict[str, Array]:
         "untrained": group.scores[:, 0],
         "just_learned": group.just_learned,
         "final": group.scores[:, -1],
-        "final_return": [run.returns[-1] for run in group.runs],
+        "final_return": np.array([run.returns[-1] for run in group.runs]),
     }
     return {stage: comparison.by_task(group.runs, values) for stage, values in stages.items()}
