@@ -59,9 +59,8 @@ def _steps(frame: pd.DataFrame, step: list[str]) -> Array | None:
     if not (numbers := pd.to_numeric(column, errors="coerce")).hasnans:
         return np.asarray(numbers)
     readings = _as_times(column)
-    is_unclear = len(readings) == 2 and not np.array_equal(
-        *(x.argsort(kind="stable") for x in readings)
-    )
+    orders = [times.argsort(kind="stable") for times in readings]
+    is_unclear = len(orders) == 2 and not np.array_equal(orders[0], orders[1])
     if not readings:  # A time of day starts again at midnight, so it cannot sort the rows.
         clock = pd.to_timedelta(column.astype(str), errors="coerce")
         readings, is_unclear = [] if clock.hasnans else [np.asarray(pd.to_numeric(clock))], True
