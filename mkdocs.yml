@@ -50,8 +50,6 @@ validation:
   omitted_files: warn
   unrecognized_links: warn
   anchors: warn
-  nav:
-    not_found: info
 
 markdown_extensions:
   - pymdownx.superfences
