@@ -31,7 +31,8 @@ def report(
     ] = None,
     out: Annotated[Path | None, option("FILE", "Write here, not to standard output.")] = None,
     plots: Annotated[
-        Path | None, option("DIR", "Draw plots here, as PNG and PDF, and into an HTML page.")
+        Path | None,
+        option("DIR", "Draw figures here, as PNG, PDF and LaTeX, and into an HTML page."),
     ] = None,
     layout: Annotated[
         Path | None, option("FILE", "A JSON file of options, which those given here override.")

@@ -4,11 +4,13 @@ from pathlib import Path
 
 import matplotlib.style
 import numpy as np
+from matplotlib.textpath import TextPath
 
 from cl_orl.reporting import plots
 from cl_orl.reporting.choice import make_study
 from cl_orl.reporting.discovery import find_runs
 from cl_orl.reporting.options import read_layout
+from cl_orl.reporting.plots.layout import FONT
 
 
 def drawing(name, sequence=0, **options):
@@ -52,3 +54,21 @@ def legend(figure):
         )
         for text, x in zip(box.texts, box.legend_handles, strict=True)
     }
+
+
+def numbers(panel):
+    """The whole numbers written in a matrix, read back from their outlines, by task and row."""
+
+    def shape(path):
+        corners = path.vertices[path.codes != path.CLOSEPOLY]
+        return (corners - corners.min(axis=0)) / np.ptp(corners, axis=0)
+
+    def read(path):
+        for number in range(100):
+            known = shape(TextPath((0, 0), str(number), prop=FONT))
+            if known.shape == shape(path).shape and np.allclose(known, shape(path), atol=1e-3):
+                return number
+        return None
+
+    _, written = panel.collections
+    return dict(zip(map(tuple, written.get_offsets()), map(read, written.get_paths()), strict=True))

@@ -1,6 +1,7 @@
 """A method looks the same throughout, and a figure fits a paper as it is."""
 
 from itertools import combinations
+from pathlib import Path
 
 import matplotlib.style
 import numpy as np
@@ -8,7 +9,9 @@ import pytest
 from matplotlib.colors import to_rgb
 from matplotlib.text import Text
 
+from cl_orl.reporting.identity import identity
 from cl_orl.reporting.plots import OF_A_SEQUENCE, SETTINGS
+from cl_orl.reporting.result import Result, write_json
 from tests.reporting.drawing import drawing, drawn, legend
 from tests.reporting.synthetic import ending_at, noisy_scores
 from tests.reporting.test_plots import keep, write_log
@@ -109,3 +112,13 @@ def test_all_text_is_legible_inside_a_column_or_the_page(add, methods, tasks):
         for entries in figure.legends:
             assert len(entries.texts) == (1 if name == "logs" else len(methods)), name
             assert not any(entries.get_window_extent().overlaps(x.bbox) for x in figure.axes), name
+
+
+def test_a_legend_says_which_seeds_diverged(add):
+    finished = Result.read(add(ending_at(50)) / "result.json")
+    own = identity(finished.config, finished.provenance["datasets"], {}, {})
+    (lost := Path("runs/lost")).mkdir()
+    write_json(lost / "run.json", {"format": 1, "identity": own | {"seed": 1}})
+    write_json(lost / "diverged.json", {"format": 1, "reason": "The loss is NaN."})
+    for name in ("average", "memory"):
+        assert list(legend(drawn(name))) == ["orl [seed 1 diverged]"]

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import cl_orl
-from tests.reporting.drawing import bands, drawing, drawn, legend, lines
+from tests.reporting.drawing import bands, drawing, drawn, legend, lines, numbers
 from tests.reporting.synthetic import ending_at, noisy_scores
 
 DATA = np.arange(12, dtype=np.float32).reshape(6, 2)
@@ -41,9 +41,7 @@ def test_plots_show_the_means_over_seeds(add):
     add([[2, 4], [60, 10], [30, 70]], seed=1, cost={"memory_bytes": 5000}, points=2)
     matrix = drawn("matrix").axes[0]
     assert matrix.collections[0].get_array().tolist() == [[1, 3], [70, 10], [40, 80]]
-    assert {text.get_position(): text.get_text() for text in matrix.texts} == {
-        (1, 0): "1", (2, 0): "3", (1, 1): "70", (2, 1): "10", (1, 2): "40", (2, 2): "80"
-    }  # fmt: skip
+    assert numbers(matrix) == {(1, 0): 1, (2, 0): 3, (1, 1): 70, (2, 1): 10, (1, 2): 40, (2, 2): 80}
     curve = lines(drawn("curves").axes[0])["orl"]
     assert curve.tolist() == [[0, 0.5, 1, 1.5, 2], [1, 35.5, 70, 55, 40]]
     assert lines(drawn("memory").axes[0])["orl"].tolist() == [[4000], [60]]
@@ -166,7 +164,25 @@ def test_orders_are_pooled_by_place_as_the_table_pools_them(add):
     [row] = cl_orl.report("runs").itertuples()
     [panel] = drawn("average").axes
     assert lines(panel)["orl"][1, -1] == pytest.approx(row.performance)
-    assert bands(panel)[0][:, -1] == pytest.approx([row.performance_low, row.performance_high])
+    [bar] = drawn("memory").axes[0].collections[0].get_segments()
+    assert bar[:, 1] == pytest.approx([row.performance_low, row.performance_high])
+
+
+def test_a_band_along_the_sequence_is_over_seeds_and_not_over_which_task_came_first(add):
+    firsts = np.random.default_rng(0).normal([[90], [30]], 2, (2, 4))
+    for order, own in zip(((0, 1), (1, 0)), firsts, strict=True):
+        for seed, first in enumerate(own):
+            add([[0, 0], [first, 0], [50, 50]], seed=seed, order=order)
+    figure, caption = drawing("average")
+    assert bands(figure.axes[0])[0][:, 0] == pytest.approx(student(firsts.mean(0)))
+    assert "intervals over seeds, for these orders" in caption
+
+
+def test_orders_that_share_no_seed_have_no_band(add):
+    for seed in range(6):
+        add(ending_at(50 + seed), seed=seed, order=(0, 1) if seed < 3 else (1, 0))
+    figure, caption = drawing("average")
+    assert (bands(figure.axes[0]), "bands" in caption) == ([], False)
 
 
 def test_a_named_task_is_matched_with_itself_across_orders(add):

@@ -9,7 +9,7 @@ import pytest
 import cl_orl
 from cl_orl.reporting.api import Report
 from cl_orl.reporting.formats import FORMATS
-from tests.reporting.drawing import drawn
+from tests.reporting.drawing import drawn, numbers
 from tests.reporting.synthetic import ending_at
 
 SCORES = [[1, 2], [80, 10], [50, 90]]
@@ -82,7 +82,7 @@ def test_no_format_prints_a_nan(add_seen, format):
 def test_plots_leave_out_what_was_not_scored(add, add_seen):
     add(SCORES, points=2)
     add_seen(SCORES, seed=1, points=2)
-    assert [text.get_text() for text in drawn("matrix").axes[0].texts] == ["80", "50", "90"]
+    assert numbers(drawn("matrix").axes[0]) == {(1, 1): 80, (1, 2): 50, (2, 2): 90}
     first, second = (panel.lines[-1].get_xydata().tolist() for panel in drawn("curves").axes)
     assert first == [[0.5, 40.5], [1, 80], [1.5, 65], [2, 50]]
     assert second == [[1.5, 50], [2, 90]]

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from cl_orl.reporting.comparisons import Comparison, MethodRuns
 from cl_orl.reporting.plots import layout, words
 from cl_orl.reporting.plots.layout import Drawing
-from cl_orl.reporting.plots.lines import Line, Means, draw_with_bands, has_bands
+from cl_orl.reporting.plots.lines import Line, Means, banded, draw_with_bands
 from cl_orl.reporting.plots.style import Style
 from cl_orl.reporting.runs import ReportedRun
 from cl_orl.reporting.statistics import Array
@@ -29,7 +29,7 @@ def average_score(comparison: Comparison, style: Style) -> Drawing | None:
     layout.legend(figure, words.entries(lines, style))
     layout.label_axes(figure, words.TIME, words.with_origin(f"average {score}", comparison))
     meaning = _MEANING.format(score=score, where=words.on(comparison))
-    spread = words.averaged("Lines", lines, style, "bands" * has_bands(lines))
+    spread = words.lines(lines, banded(lines), style, by_place=True)
     return Drawing(figure, f"{meaning} {spread}")
 
 
@@ -46,7 +46,8 @@ def average_scores(suite: Suite, style: Style) -> Drawing | None:
     layout.label_axes(figure, words.TIME, words.with_origin(f"average {score}", first))
     meaning = _MEANING.format(score=score, where=words.across(suite))
     groups = [group for own in lines.values() for group in own]
-    spread = words.averaged("Lines", groups, style, "bands" * any(map(has_bands, lines.values())))
+    means = [each for own in lines.values() for each in banded(own)]
+    spread = words.lines(groups, means, style, by_place=True)
     return Drawing(figure, f"{meaning} {spread}")
 
 
@@ -58,7 +59,9 @@ def _draw(panel: Axes, comparison: Comparison, lines: dict[MethodRuns, Line], st
 def _lines(comparison: Comparison) -> dict[MethodRuns, Line]:
     """A line for each group, or none at all unless each can have one."""
     x = np.arange(1.0, len(comparison.tasks) + 1)
-    lines = {g: Line(x, Means.of(g, [_averages(run) for run in g.runs])) for g in comparison.groups}
+    lines = {
+        g: Line(x, Means.by_place(g, [_averages(run) for run in g.runs])) for g in comparison.groups
+    }
     is_whole = all(np.isfinite(line.y.value).all() for line in lines.values())
     return lines if is_whole and len(x) > 1 else {}
 

@@ -8,8 +8,8 @@ from cl_orl.reporting.plots.layout import Drawing
 from cl_orl.reporting.plots.lines import (
     Line,
     Means,
+    banded,
     draw_with_bands,
-    has_bands,
     in_tasks,
     on_shared_points,
 )
@@ -43,7 +43,7 @@ def learning_curves(comparison: Comparison, style: Style) -> Drawing | None:
     return Drawing(
         figure,
         f"Each task's {score} throughout the sequence, {words.on(comparison)}. A task is learned "
-        f"in its shaded span. {words.averaged('Lines', groups, style, 'bands' * has_bands(groups))}"
+        f"in its shaded span. {words.lines(groups, banded(lines), style, by_place=True)}"
         + words.by_place(comparison),
     )
 
@@ -57,9 +57,9 @@ def _learned_and_final(comparison: Comparison, style: Style) -> Drawing:
     are_named = len(x) <= MANY_TASKS
 
     def line(group: MethodRuns, scores: Array) -> Line:
-        return Line(
-            x, Means.of(group, comparison.by_task(group.runs, scores) if are_named else scores)
-        )
+        if are_named:
+            return Line(x, Means.of(group, comparison.by_task(group.runs, scores)))
+        return Line(x, Means.by_place(group, scores))
 
     learned = {group: line(group, group.just_learned) for group in groups}
     final = {group: line(group, group.scores[:, -1]) for group in groups}
@@ -75,7 +75,7 @@ def _learned_and_final(comparison: Comparison, style: Style) -> Drawing:
     layout.share_y(panels, is_one_scale=True)
     layout.legend(figure, words.entries(groups, style))
     layout.label_axes(figure, across, words.with_origin(score, comparison))
-    spread = words.averaged("Lines", groups, style, "bands" * has_bands(groups))
+    spread = words.lines(groups, banded(final), style, by_place=not are_named)
     return Drawing(
         figure,
         f"Each task's {score} when it has just been learned and at the end of the sequence, "
@@ -93,7 +93,7 @@ def _axis_of_tasks(names: list[str]) -> tuple[str, list[str]]:
 
 def _curve(group: MethodRuns, task: int) -> Line:
     x, scores = on_shared_points([_scored(run, task) for run in group.runs])
-    return Line(x, Means.of(group, scores))
+    return Line(x, Means.by_place(group, scores))
 
 
 def _scored(run: ReportedRun, task: int) -> tuple[Array, Array]:

@@ -58,7 +58,7 @@ SETTINGS: dict[str, Any] = {
     for axis in "xy"
     for name, points in {"size": 2.5, "width": 0.6, "pad": 2}.items()
 }
-_FONT = FontProperties(family=SETTINGS["font.family"], size=FONT_SIZE)
+FONT = FontProperties(family=SETTINGS["font.family"], size=FONT_SIZE)
 _LINE_HEIGHT = 1.2 * FONT_SIZE / 72
 _AXIS_LABELS_HEIGHT = 0.35
 MARGINS = 0.8
@@ -178,7 +178,7 @@ def legend(figure: Figure, entries: Sequence[tuple[str, Look]], *, with_lines: b
 @lru_cache(maxsize=4096)
 def text_width(text: str) -> float:
     """That of its longest line."""
-    measure, font = text_to_path.get_text_width_height_descent, _FONT
+    measure, font = text_to_path.get_text_width_height_descent, FONT
     return max(float(measure(line, font, False)[0]) for line in text.split("\n")) / 72
 
 

@@ -1,6 +1,6 @@
 """Means over runs, and how they are drawn with their intervals."""
 
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Mapping, Sequence
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
@@ -9,8 +9,9 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from cl_orl.reporting.comparisons import MethodRuns
+from cl_orl.reporting.grouping import sort_into
 from cl_orl.reporting.plots.style import Style
-from cl_orl.reporting.pooling import Design, Sample
+from cl_orl.reporting.pooling import Sample, Trial, design_of
 from cl_orl.reporting.runs import ReportedRun
 from cl_orl.reporting.statistics import Array, Mean, Spread
 
@@ -38,9 +39,30 @@ class Means:
         """`values` has a number or a row for each of the group's runs."""
         return cls(Sample(group.design, np.asarray(values, dtype=float)))
 
+    @classmethod
+    def by_place(cls, group: MethodRuns, values: ArrayLike) -> "Means":
+        """The same for points of the sequence, with a spread that is over seeds alone.
+
+        Each order has another task at such a point. A spread over orders would show how those
+        tasks differ, and hide how the methods do. So each seed that ran in all orders gives its
+        mean over them.
+        """
+        means = cls.of(group, values)
+        by_seed = sort_into(range(len(group.runs)), lambda run: group.runs[run].seed)
+        whole = {seed: own for seed, own in by_seed.items() if len(own) == len(group.design.orders)}
+        design = design_of(tuple(Trial((), seed) for seed in whole))
+        means._samples = [
+            Sample(design, np.array([means.of_runs[x].mean(0) for x in whole.values()]))
+        ]
+        return means
+
+    def has_spread(self, spread: Spread) -> bool:
+        """Whether to draw it. The 95% interval of two seeds is over twelve times their range."""
+        return all(len(design.seeds) >= (3 if spread == "ci" else 2) for design, _ in self._samples)
+
     def interval(self, spread: Spread) -> tuple[Array, Array]:
         """The lower and upper ends. They are NaN where the seeds are too few."""
-        if not all(has_spread(design, spread) for design, _ in self._samples):
+        if not self.has_spread(spread):
             return self.value * np.nan, self.value * np.nan
         margins = np.array([total.margin(spread) for total in self._totals]) / len(self._samples)
         return self.value - margins, self.value + margins
@@ -50,11 +72,6 @@ class Means:
         """At each point, the sum of the sequences' means, with Welch's standard error."""
         by_sequence = (map(design.mean, values.T) for design, values in self._samples)
         return [reduce(_plus, means) for means in zip(*by_sequence, strict=True)]
-
-
-def has_spread(design: Design, spread: Spread) -> bool:
-    """Whether to draw it. The 95% interval of two seeds is over 12 times their range."""
-    return len(design.seeds) >= (3 if spread == "ci" else 2)
 
 
 def _plus(first: Mean, second: Mean) -> Mean:
@@ -79,9 +96,9 @@ def on_shared_points(curves: Sequence[tuple[Array, Array]]) -> tuple[Array, Arra
     return x, np.array([np.interp(x, *curve) for curve in curves])
 
 
-def has_bands(lines: Sized) -> bool:
-    """Whether a panel's lines are so few that their bands do not hide each other."""
-    return len(lines) <= _MOST_BANDS
+def banded(lines: Mapping[MethodRuns, Line]) -> list[Means]:
+    """The means of a panel's lines, or none if so many bands would hide each other."""
+    return [y for _, y in lines.values()] if len(lines) <= _MOST_BANDS else []
 
 
 def draw_lines(panel: Axes, lines: Mapping[MethodRuns, Line], style: Style, **options: Any) -> None:
@@ -98,12 +115,12 @@ def draw_lines(panel: Axes, lines: Mapping[MethodRuns, Line], style: Style, **op
 def draw_with_bands(panel: Axes, lines: Mapping[MethodRuns, Line], style: Style) -> None:
     """Draw the lines, and their bands faintly behind all of them."""
     draw_lines(panel, lines, style)
-    if has_bands(lines):
+    if means := banded(lines):
         opacity = 0.19 - 0.015 * len(lines)
         for group, (x, y) in lines.items():
             shade = {"color": style.look(group).colour, "alpha": opacity, "linewidth": 0}
             panel.fill_between(x, *y.interval(style.spread), zorder=1, **shade)
-        panel.set_ylim(limits([y for _, y in lines.values()], style))
+        panel.set_ylim(limits(means, style))
 
 
 def limits(drawn: Sequence[Means], style: Style) -> tuple[float, float]:

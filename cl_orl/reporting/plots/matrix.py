@@ -1,10 +1,15 @@
 """Each row's mean score on every task, after every task."""
 
+from functools import cache
 from math import ceil
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import PathCollection
 from matplotlib.colors import Normalize
+from matplotlib.path import Path
+from matplotlib.textpath import TextPath
+from matplotlib.transforms import Affine2D
 
 from cl_orl.reporting.comparisons import Comparison
 from cl_orl.reporting.plots import layout, words
@@ -52,7 +57,7 @@ def score_matrix(comparison: Comparison, style: Style) -> Drawing | None:
     return Drawing(
         figure,
         f"The {score} on every task before training (top row) and after each task, "
-        f"{words.on(comparison)}. {words.averaged('Cells', groups, style)}"
+        f"{words.on(comparison)}. {words.averaged('Cells', groups)}."
         + " Blank cells were not scored." * bool(np.isnan(matrices).any())
         + words.by_place(comparison)
         + words.first_of(len(groups), len(comparison.groups), "rows"),
@@ -60,19 +65,30 @@ def score_matrix(comparison: Comparison, style: Style) -> Drawing | None:
 
 
 def _write_in(panel: Axes, scores: Array, shades: Normalize, cell_width: float) -> None:
+    """The numbers are one collection of outlines. Hundreds of texts would be slow to draw."""
     ends = np.asarray(shades.inverse([0.0, 1.0]))
     digits = 0 if np.abs(ends).max() >= 10 else 1
-    widest = max(layout.text_width(number(end, digits)) for end in ends)
-    if widest * layout.SMALLEST_FONT / layout.FONT_SIZE > 0.75 * cell_width:
+    widest = max(_outline(number(end, digits)).get_extents().width for end in ends)
+    if widest > 0.7 * cell_width:
         return
-    for (row, column), score in np.ma.ndenumerate(np.ma.masked_invalid(scores)):
-        panel.text(
-            column + 1,
-            row,
-            number(score, digits).replace("-", "\N{MINUS SIGN}"),
-            color="black" if shades(score) > 0.55 else "white",
-            fontsize=layout.SMALLEST_FONT,
-            horizontalalignment="center",
-            verticalalignment="center_baseline",
-            in_layout=False,
-        )
+    rows, columns = np.nonzero(np.isfinite(scores))
+    numbers = PathCollection(
+        [_outline(number(score, digits)) for score in scores[rows, columns]],
+        offsets=np.column_stack([columns + 1, rows]),
+        offset_transform=panel.transData,
+        transform=panel.figure.dpi_scale_trans,
+        facecolors=np.where(shades(scores[rows, columns]) > 0.55, "black", "white"),
+        linewidths=0,
+        snap=False,
+    )
+    panel.add_collection(numbers, autolim=False)
+
+
+@cache
+def _outline(digits: str) -> Path:
+    """A number's glyphs in inches, centred on the origin."""
+    text = digits.replace("-", "\N{MINUS SIGN}")
+    glyphs = TextPath((0, 0), text, size=layout.SMALLEST_FONT, prop=layout.FONT)
+    box = glyphs.get_extents()
+    centred = Affine2D().translate(-box.x0 - box.width / 2, -box.y0 - box.height / 2)
+    return glyphs.transformed(centred.scale(1 / 72))

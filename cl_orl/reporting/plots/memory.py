@@ -45,7 +45,7 @@ def performance_against_memory(comparison: Comparison, style: Style) -> Drawing 
         f"Performance, the mean final {words.score_name(comparison)}, against the bytes that a "
         f"strategy carries between tasks, {words.on(comparison)}. "
         + "A line joins one method's sizes of memory. " * has_lines
-        + words.averaged("Points", groups, style, "bars"),
+        + words.points(groups, scores.values(), style),
     )
 
 

@@ -35,5 +35,5 @@ def forgetting_against_plasticity(comparison: Comparison, style: Style) -> Drawi
         figure,
         f"Forgetting against plasticity, {words.on(comparison)}. Plasticity is the tasks' mean "
         f"{score} just after each is learned, and forgetting the mean fall from there to the end, "
-        f"so the lower right is best. {words.averaged('Points', groups, style, 'bars')}",
+        f"so the lower right is best. {words.points(groups, forgetting, style)}",
     )

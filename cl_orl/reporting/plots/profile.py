@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from cl_orl.reporting.comparisons import Comparison, MethodRuns
 from cl_orl.reporting.plots import layout, words
 from cl_orl.reporting.plots.layout import Drawing
-from cl_orl.reporting.plots.lines import Line, Means, draw_with_bands, has_bands
+from cl_orl.reporting.plots.lines import Line, Means, banded, draw_with_bands
 from cl_orl.reporting.plots.style import Look, Style
 from cl_orl.reporting.pooling import Sample
 from cl_orl.reporting.statistics import Array
@@ -29,7 +29,7 @@ def performance_profile(comparison: Comparison, style: Style) -> Drawing | None:
     meaning = _MEANING.format(where=words.on(comparison), score=words.score_name(comparison))
     return Drawing(
         _figure(comparison, lines, style, words.entries(groups, style)),
-        f"{meaning} {words.averaged('Lines', groups, style, 'bands' * has_bands(lines))}",
+        f"{meaning} {words.lines(groups, banded(lines), style)}",
     )
 
 
@@ -40,8 +40,7 @@ def performance_profile_across(suite: Suite, style: Style) -> Drawing:
     groups = [group for row in suite.groups.values() for group in row]
     return Drawing(
         _figure(first, lines, style, words.entries_across(suite, style)),
-        f"{meaning} Every sequence weighs the same. "
-        + words.averaged("Lines", groups, style, "bands" * has_bands(lines)),
+        f"{meaning} Every sequence weighs the same. " + words.lines(groups, banded(lines), style),
     )
 
 

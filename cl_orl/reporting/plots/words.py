@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from cl_orl.reporting.comparisons import Comparison, MethodRuns
-from cl_orl.reporting.plots.lines import has_spread
+from cl_orl.reporting.plots.lines import Means
 from cl_orl.reporting.plots.style import Look, Style
 from cl_orl.reporting.provenance import is_held_out
 from cl_orl.reporting.statistics import Spread
@@ -16,7 +16,7 @@ PLACE = "Task's place in the sequence"
 _SPREADS: dict[Spread, str] = {
     "ci": "95% Student's t intervals",
     "se": "standard errors",
-    "std": "standard deviations of the runs",
+    "std": "standard deviations",
 }
 
 
@@ -57,19 +57,35 @@ def across(suite: Suite) -> str:
     return f"on {', '.join(others)} and {last}, {suite.comparisons[0].kind}"
 
 
-def averaged(things: str, groups: Collection[MethodRuns], style: Style, intervals: str = "") -> str:
-    """A sentence such as "Lines are means over seeds 0-4, and bands are standard errors."
+def points(groups: Collection[MethodRuns], means: Collection[Means], style: Style) -> str:
+    """A sentence such as `Points are means over seeds 0-4, and bars are standard errors.`"""
+    return f"{averaged('Points', groups)}{_spread('bars', means, style)}."
 
-    `intervals` is what shows the spread, if anything does.
-    """
-    designs = [group.design for group in groups]
+
+def lines(
+    groups: Collection[MethodRuns],
+    banded: Collection[Means],
+    style: Style,
+    *,
+    by_place: bool = False,
+) -> str:
+    """The same for lines. `banded` are those with bands, and `by_place` is as in `Means`."""
+    spread = _spread("bands", banded, style)
+    if spread and by_place and any(len(group.design.orders) > 1 for group in groups):
+        spread += " over seeds, for these orders"
+    return f"{averaged('Lines', groups)}{spread}."
+
+
+def averaged(things: str, groups: Collection[MethodRuns]) -> str:
     are_single = all(len(group.runs) == 1 for group in groups)
-    sentence = f"{things} are {'of' if are_single else 'means over'} {runs_named(designs)}"
-    shown = [has_spread(design, style.spread) for design in designs]
-    if intervals and any(shown):
-        sentence += f", and {intervals} are {_SPREADS[style.spread]}"
-        sentence += " where the seeds suffice" * (not all(shown))
-    return f"{sentence}."
+    runs = runs_named([group.design for group in groups])
+    return f"{things} are {'of' if are_single else 'means over'} {runs}"
+
+
+def _spread(things: str, means: Collection[Means], style: Style) -> str:
+    shown = [each.has_spread(style.spread) for each in means]
+    some = "" if all(shown) else ", where the seeds suffice,"
+    return f", and {things}{some} are {_SPREADS[style.spread]}" * any(shown)
 
 
 def by_place(comparison: Comparison) -> str:
