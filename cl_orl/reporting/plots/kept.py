@@ -43,8 +43,8 @@ def kept_states(comparison: Comparison, style: Style) -> Drawing | None:
     titles = [f"{each.group.label}, seed {each.seed}\n{each.task}" for each in selections]
     figure, panels = layout.panels(titles, columns, width, min(1.1, 0.8 * width / columns))
     for panel, (group, *_, data, kept) in zip(panels, selections, strict=True):
-        for points, colour in ((data, "0.82"), (kept, style.look(group).colour)):
-            panel.scatter(*points.T, s=2, color=colour, linewidths=0, rasterized=True)
+        for (x, y), colour in ((data.T, "0.82"), (kept.T, style.look(group).colour)):
+            panel.scatter(x, y, s=2, color=colour, linewidths=0, rasterized=True)
         panel.set(xticks=[], yticks=[])
     across = words.with_origin("first principal component", comparison)
     layout.label_axes(figure, across, "Second component")

@@ -136,8 +136,8 @@ def time_axis(panel: Axes, tasks: int, start: int = 0) -> None:
     panel.set_xlim(start - margin, tasks + margin)
     panel.xaxis.set_major_locator(whole_numbers())
     if tasks <= MANY_TASKS:
-        span = {"ymin": 0, "ymax": 1, "transform": panel.get_xaxis_transform()}
-        panel.vlines(np.arange(1, tasks + 1), color="0.9", linewidth=0.5, zorder=0.5, **span)
+        ends, across_the_panel = np.arange(1, tasks + 1), panel.get_xaxis_transform()
+        panel.vlines(ends, 0, 1, "0.9", linewidth=0.5, zorder=0.5, transform=across_the_panel)
 
 
 def name_ticks(figure: Figure, places: ArrayLike, names: Sequence[str]) -> None:

@@ -118,8 +118,8 @@ def draw_with_bands(panel: Axes, lines: Mapping[MethodRuns, Line], style: Style)
     if means := banded(lines):
         opacity = 0.19 - 0.015 * len(lines)
         for group, (x, y) in lines.items():
-            shade = {"color": style.look(group).colour, "alpha": opacity, "linewidth": 0}
-            panel.fill_between(x, *y.interval(style.spread), zorder=1, **shade)
+            (low, high), colour = y.interval(style.spread), style.look(group).colour
+            panel.fill_between(x, low, high, color=colour, alpha=opacity, linewidth=0, zorder=1)
         panel.set_ylim(limits(means, style))
 
 
