@@ -243,7 +243,7 @@ def compare(
             for x, own in members.items()
         ]
         label = sequence_label(sequences[key], list(sequences.values()))
-        name = sequences[key]["dataset"]
+        name = str(sequences[key]["dataset"])
         renamed = rename.get(label) or rename.get(name, name) + label.removeprefix(printable(name))
         comparisons.append(
             Comparison(
