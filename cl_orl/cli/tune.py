@@ -59,7 +59,8 @@ def tune(
     It writes best.json, a sweep file with which `cl-orl sweep` makes the final runs.
     The same command continues a search that was stopped.
     """
-    options = grid.arguments(locals()) | {"space": _ranges(space or [])}
+    options = grid.arguments(locals())
+    options["space"] = _ranges(space or [])
 
     from cl_orl.sweeps.tuning import api
 

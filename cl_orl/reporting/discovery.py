@@ -25,7 +25,7 @@ def find_runs(paths: Sequence[Path]) -> tuple[list[ReportedRun], list[DivergedRu
             raise UsageError(f"There is no folder or file {path}. Check the path.")
         found = list(_search(path, set(), problems)) if path.is_dir() else [path]
         if not found:
-            problems.append(f"{path} holds no run.")
+            problems.append(_emptiness(path))
         for file in found:
             files.setdefault(os.path.realpath(file), file)
 
@@ -83,6 +83,12 @@ def _search(folder: Path, seen: set[tuple[int, int]], problems: list[str]) -> It
     for name in sorted(is_folder):
         if is_folder[name] and not name.startswith("."):
             yield from _search(folder / name, seen, problems)
+
+
+def _emptiness(folder: Path) -> str:
+    if mark := next(folder.glob(f"*/**/{TUNING_MARK}"), None):
+        return f"{folder} holds only trials of `cl-orl tune`. To see those, name {mark.parent}."
+    return f"{folder} holds no run."
 
 
 def _divergence(folder: Path, run: DivergedRun) -> str:

@@ -97,7 +97,7 @@ def test_the_best_settings_reach_the_final_runs_and_no_trial_reaches_a_report(lo
     trials = tuning.trials
     assert trials.groupby("method").size().to_dict() == {"bc jitter.py:Jitter": 3, "bc l2+orl": 3}
     assert "bc none                   0" in str(tuning)
-    with pytest.raises(cl_orl.UsageError, match="Found no finished run"):
+    with pytest.raises(cl_orl.UsageError, match="study holds only trials"):
         Report("study")
 
     outcome = cli("sweep", tuning.file, "--out=study/runs", "--no-reference", "--device=cpu")
@@ -191,7 +191,7 @@ def test_a_dry_run_shows_the_spaces_and_writes_nothing(logged, cli):
         ("--space=replay_alpha", "--space takes KEY=RANGE"),
         (f"--seeds={TUNING_SEEDS[0]}", "kept for tuning"),
         ("--set=held_out=0", "have no score"),
-        ("--out=.", "that tuning did not make"),
+        ("--out=.", "Tuning did not make"),
     ],
 )
 def test_a_mistake_is_refused_before_training(logged, cli, made, flag, message):

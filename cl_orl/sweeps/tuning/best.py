@@ -152,14 +152,15 @@ def _choice(choice: Any, folder: Path) -> str:
         return f"{_relative(file, folder)}:{choice.rpartition(':')[2]}" if file else choice
     if not isinstance(choice, type):
         raise NotWritableError(f"a {type(choice).__name__}")
-    if name := _BUILT_IN.get(f"{choice.__module__}:{choice.__name__}"):
-        return name
+    if built_in := _BUILT_IN.get(f"{choice.__module__}:{choice.__name__}"):
+        return built_in
     module = sys.modules.get(choice.__module__)
     file = getattr(module, "__file__", None)
-    if file and choice.__module__ != "__main__" and vars(module).get(choice.__name__) is choice:
+    name = choice.__qualname__
+    if file and choice.__module__ != "__main__" and getattr(module, name, None) is choice:
         with suppress(UsageError):  # A module of a package may not load on its own.
-            from_file(Path(file), choice.__name__)
-            return f"{_relative(file, folder)}:{choice.__name__}"
+            from_file(Path(file), name)
+            return f"{_relative(file, folder)}:{name}"
     raise NotWritableError(f"the class {choice.__name__}")
 
 

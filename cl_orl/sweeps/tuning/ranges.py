@@ -90,7 +90,7 @@ def _within(factor: float, default: Any) -> Interval:
         raise UsageError(f"That needs a positive default, not {as_text(default)}. Write LOW..HIGH.")
     ends = (float(f"{end:.3g}") for end in (default / factor, default * factor))
     is_whole = isinstance(default, int)
-    low, high = (max(1, round(end)) if is_whole else end for end in ends)
+    low, high = (max(1.0, round(end, 0)) if is_whole else end for end in ends)
     return _interval(low, high, is_log=True, is_whole=is_whole)
 
 
@@ -113,7 +113,7 @@ def _interval(low: float, high: float, *, is_log: bool, is_whole: bool) -> Inter
         raise UsageError("Its lower end must be below its upper end.")
     if is_log and low <= 0:
         raise UsageError("A logarithmic range must start above 0.")
-    return Interval(*((int(low), int(high)) if is_whole else (low, high)), is_log, is_whole)
+    return Interval(low, high, is_log, is_whole)
 
 
 def _number(text: str) -> float:

@@ -71,18 +71,14 @@ def _declared(method: Method, cls: type, prefix: str) -> dict[str, _Entry]:
         own, source = vars(base).get("search_space", {}), f"{base.__name__}.search_space"
         if not isinstance(own, Mapping):
             raise UsageError(f'{source} must be a dictionary, such as {{"alpha": "log:0.01..1"}}.')
-        if weight and "unused" in vars(base) and "replay_alpha" in unused(base):
+        if weight and "replay_alpha" in unused(base):
             entries.pop(weight, None)
         for name, written in own.items():
             if name in keys:
                 entries[keys[name]] = _Entry(written, f"{name} in {source}")
-            elif base is cls and written is not None and not _is_cl_orls(base):
+            elif base is cls and written is not None:
                 raise UsageError(f"In {source}: {unknown_name('setting', str(name), keys)}")
     return entries
-
-
-def _is_cl_orls(cls: type) -> bool:
-    return cls.__module__.startswith("cl_orl.")
 
 
 def _applying(method: Method, names: Collection[str]) -> Iterator[tuple[str, str]]:

@@ -91,14 +91,12 @@ class Tuner:
 
     def _claim_folder(self) -> None:
         """Mark the folder of the runs, so that reports pass over it."""
-        mark = self._folder / TUNING_MARK
+        mark, record = self._folder / TUNING_MARK, self._out / TRIALS
         with writing(self._out):
-            is_taken = (self._out / TRIALS).exists() or any(self._folder.glob("*"))
-            if is_taken and not mark.exists():
-                raise UsageError(
-                    f"{self._out} already has `{RUNS}` or `{TRIALS}` that tuning did not make, or "
-                    "has lost its runs. Use another --out."
-                )
+            if any(self._folder.glob("*")) and not mark.exists():
+                raise UsageError(f"Tuning did not make {self._folder}. Use another --out.")
+            if record.exists() and b'"optuna":' not in record.read_bytes():
+                raise UsageError(f"Tuning did not make {record}. Use another --out.")
             self._folder.mkdir(parents=True, exist_ok=True)
             mark.touch()
 
