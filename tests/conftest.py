@@ -11,10 +11,30 @@ from hypothesis import settings
 
 import cl_orl
 from cl_orl.cli.main import main
+from cl_orl.envs.cheetah import MacawCheetah
 from tests.helpers import ROOT, InThisProcess, small_settings, write_sequence
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
+# Recording a step makes so many objects that collecting after every 700 takes 6% of the time.
+gc.set_threshold(50_000, 20, 20)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--exhaustive", action="store_true", help="run every combination, not a covering subset"
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "exhaustive: a case that runs only with --exhaustive")
+    config.addinivalue_line("markers", "horizon(steps, *robots): a shorter time limit")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("exhaustive"):
+        config.hook.pytest_deselected(items=[x for x in items if "exhaustive" in x.keywords])
+        items[:] = [x for x in items if "exhaustive" not in x.keywords]
 
 
 def pytest_collection_finish():
@@ -39,6 +59,17 @@ def _in_scratch_folder(tmp_path, monkeypatch):
     # No test may reach a real host: a download has no address unless a test gives it its own.
     monkeypatch.setattr("cl_orl.data.official.D4RL_URLS", ())
     monkeypatch.setattr("cl_orl.data.official.MINARI_URLS", ())
+
+
+@pytest.fixture(autouse=True)
+def _horizon(request, tmp_path_factory, monkeypatch):
+    """Apply that mark to MACAW's cheetah and any robots that it names. Their data is kept apart."""
+    if mark := request.node.get_closest_marker("horizon"):
+        steps, *robots = mark.args
+        for robot in (MacawCheetah, *robots):
+            monkeypatch.setattr(robot, "horizon", steps)
+        name = "_".join(["cache", str(steps), *(robot.__name__ for robot in robots)])
+        monkeypatch.setenv("CL_ORL_CACHE", str(tmp_path_factory.getbasetemp() / name))
 
 
 @pytest.fixture

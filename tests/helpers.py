@@ -9,6 +9,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import h5py
@@ -26,6 +27,7 @@ from cl_orl.algos.dynamics.world import World
 from cl_orl.config import registry
 from cl_orl.config.learners import choose_learner
 from cl_orl.core.windows import Episodes
+from cl_orl.envs.cheetah import MacawCheetah
 from cl_orl.envs.metaworld_package import INSTALL, is_installed
 from cl_orl.nets.denoiser import DenoiserConfig
 from cl_orl.nets.layout import Layout
@@ -270,6 +272,26 @@ def interrupted(task, updates=0):
             yield
 
 
+def covering(longer, shorter, each=1):
+    """Every pair from two lists, as a test's parameters.
+
+    Without --exhaustive, a value of `longer` meets only `each` of `shorter`, which take turns.
+    """
+    assert each * len(longer) >= len(shorter), "Some values would never run."
+    return [
+        case(one, other, by_default=(j - each * i) % len(shorter) < each)
+        for (i, one), (j, other) in product(enumerate(longer), enumerate(shorter))
+    ]
+
+
+def case(*values, by_default):
+    """A test's parameters. Unless `by_default`, they run only with --exhaustive."""
+    return pytest.param(*values, marks=[] if by_default else [pytest.mark.exhaustive])
+
+
+short_episodes = pytest.mark.horizon(12)
+"""It halves the time of a small run. Only this process sees the shorter time limit."""
+whole_episodes = pytest.mark.horizon(MacawCheetah.horizon)
 needs_metaworld = pytest.mark.skipif(not is_installed(), reason=f"it needs: {INSTALL}")
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals or files")
 SIGKILL = getattr(signal, "SIGKILL", None)

@@ -9,7 +9,18 @@ from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
 from cl_orl.strategies.none import FineTune
 from cl_orl.training.task_trainer import TaskTrainer
-from tests.helpers import LEARNERS, ROOT, learn, make_learner, make_rows, make_task, make_world
+from tests.helpers import (
+    LEARNERS,
+    ROOT,
+    learn,
+    make_learner,
+    make_rows,
+    make_task,
+    make_world,
+    short_episodes,
+)
+
+pytestmark = short_episodes
 
 CRITIC, SAC = "mean_q td_error ", "mean_q td_error entropy temperature "
 WEIGHTED = CRITIC + "mean_value advantage_weight denoising_error"

@@ -15,7 +15,17 @@ from cl_orl.algos.dt import DT
 from cl_orl.core.policy import LearnerPolicy
 from cl_orl.training.devices import cpu_threads
 from cl_orl.training.task_trainer import TaskTrainer
-from tests.helpers import OBSERVATIONS, learn, make_learner, make_task, make_world, with_extras
+from tests.helpers import (
+    OBSERVATIONS,
+    learn,
+    make_learner,
+    make_task,
+    make_world,
+    short_episodes,
+    with_extras,
+)
+
+pytestmark = short_episodes
 
 NO_DROPOUT = {f"{place}_dropout": 0.0 for place in ("attn", "resid", "embed")}
 SIZES = {"num_layers": 2, "num_heads": 2, "context_size": 4, "max_timestep": 50} | NO_DROPOUT

@@ -12,7 +12,9 @@ from hypothesis import strategies as st
 import cl_orl
 from cl_orl.cli.main import app
 from cl_orl.config.options import task_numbers
-from tests.helpers import SMALL, SMALL_FLAGS
+from tests.helpers import SMALL, SMALL_FLAGS, short_episodes
+
+pytestmark = short_episodes
 
 
 def options_of(command, path=()):

@@ -8,7 +8,9 @@ import torch
 import cl_orl
 from cl_orl import DivergedError, Strategy
 from cl_orl.config.learners import choose_learner
-from tests.helpers import LEARNERS, ROOT, make_columns
+from tests.helpers import LEARNERS, ROOT, make_columns, short_episodes
+
+pytestmark = short_episodes
 
 KINDS = ["iql", "combo", "diffusion_dice", "d3rlpy:CRR"]
 ROBOTS = {

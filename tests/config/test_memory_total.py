@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 
 import cl_orl
-from tests.helpers import numbers
+from tests.helpers import numbers, short_episodes
+
+pytestmark = short_episodes
 
 
 def identity(run):

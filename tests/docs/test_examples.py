@@ -14,12 +14,15 @@ import cl_orl
 from cl_orl.config.options import Options
 from cl_orl.data import generation, own_files
 from cl_orl.data.catalogue import d4rl_files
+from cl_orl.envs.ant import AntDir
 from cl_orl.envs.families import FamilyTask
 from cl_orl.envs.metaworld_package import is_installed
 from cl_orl.envs.sawyer import Sawyer
 from cl_orl.testing.small import small_settings
 from tests.docs.snippets import PAGES, blocks
 from tests.helpers import ROOT, make_columns
+
+pytestmark = pytest.mark.horizon(12, AntDir)
 
 MINE = """
 import dataclasses
@@ -56,6 +59,8 @@ def _small(monkeypatch, in_this_process):
     def small_check(**values):
         small = small_settings(values["algo"]) | FEW_EPISODES | dict(values["set"])
         values["online"] = min(values.get("online", 0), 6)
+        if values["algo"] in ("dt", "diffuser"):  # Recording their few steps takes most of a run.
+            small = {"capture": False} | small
         return check(**values | {"steps": 6, "set": small, "device": "cpu"})
 
     monkeypatch.setattr(Options, "check", small_check)

@@ -10,7 +10,9 @@ import pytest
 
 import cl_orl
 from cl_orl import UsageError
-from tests.helpers import ROOT, make_columns, write_hdf5
+from tests.helpers import ROOT, make_columns, short_episodes, write_hdf5
+
+pytestmark = short_episodes
 
 
 def generated(*tasks):

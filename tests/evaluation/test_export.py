@@ -62,15 +62,20 @@ def sequence(*sizes):
 
 
 ALIKE, MIXED = sequence((3, 2), (3, 2)), sequence((5, 3), (3, 2))
+ACT_LIKE_ANOTHER = ["combo", "mopo", "diffusion_bc", "d3rlpy:CRR"]
+"""Tracing a program takes seconds, so theirs are made only with --exhaustive."""
 
 
-def test_the_files_act_as_the_run_does_in_a_process_without_cl_orl(run):
+def test_the_files_act_as_the_run_does_in_a_process_without_cl_orl(run, pytestconfig):
     both, only_program = (".d3", ".pt2"), (".pt2",)
     sampling, learners = [*GENERATIVE, "diffuser"], [x for x in LEARNERS if x != "dt"]
     cases = [(algo, ALIKE, only_program if algo in sampling else both) for algo in learners]
     cases += [("d3rlpy:ReBRAC", ALIKE, both), ("d3rlpy:CRR", ALIKE, both)]
     cases += [("iql", MIXED, both), ("d3rlpy:BCQ", MIXED, only_program)]
-    small = {algo: {"algo.n_timesteps": 2} for algo in sampling}
+    if not pytestconfig.getoption("exhaustive"):
+        cases = [case for case in cases if case[0] not in ACT_LIKE_ANOTHER]
+        cases += [(algo, ALIKE, (".d3",)) for algo in ACT_LIKE_ANOTHER if algo not in sampling]
+    small = {algo: {"algo.n_timesteps": 1 if algo == "diffuser" else 2} for algo in sampling}
     runs = [(run(data, algo=a, steps=4, set=small.get(a, {})), kinds) for a, data, kinds in cases]
     stream, expected = np.random.default_rng(0), {}
     for number, (done, suffixes) in enumerate([*runs, (cl_orl.load_run(STORED), both)]):

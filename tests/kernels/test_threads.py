@@ -8,7 +8,9 @@ from cl_orl.kernels.launch import Sharing, kernels_on
 from cl_orl.kernels.team import Team
 from cl_orl.nets.products import product
 from cl_orl.training.capture.pacing import Pacer
-from tests.helpers import numbers
+from tests.helpers import numbers, short_episodes
+
+pytestmark = short_episodes
 
 
 def large_product(threads):

@@ -8,7 +8,9 @@ from torch import nn
 
 from cl_orl import Strategy, UsageError
 from cl_orl.core.adapted import adapted
-from tests.helpers import LEARNERS, make_learner, make_rows
+from tests.helpers import LEARNERS, make_learner, make_rows, short_episodes
+
+pytestmark = short_episodes
 
 
 class Deltas(nn.Module):

@@ -9,7 +9,9 @@ from cl_orl.nets.denoiser import Denoiser, DenoiserConfig
 from cl_orl.nets.layout import Layout
 from cl_orl.nets.precision import inner_type, wide_layers_in
 from cl_orl.training.devices import choose_precision
-from tests.helpers import numbers
+from tests.helpers import numbers, short_episodes
+
+pytestmark = short_episodes
 
 LAYOUT = Layout(5, 2, 2)
 

@@ -5,20 +5,14 @@ import json
 import pytest
 
 import cl_orl
-from cl_orl.envs.cheetah import MacawCheetah
 from cl_orl.evaluation.evaluator import Evaluator
 from cl_orl.strategies.independent import Independent
 from tests.helpers import SMALL, interrupted, numbers
 
+pytestmark = pytest.mark.horizon(10)
+
 SEVEN = [0, 1, 0, 1, 0, 1, 0]
 SEEN, ALL = {"eval_tasks": "seen"}, {"eval_tasks": "all"}
-
-
-@pytest.fixture(autouse=True)
-def _short_episodes(monkeypatch, tmp_path):
-    """Their data stays out of the cache that other tests share."""
-    monkeypatch.setattr(MacawCheetah, "horizon", 10)
-    monkeypatch.setenv("CL_ORL_CACHE", str(tmp_path / "cache"))
 
 
 def scored(row):

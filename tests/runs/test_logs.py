@@ -11,7 +11,9 @@ from tensorboardX.proto.event_pb2 import Event
 from cl_orl import UsageError
 from cl_orl.training.task_trainer import TaskTrainer
 from cl_orl.training.updater import Updater
-from tests.helpers import SMALL_FLAGS
+from tests.helpers import SMALL_FLAGS, short_episodes, whole_episodes
+
+pytestmark = short_episodes
 
 
 def column(run, name):
@@ -63,6 +65,7 @@ def test_tensorboard_has_the_same_points_by_update(run):
     np.testing.assert_allclose(found, column(result, "task_0_return")[:, 1:], rtol=1e-6)
 
 
+@whole_episodes
 def test_weights_and_biases_offline(tiny, tmp_path):
     offline = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "HOME": str(tmp_path)}
     flags = ["--dataset", str(tiny), "--steps", "5", "--set", "logs=wandb", *SMALL_FLAGS]

@@ -16,7 +16,9 @@ from cl_orl.envs.families import FamilyTask
 from cl_orl.evaluation.evaluator import Evaluator
 from cl_orl.nets.layout import Layout
 from cl_orl.testing import check_strategy
-from tests.helpers import ROOT
+from tests.helpers import ROOT, short_episodes
+
+pytestmark = short_episodes
 
 LORA = f"{ROOT}/examples/lora.py:LoRA"
 STATES = torch.linspace(-1, 1, 6 * 20).reshape(6, 20)

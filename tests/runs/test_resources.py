@@ -11,7 +11,16 @@ import torch
 
 from cl_orl import UsageError
 from cl_orl.resources import ResourceError, free_memory, shortages_explained, within_free_memory
-from tests.helpers import SMALL_FLAGS, numbers, posix_only, start_cli
+from tests.helpers import (
+    SMALL_FLAGS,
+    numbers,
+    posix_only,
+    short_episodes,
+    start_cli,
+    whole_episodes,
+)
+
+pytestmark = short_episodes
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits allocations")
 MB = 2**20
@@ -81,6 +90,7 @@ def test_free_memory_is_the_machine_s_within_any_job_s_limit(tmp_path, membershi
 
 
 @linux_only
+@whole_episodes
 def test_a_run_beyond_the_free_memory_ends_in_one_message(tiny):
     """In a process of its own, which an abort would end."""
     sizes = [
@@ -106,9 +116,12 @@ for index, size in enumerate({sizes}):
 
 
 @posix_only
-def test_a_run_that_fills_the_disk_says_so_and_goes_on_once_there_is_room(run, cli, tiny):
+def test_a_run_that_fills_the_disk_says_so_and_goes_on_once_there_is_room(
+    run, cli, tiny, monkeypatch
+):
     import resource
 
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # Python would keep half a .pyc file.
     whole = run(replay="orl")
     last_checkpoint = (whole.folder / "checkpoint.safetensors").stat().st_size
     command = ["run", "--dataset", tiny, "--replay=orl", "--steps=20", "--device=cpu", "--out=full"]
@@ -124,6 +137,7 @@ def test_a_run_that_fills_the_disk_says_so_and_goes_on_once_there_is_room(run, c
 
 
 @posix_only
+@whole_episodes
 def test_an_export_or_a_log_that_fills_the_disk_raises_one_error_and_prints_nothing(run):
     """In a process of its own, which an abort would end."""
     script = f"""
@@ -150,12 +164,12 @@ except OSError as error:
 
 @posix_only
 def test_generating_data_on_a_full_disk_ends_in_one_message(tiny, tmp_path):
-    """In a process of its own, which a crash in HDF5 would end."""
+    """In a process of its own, which a crash in HDF5 would end. It would cut .pyc files short."""
     import resource
 
     with start_cli(
         *("data", "generate", tiny),
-        env=os.environ | {"CL_ORL_CACHE": str(tmp_path / "cache")},
+        env=os.environ | {"CL_ORL_CACHE": str(tmp_path / "cache"), "PYTHONDONTWRITEBYTECODE": "1"},
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)),
     ) as process:
         _, errors = process.communicate()

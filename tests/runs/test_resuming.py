@@ -11,7 +11,17 @@ from cl_orl.training.checkpoint import tensor_files
 from cl_orl.training.checkpoint.checkpointer import Checkpointer
 from cl_orl.training.checkpoint.tensor_files import read_tensors
 from cl_orl.training.task_trainer import TaskTrainer
-from tests.helpers import SIGKILL, SMALL_FLAGS, numbers, posix_only, start_cli
+from tests.helpers import (
+    SIGKILL,
+    SMALL_FLAGS,
+    numbers,
+    posix_only,
+    short_episodes,
+    start_cli,
+    whole_episodes,
+)
+
+pytestmark = short_episodes
 
 OFTEN = {"checkpoint_seconds": 0}
 
@@ -109,6 +119,7 @@ def test_every_kind_of_learner_resumes_exactly(run, algo, replay, settings, tmp_
 
 @posix_only
 @pytest.mark.parametrize("number", [SIGKILL, signal.SIGTERM, signal.SIGINT])
+@whole_episodes
 def test_a_process_ended_inside_its_second_task_resumes_exactly(run, tiny, tmp_path, number):
     out, steps = tmp_path / "killed", 1500
     # A signal that can be caught must save by itself; kill -9 falls back on the last checkpoint.
@@ -152,6 +163,7 @@ def test_a_folder_with_a_foreign_result_is_left_alone(run, tmp_path):
     assert (tmp_path / "result.json").read_text() == "precious"
 
 
+@whole_episodes
 def test_a_second_process_in_the_folder_is_refused(cli, tiny, tmp_path):
     command = ("run", "--dataset", tiny, "--steps", 10**8, "--out", "busy", *SMALL_FLAGS)
     with start_cli(*command) as process:

@@ -15,7 +15,9 @@ import pytest
 
 import cl_orl
 from cl_orl import Replay, UsageError
-from tests.helpers import ROOT, SMALL, SMALL_FLAGS
+from tests.helpers import ROOT, SMALL, SMALL_FLAGS, short_episodes, whole_episodes
+
+pytestmark = short_episodes
 
 PULL = """
     class Pull(Replay):
@@ -201,6 +203,7 @@ def test_an_environment_is_known_by_the_file_that_its_arguments_name(run):
     assert run(sequence).provenance["code"]["environments"] != before
 
 
+@whole_episodes
 def test_an_edit_to_a_built_in_method_outdates_its_own_runs_alone(tiny, tmp_path):
     for folder in ("cl_orl", "tasks", "task_config"):
         shutil.copytree(ROOT / folder, tmp_path / "checkout" / folder)

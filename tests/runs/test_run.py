@@ -12,7 +12,9 @@ from cl_orl.envs.families import FamilyTask
 from cl_orl.envs.rollouts import episode_returns, start_streams
 from cl_orl.randomness import derive_seed
 from cl_orl.reporting.api import Report
-from tests.helpers import write_sequence
+from tests.helpers import short_episodes, whole_episodes, write_sequence
+
+pytestmark = short_episodes
 
 
 def test_result_json_holds_what_the_docs_promise(run):
@@ -45,6 +47,7 @@ def test_result_json_holds_what_the_docs_promise(run):
     assert result["provenance"]["versions"]["torch"] == torch.__version__
 
 
+@whole_episodes
 def test_a_cloned_cheetah_runs_and_rehearsal_keeps_it_running(tmp_path):
     sequence = write_sequence(tmp_path / "medium.json", 0, 1, transitions=10_000)
     settings = {

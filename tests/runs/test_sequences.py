@@ -10,12 +10,16 @@ import torch
 
 from cl_orl import Strategy, UsageError, load_dataset
 from cl_orl.data import generation
+from cl_orl.envs.ant import AntDir
 from cl_orl.envs.families import FamilyTask
+from cl_orl.envs.locomotion import Runner, WalkerParams
 from cl_orl.strategies.base.memory import Memory
 from cl_orl.tasks.plan import make_plan
 from cl_orl.tasks.sequence import prepare
 from cl_orl.tasks.sequence_file import built_in_sequences
 from tests.helpers import SEQUENCES, columns_of, make_columns, write_hdf5, write_macaw, write_minari
+
+every_robot_short = pytest.mark.horizon(20, AntDir, Runner, WalkerParams)
 
 
 def sequence(*tasks):
@@ -37,6 +41,7 @@ def pendulum():
     return prepare(make_plan(sequence(entry)))[0].read()
 
 
+@every_robot_short
 @pytest.mark.parametrize("name", SEQUENCES)
 def test_every_built_in_sequence_runs(run, name):
     content = shrunk(name)
@@ -47,6 +52,7 @@ def test_every_built_in_sequence_runs(run, name):
     assert "(generated data)" in str(result)
 
 
+@every_robot_short
 @pytest.mark.parametrize(
     ("replay", "select"),
     [

@@ -4,7 +4,10 @@ import pytest
 import torch
 
 from cl_orl import Strategy, UsageError
+from tests.helpers import short_episodes
 from tests.simulated_gpu import simulated_gpus
+
+pytestmark = short_episodes
 
 
 class MakesATensorWithoutADevice(Strategy):

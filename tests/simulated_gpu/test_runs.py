@@ -16,7 +16,6 @@ import cl_orl
 from cl_orl import Policy, Strategy
 from cl_orl.config.registry import SELECTORS
 from cl_orl.config.strategies import choose_strategy
-from cl_orl.envs.cheetah import MacawCheetah
 from cl_orl.randomness import seeded
 from cl_orl.strategies.selectors.base import selected_rows
 from cl_orl.sweeps.jobs import perform
@@ -51,14 +50,7 @@ MAGNIFY_ROUNDING = {"diffuser", "subspace"}
 """Those that do so beyond the tolerance, and are compared with a CPU that has no such kernels."""
 SEEN = np.linspace(-1, 1, 60, dtype=np.float32).reshape(3, 20)
 
-
-@pytest.fixture(scope="module", autouse=True)
-def _short_episodes(tmp_path_factory):
-    """Their data gets a cache of its own."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CL_ORL_CACHE", str(tmp_path_factory.mktemp("cache")))
-        patch.setattr(MacawCheetah, "horizon", 5)
-        yield
+pytestmark = pytest.mark.horizon(5)
 
 
 @pytest.fixture

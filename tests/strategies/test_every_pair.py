@@ -11,7 +11,7 @@ from cl_orl.config.registry import SELECTORS, STRATEGIES
 from cl_orl.testing import check_strategy
 from cl_orl.testing.miniature import learn
 from cl_orl.testing.small import settings_for
-from tests.helpers import LEARNERS
+from tests.helpers import LEARNERS, covering
 
 ALGOS = [*LEARNERS, "d3rlpy:ReBRAC"]
 REPLAYS = [name for name in STRATEGIES.built_in if name not in ("none", "router")]
@@ -42,8 +42,11 @@ def largest_change(weights, plain):
 
 
 @pytest.mark.parametrize(
-    ("algo", "replay"),
-    [(a, r) for a, r in product(ALGOS, REPLAYS) if not (a.startswith("d3") and r in ADAPTING)],
+    ("replay", "algo"),
+    [
+        *covering([name for name in REPLAYS if name not in ADAPTING], ALGOS, each=3),
+        *covering(ADAPTING, LEARNERS, each=4),
+    ],
 )
 def test_it_runs_and_is_not_fine_tuning(algo, replay):
     # A-GEM acts only where gradients conflict, which in so short a run takes a noisy one.
@@ -54,8 +57,9 @@ def test_it_runs_and_is_not_fine_tuning(algo, replay):
     assert learned.memory_bytes > 0
 
 
-@pytest.mark.parametrize("replay", WEIGHTED)
-@pytest.mark.parametrize("algo", ["td3_plus_bc", "diffusion_bc", "d3rlpy:TD3PlusBC"])
+@pytest.mark.parametrize(
+    ("replay", "algo"), covering(WEIGHTED, ["td3_plus_bc", "diffusion_bc", "d3rlpy:TD3PlusBC"])
+)
 def test_at_zero_strength_it_is_fine_tuning(algo, replay):
     idle = learn(settings(algo, replay, replay_alpha=0.0)).weights
     torch.testing.assert_close(idle, fine_tuned(algo))
@@ -123,11 +127,7 @@ def selector_settings(select):
     [
         # `reservoir` differs from `random_transition` only under --memory-total.
         *((select, "bc") for select in list(SELECTORS.built_in)[1:] if select != "reservoir"),
-        *(
-            (select, replay)
-            for select in ("random_episode", "generate", "mbes")
-            for replay in ("orl", "gem", "agem", "oer")
-        ),
+        *covering(["random_episode", "generate", "mbes"], ["orl", "gem", "agem", "oer"], each=2),
     ],
 )
 def test_a_selector_changes_what_a_strategy_learns(select, replay):
@@ -144,8 +144,14 @@ def at_random(replay):
     return learn(settings_for("td3_plus_bc", replay, "random_transition", {}))
 
 
-@pytest.mark.parametrize("algo", ["iql", "mopo", "diffusion_dice", "d3rlpy:TD3PlusBC"])
-@pytest.mark.parametrize("select", ["max_supervise", "siamese", "generate", "mbes"])
+@pytest.mark.parametrize(
+    ("select", "algo"),
+    covering(
+        ["max_supervise", "siamese", "generate", "mbes"],
+        ["iql", "mopo", "diffusion_dice", "d3rlpy:TD3PlusBC"],
+        each=2,
+    ),
+)
 def test_selectors_that_ask_the_learner_serve_every_kind(select, algo):
     retrain = {"select.exploration": "retrain_actor", "select.retrain_steps": 1, "select.passes": 2}
     given = selector_settings(select) | (retrain if select == "mbes" else {})

@@ -20,7 +20,9 @@ from cl_orl.strategies.base.composition import attention
 from cl_orl.testing import check_strategy
 from cl_orl.training.devices import cpu_threads
 from cl_orl.training.hooks import with_adapters
-from tests.helpers import learn, make_columns, make_learner, make_rows, make_task
+from tests.helpers import learn, make_columns, make_learner, make_rows, make_task, short_episodes
+
+pytestmark = short_episodes
 
 PROBES = make_rows(200, seed=1).observations
 PRUNE, RANDOM = {"capacity": "prune"}, {"masks": "random"}

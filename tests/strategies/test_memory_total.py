@@ -25,9 +25,12 @@ from tests.helpers import (
     make_task,
     make_world,
     numbers,
+    short_episodes,
     small_settings,
     write_sequence,
 )
+
+pytestmark = short_episodes
 
 DERPP = f"{ROOT}/examples/derpp.py:DERPP"
 

@@ -28,9 +28,13 @@ from tests.helpers import (
     make_columns,
     numbers,
     posix_only,
+    short_episodes,
     small_settings,
     start_cli,
+    whole_episodes,
 )
+
+pytestmark = short_episodes
 
 SETTINGS = SMALL | {"eval_points": 2, "checkpoint_seconds": 0}
 QUICK = {"steps": 20, "device": "cpu", "progress": False}
@@ -67,6 +71,7 @@ def dask_process(stack, *arguments, cwd):
 
 
 @posix_only
+@whole_episodes
 def test_local_workers_a_cluster_that_loses_one_and_single_runs_all_agree(run, tiny, tmp_path):
     # The workers start elsewhere, where this relative path finds nothing.
     shutil.copy(ROOT / "examples" / "hardest.py", "hardest.py")
@@ -296,6 +301,7 @@ class Raises(Strategy):
 """
 
 
+@whole_episodes
 def test_a_crash_is_retried_and_a_failure_is_reported_without_losing_the_others(cli, tiny):
     Path("trouble.py").write_text(TROUBLE)
     replays = "trouble.py:Dies,trouble.py:Raises,bc"
@@ -329,6 +335,7 @@ def test_what_is_finished_is_skipped_and_a_diverged_run_is_not_retried(
 
 @posix_only
 @pytest.mark.parametrize("number", [signal.SIGTERM, SIGKILL])
+@whole_episodes
 def test_when_a_sweep_is_ended_its_workers_stop_and_it_resumes_exactly(
     cli, run, tiny, in_this_process, number
 ):

@@ -18,7 +18,7 @@ import cl_orl
 from cl_orl.runs.folder import RunFolder
 from cl_orl.training.checkpoint.tensor_files import read_tensors, write_tensors
 from cl_orl.training.task_trainer import TaskTrainer
-from tests.helpers import SMALL, SMALL_FLAGS, numbers, start_cli
+from tests.helpers import SMALL, SMALL_FLAGS, numbers, short_episodes, start_cli
 
 QUICK = {"steps": 20, "device": "cpu", "progress": False, "set": SMALL}
 FOUND = ("--scheduler-file", "scheduler.json")
@@ -167,6 +167,7 @@ def test_a_killed_sweep_ends_its_workers_where_getppid_never_changes(tiny, tmp_p
         raise
 
 
+@short_episodes
 @pytest.mark.parametrize("held", ["independent", ".first_tasks"])
 def test_a_sweep_waits_for_work_that_another_process_has(tiny, in_this_process, capsys, held):
     grid = QUICK | {"replay": "orl", "out": "out", "retries": 0}
@@ -205,6 +206,7 @@ def drop_the_weights(path):
     write_tensors(path, {}, read_tensors(path)[1])
 
 
+@short_episodes
 @pytest.mark.parametrize(
     ("pattern", "damage", "trainings"),
     [

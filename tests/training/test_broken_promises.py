@@ -16,7 +16,9 @@ from cl_orl.envs.families import FamilyTask
 from cl_orl.evaluation import evaluator as evaluation
 from cl_orl.nets.layout import Layout
 from cl_orl.training.task_trainer import TaskTrainer
-from tests.helpers import learn, make_learner, make_task, make_world
+from tests.helpers import learn, make_learner, make_task, make_world, short_episodes
+
+pytestmark = short_episodes
 
 STEPS, LATE = 60, 20
 CALLS = 0

@@ -10,7 +10,9 @@ import torch
 
 from cl_orl.training.capture import repeater as capture
 from cl_orl.training.capture.repeater import Repeater, capturing
-from tests.helpers import numbers, small_settings
+from tests.helpers import numbers, short_episodes, small_settings
+
+pytestmark = short_episodes
 
 MOPO = {"algo": "mopo", "steps": 80, "set": small_settings("mopo")}
 

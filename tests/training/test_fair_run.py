@@ -21,7 +21,9 @@ from cl_orl.evaluation.evaluator import Evaluator
 from cl_orl.nets.layout import Layout
 from cl_orl.training.inputs import fit_scaler, to_batch
 from cl_orl.training.updater import Updater
-from tests.helpers import SMALL_FLAGS, numbers, write_sequence
+from tests.helpers import SMALL_FLAGS, numbers, short_episodes, whole_episodes, write_sequence
+
+pytestmark = short_episodes
 
 BUILT_IN = ["none", "orl", "bc", "independent", "joint"]
 ROW_BYTES = 4 * (20 + 6 + 1 + 20 + 1 + 1)  # The last is the weight of its episode.
@@ -206,6 +208,7 @@ def test_5_the_same_settings_give_the_same_numbers(run, threads):
     assert run(replay="orl", threads=threads, seed=1).returns != first.returns
 
 
+@whole_episodes
 def test_6_a_time_limit_is_not_a_terminal_and_no_row_crosses_a_reset():
     data = dataset(0)
     assert data.timeouts.nonzero()[0].tolist() == [199, 399, 599]

@@ -12,7 +12,18 @@ from cl_orl.core.optimiser import Optimiser
 from cl_orl.strategies.bc import CloneOutputs
 from cl_orl.strategies.none import FineTune
 from cl_orl.training.task_trainer import TaskTrainer
-from tests.helpers import learn, make_learner, make_task, make_world, numbers, with_extras
+from tests.helpers import (
+    learn,
+    make_learner,
+    make_task,
+    make_world,
+    numbers,
+    short_episodes,
+    whole_episodes,
+    with_extras,
+)
+
+pytestmark = short_episodes
 
 OFF = {"replay_critic": False}
 
@@ -105,6 +116,7 @@ def test_a_warm_up_counts_within_the_budget(run):
         run(set={"n_begin_steps": 21})
 
 
+@whole_episodes
 def test_rewards_are_scaled_for_the_learner_and_returns_are_not(run):
     seen = []
 

@@ -18,7 +18,9 @@ from cl_orl.files import remove_leftovers
 from cl_orl.training.checkpoint.policy_files import PolicyFiles
 from cl_orl.training.checkpoint.tensor_files import read_tensors, readable, write_tensors
 from cl_orl.training.scaling import Scaling
-from tests.helpers import ROOT, make_learner, make_rows, make_world, posix_only
+from tests.helpers import ROOT, make_learner, make_rows, make_world, posix_only, short_episodes
+
+pytestmark = short_episodes
 
 TENSORS = {
     "weights": torch.arange(1.0, 13).reshape(3, 4),

@@ -17,7 +17,9 @@ from cl_orl.randomness import seeded
 from cl_orl.sweeps.processes import WorkerProcess
 from cl_orl.training.capture import thread_sharing
 from cl_orl.training.task_trainer import TaskTrainer
-from tests.helpers import SMALL, numbers
+from tests.helpers import SMALL, numbers, short_episodes
+
+pytestmark = short_episodes
 
 CPU = torch.device("cpu")
 

@@ -26,6 +26,7 @@ from cl_orl.training.capture.repeater import capturing
 from cl_orl.training.task_trainer import TaskTrainer
 from tests.helpers import (
     LEARNERS,
+    covering,
     learn,
     make_learner,
     make_task,
@@ -34,6 +35,8 @@ from tests.helpers import (
 )
 
 STRATEGIES = [FineTune, Replay, CloneOutputs, Independent, Joint]
+SLOW_TO_REPEAT = ["combo", "mopo", "diffusion_ql", "diffusion_dice", "qvpo", "gmpo"]
+"""They have long periods, or phases that each need their replays."""
 
 
 @pytest.mark.parametrize("name", STRATEGY_NAMES.built_in)
@@ -47,23 +50,24 @@ def test_every_built_in_strategy_s_updates_are_recorded_and_read_nothing_back(na
 
 
 @pytest.mark.parametrize(
-    ("cls", "options"),
+    ("options", "cls"),
     [
-        *((cls, {"algo": algo}) for cls in STRATEGIES for algo in ("td3_plus_bc", "bc")),
-        *((cls, {"algo": algo}) for cls in (Replay, CloneOutputs) for algo in LEARNERS[2:]),
-        (Replay, {"algo": "combo", "layout": {"replay_model": True}}),
-        (Replay, {"algo": "gmpo", "variant": "softmax_static", "path": "icfm"}),
-        (Replay, {"algo": "qvpo", "actions": "behaviour", "entropy_weight": 0.02}),
-        (Replay, {"heads": "one_hot"}),
-        (Replay, {"heads": "single", "critic_optim_factory": AdamFactory(clip_grad_norm=0.1)}),
-        (CloneOutputs, {"encoder": VectorEncoderFactory([8, 8], "gelu", use_layer_norm=True)}),
+        *(({"algo": algo}, cls) for cls in STRATEGIES for algo in ("td3_plus_bc", "bc")),
+        *covering([{"algo": algo} for algo in LEARNERS[2:]], [Replay, CloneOutputs]),
+        ({"algo": "combo", "layout": {"replay_model": True}}, Replay),
+        ({"algo": "gmpo", "variant": "softmax_static", "path": "icfm"}, Replay),
+        ({"algo": "qvpo", "actions": "behaviour", "entropy_weight": 0.02}, Replay),
+        ({"heads": "one_hot"}, Replay),
+        ({"heads": "single", "critic_optim_factory": AdamFactory(clip_grad_norm=0.1)}, Replay),
+        ({"encoder": VectorEncoderFactory([8, 8], "gelu", use_layer_norm=True)}, CloneOutputs),
     ],
 )
 def test_recorded_updates_equal_eager_ones_bit_for_bit(cls, options, monkeypatch):
     recorded, eager = make_learner(**options), make_learner(**options)
-    assert three_tasks(recorded, cls()).repeater.replays
+    steps = 30 if options.get("algo") in SLOW_TO_REPEAT else 12
+    assert three_tasks(recorded, cls(), steps).repeater.replays
     monkeypatch.setattr(task_trainer, "is_capturable", lambda plugin: False)
-    three_tasks(eager, cls())
+    three_tasks(eager, cls(), steps)
     for name, network in recorded.networks.items():
         assert torch.equal(network.weights, eager.networks[name].weights)
 

@@ -16,7 +16,18 @@ from cl_orl import KeepsRows, Replay, Strategy, UsageError
 from cl_orl.algos.d3rlpy_adapter.columns import next_actions
 from cl_orl.core.episodes import returns_to_go
 from cl_orl.strategies.none import FineTune
-from tests.helpers import ROOT, learn, make_learner, make_rows, make_task, numbers, with_extras
+from tests.helpers import (
+    ROOT,
+    learn,
+    make_learner,
+    make_rows,
+    make_task,
+    numbers,
+    short_episodes,
+    with_extras,
+)
+
+pytestmark = short_episodes
 
 EVERY = "AWAC BC BCQ BEAR CalQL CQL CRR DDPG IQL PLAS PLASWithPerturbation PRDC ReBRAC SAC TD3"
 EVERY = [*EVERY.split(), "TD3PlusBC"]

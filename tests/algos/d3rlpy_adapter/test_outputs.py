@@ -17,7 +17,17 @@ from cl_orl.strategies.oer import OER
 from cl_orl.strategies.r_walk import RWalk
 from cl_orl.strategies.selectors.random import RandomTransition
 from tests.algos.d3rlpy_adapter.test_adapter import EVERY, NO_WARM_UP
-from tests.helpers import learn, make_learner, make_rows, make_task, with_extras
+from tests.helpers import (
+    covering,
+    learn,
+    make_learner,
+    make_rows,
+    make_task,
+    short_episodes,
+    with_extras,
+)
+
+pytestmark = short_episodes
 
 SAMPLING = ["BCQ", "BEAR", "CRR"]
 
@@ -33,8 +43,7 @@ def train(learner, strategy, index, steps):
     return strategy.policy(0, learner)
 
 
-@pytest.mark.parametrize("cls", [CloneOutputs, EWC])
-@pytest.mark.parametrize("name", EVERY)
+@pytest.mark.parametrize(("name", "cls"), covering(EVERY, [CloneOutputs, EWC]))
 def test_a_distilling_and_a_fisher_strategy_hold_every_algorithm_s_actor(name, cls):
     def actor_after(strategy):
         learner = make_learner(f"d3rlpy:{name}", tasks=2, **NO_WARM_UP.get(name, {}))
@@ -131,7 +140,6 @@ STRATEGY_SETTINGS = {
 }
 
 
-@pytest.mark.parametrize("cls", list(STRATEGY_SETTINGS)[1:])
-@pytest.mark.parametrize("name", SAMPLING)
+@pytest.mark.parametrize(("cls", "name"), covering(list(STRATEGY_SETTINGS)[1:], SAMPLING))
 def test_a_sampling_algorithm_retains_what_fine_tuning_loses(name, cls):
     assert forgetting(name, cls) < forgetting(name, FineTune) / 3

@@ -3,6 +3,7 @@
 import pytest
 
 from benchmarks.bandit import CLONING, GUIDED, samples, shares
+from tests.helpers import case
 
 
 def test_plain_cloning_averages_the_modes():
@@ -16,16 +17,12 @@ def test_every_path_recovers_both_modes(name):
     assert min(shares(samples(*CLONING[name], steps=1500))) >= 0.35
 
 
-# Each of GMPO's variants and paths. The benchmark runs all fifteen pairs of them.
-GMPO = [
-    "awr score",
-    "awr bridge",
-    "softmax_static otcfm",
-    "softmax_static flow",
-    "softmax_sample icfm",
-]
+GMPO = ["awr score", "softmax_static otcfm", "softmax_sample icfm"]
+"""Each of its variants. The test above has each of its paths."""
 
 
-@pytest.mark.parametrize("name", [n for n in GUIDED if "gmpo" not in n or n[5:] in GMPO])
+@pytest.mark.parametrize(
+    "name", [case(name, by_default="gmpo" not in name or name[5:] in GMPO) for name in GUIDED]
+)
 def test_every_guided_learner_prefers_the_better_mode(name):
     assert shares(samples(*GUIDED[name]))[0] >= 0.8
