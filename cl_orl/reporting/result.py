@@ -81,7 +81,7 @@ class CurvePoint(TypedDict):
 
 @with_config(_OPEN)
 class Cost(TypedDict):
-    """What a run took. Results of cl-orl 0.1.0 lack the last two."""
+    """What a run took. Results of cl-orl 0.1.0 lack the last three."""
 
     updates: int
     online_steps: NotRequired[int]
@@ -92,6 +92,7 @@ class Cost(TypedDict):
     memory_bytes: int
     peak_bytes: NotRequired[int]
     rehearsed_rows: NotRequired[int]
+    added_parameters: NotRequired[int]
 
 
 class ModelErrors(BaseModel):

@@ -45,6 +45,7 @@ def result_of(run: IdentifiedRun, history: History) -> Result:
             "train_seconds": round(history.train_seconds, 3),
             "total_seconds": round(history.total_seconds, 3),
             "parameters": history.parameters,
+            "added_parameters": history.added_parameters,
             "memory_bytes": history.memory_bytes,
             "peak_bytes": history.peak_bytes,
             "rehearsed_rows": history.rehearsed_rows,

@@ -21,6 +21,8 @@ class History:
     train_seconds: float = 0.0
     total_seconds: float = 0.0
     parameters: int = 0
+    added_parameters: int = 0
+    """The most floating-point numbers, rows apart, that the strategy has carried out of a task."""
     memory_bytes: int = 0
     """The most that the strategy has carried out of a task."""
     peak_bytes: int = 0

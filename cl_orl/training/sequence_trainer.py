@@ -237,6 +237,8 @@ class SequenceTrainer:
         history.parameters = sum(group.network.weights.numel() for group in trainer.updater.trained)
         history.memory_bytes = max(history.memory_bytes, agent.audit_memory(task.index))
         history.peak_bytes = max(history.peak_bytes, history.memory_bytes)
+        added = agent.checkpointer.measure().parameters
+        history.added_parameters = max(history.added_parameters, added)
         keeper = keeper_of(agent.strategy)
         if keeper is not None and not task.is_last and vars(keeper).get("memory"):
             kept = keeper.memory.newest().observations

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from cl_orl.core.batch import Batch
+from cl_orl.core.contents import contents
 from cl_orl.core.learner import Learner
 from cl_orl.errors import UsageError
 from cl_orl.nets.parameters import Parameters
@@ -71,6 +72,18 @@ class Encoder:
     def nbytes(self) -> int:
         """The size of the data met. A view counts for the whole storage that it keeps alive."""
         return 8 * len(self._numbers) + sum(map(len, self.storages.values()))
+
+    @property
+    def parameters(self) -> int:
+        """How many floating-point numbers the tensors met have, apart from those of `batches`."""
+        of_rows = {
+            self._storage_names.get(_address(x))
+            for batch in self.batches
+            for _, x in contents(batch)
+            if isinstance(x, Tensor)
+        }
+        floats = {name: x.element_size() for name, x in self._tensors if x.is_floating_point()}
+        return sum(len(self.storages[x]) // size for x, size in floats.items() if x not in of_rows)
 
     def data(self) -> Iterator[Tensor]:
         """Every number met, but for the learner's `extras`. Wide tables come transposed too."""
