@@ -85,7 +85,7 @@ class TaskSource:
     def read(self) -> Transitions:
         """The entry's data, split and relabelled. Actions are as they were recorded."""
         entry, env = self.entry, self.env
-        if not entry.has_data:
+        if not (self.source or entry.generate):
             raise UsageError(f"{self.name(0)} has no data. Give its entry `data` or `generate`.")
         source, columns = self.source, {str(role): own for role, own in entry.columns.items()}
         data = read_dataset(source.readable, env, columns) if source else self._generated()

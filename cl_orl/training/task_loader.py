@@ -92,7 +92,8 @@ class TaskLoader:
         if offline := learner.model_updates + budget.steps:
             learner.phases(offline)  # A budget that cannot be shared out is refused now.
         self._fitted_rewards: dict[int, RewardScaling] = {}
-        self.simulators = budget.online and Simulators(sequence, budget.online, learner.layout)
+        online = budget.online
+        self.simulators = Simulators(sequence, online, learner.layout) if online else None
         self.world = self.world_of(0)
         """One object that always describes the current task, so keeping it keeps no old data."""
         self.earlier = self._room_for_earlier() if keeps_earlier else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -59,9 +60,11 @@ class Experience:
     def after(self, data: Transitions) -> Transitions:
         """A dataset of `data`'s rows and then its own."""
         own = self.by_episode()
-        columns = [np.concatenate([getattr(data, x), getattr(own, x)]) for x in COLUMNS[:-1]]
+        columns: dict[str, Any] = {
+            x: np.concatenate([getattr(data, x), getattr(own, x)]) for x in COLUMNS[:-1]
+        }
         ends = np.concatenate([data.ends, own.ends])
-        return Transitions(**dict(zip(COLUMNS, [*columns, episode_ids(ends)], strict=True)))
+        return replace(own, **columns, episode_ids=episode_ids(ends))
 
     def state(self) -> dict[str, Tensor]:
         """What a checkpoint stores of it."""
