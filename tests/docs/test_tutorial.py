@@ -70,6 +70,7 @@ def test_three_commands_take_a_plug_in_to_a_table_and_figures(cli):
     assert [name for name in figures if not Path(name).is_file()] == []
 
 
+@pytest.mark.exhaustive
 def test_the_page_on_tuning_works(cli):
     for words in commands(TUNING):
         outcome = cli(*words)

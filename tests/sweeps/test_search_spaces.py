@@ -68,7 +68,7 @@ def test_a_range_is_read(written, default, expected):
     assert read_range("key", written, default) == expected
 
 
-@pytest.mark.parametrize("preset", ["quick", "paper"])
+@pytest.mark.parametrize("preset", ["quick", pytest.param("paper", marks=pytest.mark.exhaustive)])
 def test_every_built_in_space_is_valid(preset):
     strategies = [*STRATEGIES.built_in.keys() - {"router"}, "lora+router"]
     idle = {name for name, own in spaces(replay=strategies, preset=preset).items() if not own}
