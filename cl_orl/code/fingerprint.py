@@ -26,7 +26,7 @@ from typing import Any
 from cl_orl.code.bytecode import instructions, nested, place_in_file
 from cl_orl.code.files_in_use import imported_files, with_imports
 from cl_orl.code.ownership import PLATFORM, is_made_by_a_call, is_users, package_of
-from cl_orl.code.syntax import syntax_of
+from cl_orl.code.syntax import SEARCH_SPACE, syntax_of
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,11 @@ class Fingerprint:
         self.built_in_modules: set[str] = set()
         """The modules of cl-orl that the code reaches."""
         self.has_users_code = False
+        self._search_spaces: list[Any] = []
+        self._reads_search_space = False
         values = self._describe(list(roots))
+        if self._reads_search_space:  # Only then can one change a number.
+            values.append(self._describe(self._search_spaces))
         self.files = with_imports(self._files, own_packages)
         self.files_sha256 = _hash(sorted(map(_file_hash, self.files)))
         self._now = _hash([values, self.files_sha256, sorted(map(_versions, self._libraries))])
@@ -127,6 +131,7 @@ class Fingerprint:
             if name != "_abc_impl" and (not name.startswith("__") or _is_written(cls, name, member))
         }
         if self._is_users("__main__" if is_made_by_a_call(cls) else cls.__module__):
+            self._search_spaces.append(members.pop(SEARCH_SPACE, None))
             fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
             members |= {f"{field.name} factory": field.default_factory for field in fields}
         elif package_of(cls.__module__) == "cl_orl":
@@ -159,6 +164,7 @@ class Fingerprint:
                 self._files.update(imported_files(name, Path(code.co_filename), self._own_packages))
                 _check_current(sys.modules.get(name))
         attributes = sorted({name for each in codes for name in each.co_names})
+        self._reads_search_space |= any(SEARCH_SPACE in x.co_names + x.co_consts for x in codes)
         values = [*sorted(reached.items()), *self._members(reached.values(), attributes)]
         file = _plain_source(function)
         self._files.update([file] if file else [])

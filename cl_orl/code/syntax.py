@@ -5,6 +5,9 @@ import hashlib
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+SEARCH_SPACE = "search_space"
+"""The class attribute that says what to tune. It decides which runs are made, and no number."""
+
 
 class Syntax(NamedTuple):
     """The part of a source file that can change a number."""
@@ -30,6 +33,8 @@ def syntax_of(source: bytes) -> Syntax:
         elif not _does_nothing(node):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 imports.extend(_names(node))
+            if isinstance(node, ast.ClassDef):
+                node.body = [ast.Pass() if _is_search_space(x) else x for x in node.body]
             words.append(f"({type(node).__name__}")
             for field in node._fields:
                 # Newer versions add fields, which older syntax leaves empty.
@@ -45,6 +50,15 @@ def syntax_of(source: bytes) -> Syntax:
 def _does_nothing(node: ast.AST) -> bool:
     is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
     return is_docstring or isinstance(node, ast.Pass)
+
+
+def _is_search_space(node: ast.AST) -> bool:
+    """Whether a class's statement only assigns its search space, and calls nothing to do so."""
+    if not isinstance(node, ast.Assign | ast.AnnAssign):
+        return False
+    targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+    acts = any(isinstance(part, ast.Call | ast.NamedExpr) for part in ast.walk(node))
+    return [*map(ast.unparse, targets)] == [SEARCH_SPACE] and not acts
 
 
 def _names(node: ast.Import | ast.ImportFrom) -> list[str]:

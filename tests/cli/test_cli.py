@@ -62,7 +62,7 @@ def test_quick_commands_import_nothing_heavy(arguments):
             "Did you mean 'random_transition'?",
         ),
         (["--dataset", "hoper-medium-v2"], "Did you mean 'hopper-medium-v2'?"),
-        ([*MEDIUM, "--source", "real"], "generated, official"),
+        ([*MEDIUM, "--source", "real"], "generated, none, official"),
         ([*MEDIUM, "--data-dir", "nowhere"], "--data-dir must be a folder"),
         ([*MEDIUM, "--memory", "0"], "--memory cannot be 0"),
         ([*MEDIUM, "--steps", "-5"], "--steps cannot be -5"),
