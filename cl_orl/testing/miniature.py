@@ -103,6 +103,7 @@ def _made_up_task(index: int, rows: int) -> SequenceTask:
         "observation_size": _OBSERVATIONS,
         "action_size": _ACTIONS,
         "transitions": rows,
+        "origin": "generated",
     }
     facts |= {"sha256": data.fingerprint(), "action_bounds": [[-1] * _ACTIONS, [1] * _ACTIONS]}
     return SequenceTask(f"task {index}", None, "made up", lambda: data, facts, Moments.of(states))

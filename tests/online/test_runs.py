@@ -7,7 +7,9 @@ from cl_orl import UnsupportedError, UsageError, load_run, resume
 from cl_orl.config.registry import STRATEGIES
 from cl_orl.training.checkpoint.tensor_files import read_tensors
 from cl_orl.training.online.trainer import OnlineTrainer
-from tests.helpers import interrupted, numbers
+from tests.helpers import interrupted, numbers, short_episodes
+
+pytestmark = short_episodes
 
 FEW = {"eval_episodes": 1, "curve_episodes": 1, "eval_points": 1}
 PLAIN = []

@@ -134,7 +134,7 @@ def test_a_single_head_without_a_task_input_is_warned_about(run, capsys):
 
 
 def test_the_paper_preset_has_the_published_budget_and_yields_to_options():
-    named = dict.fromkeys(Options.model_fields) | {"device": "cpu", "seed": 0}
+    named = dict.fromkeys(Options.model_fields) | {"device": "cpu", "seed": 0, "online": 0}
     named |= {"algo": "td3_plus_bc", "replay": "orl", "preset": "paper", "set": {}}
     paper = resolve(Options(**named)).config
     assert (paper["steps"], paper["algo.batch_size"], paper["eval_episodes"]) == (

@@ -123,6 +123,8 @@ def test_every_other_strategy(run, replay, algo, replayed, capsys):
         {"algo": "mopo", "replay": "bc", "set": {"replay_model": True, "heads": "one_hot"}},
         {"replay": "orl", "select": "reservoir", "memory_total": 20, "set": {"heads": "single"}},
         {"algo": "iql", "set": {"replay_critic": False, "n_begin_steps": 2, "capture": False}},
+        {"replay": "orl", "online": 14, "set": {"online_envs": 3}},
+        {"algo": "qvpo", "online": 10, "set": {"online_envs": 3}},
     ],
 )
 def test_other_settings(run, options):
