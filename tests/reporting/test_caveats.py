@@ -122,3 +122,13 @@ def test_names_are_accepted_in_any_letter_case(add_seeds, cli):
     usual = cli("report", "runs", "--format=json", "--table=differences", "--baseline=orl")
     loud = cli("report", "runs", "--format=JSON", "--table=Differences", "--baseline=ORL")
     assert (loud.status, loud.out) == (0, usual.out)
+
+
+def test_the_main_table_says_where_a_row_learned_too_little(add):
+    for dataset, scores in (("hard", [[0, 0], [3, 0], [3, 3]]), ("easy", ending_at(55))):
+        add(scores, "ewc", dataset=dataset)
+        add(ending_at(55), "orl", dataset=dataset)
+    assert "†" not in Report("runs").render("markdown", table="benchmarks")
+    text = Report("runs", columns="forgetting").render("markdown", table="benchmarks")
+    assert "ewc †" in text
+    assert "some task of hard to be ranked on forgetting there" in text

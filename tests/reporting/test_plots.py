@@ -160,7 +160,7 @@ def test_orders_are_pooled_by_place_as_the_table_pools_them(add):
     assert [panel.get_title() for panel in figure.axes] == [f"Task in place {n}" for n in "123"]
     assert lines(figure.axes[0])["orl"][1] == pytest.approx(np.mean(by_order, 0)[:, 0])
     assert "2 task orders" in caption
-    assert "matched by their place" in caption
+    assert "the n-th of each order" in caption
     [row] = cl_orl.report("runs").itertuples()
     [panel] = drawn("average").axes
     assert lines(panel)["orl"][1, -1] == pytest.approx(row.performance)
@@ -175,7 +175,7 @@ def test_a_band_along_the_sequence_is_over_seeds_and_not_over_which_task_came_fi
             add([[0, 0], [first, 0], [50, 50]], seed=seed, order=order)
     figure, caption = drawing("average")
     assert bands(figure.axes[0])[0][:, 0] == pytest.approx(student(firsts.mean(0)))
-    assert "intervals over seeds, for these orders" in caption
+    assert "intervals over the seeds alone" in caption
 
 
 def test_orders_that_share_no_seed_have_no_band(add):

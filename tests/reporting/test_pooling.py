@@ -105,7 +105,15 @@ def test_a_setting_that_differs_only_between_tables_is_in_their_notes(add):
     add(SCORES, dataset="b")
     frame = cl_orl.report("runs")
     assert frame[["label", "steps"]].values.tolist() == [["orl", 7], ["orl", 200]]
-    assert [note[-9:] for note in frame.attrs["notes"][:1]] == [" steps=7."]
+    assert "Settings, where they apply: steps=7." in frame.attrs["notes"][0]
+
+
+def test_the_notes_have_each_strategys_tuned_values(add):
+    add(SCORES, "ewc", config={"replay_alpha": 326.0})
+    add(SCORES, "orl", config={"replay_alpha": 0.14})
+    text = Report("runs").render("latex", table="benchmarks")
+    assert "ewc has replay_alpha=326.0" in text
+    assert "orl has replay_alpha=0.14" in text
 
 
 @given(

@@ -197,3 +197,18 @@ def test_tpe_gathers_around_a_known_optimum(best):
     learned, blind = (search(space, {"x": 1.0}, closeness, 24, x)[8:] for x in ("tpe", "sobol"))
     assert sum(x.score for x in learned) > 0.7 * sum(x.score for x in blind)
     assert max(x.score for x in learned) > -0.15
+
+
+class Unweighted(cl_orl.Strategy):
+    pull: float = 0.1
+    search_space = {"pull": "0..1"}
+
+
+class Weighted(Unweighted):
+    def add_loss(self, update, group):
+        return self.alpha * group.network.weights.square().sum()
+
+
+def test_a_weight_that_a_strategy_never_reads_is_not_searched():
+    found = spaces(replay=[Unweighted, Weighted]).values()
+    assert [list(own) for own in found] == [["replay.pull"], ["replay.pull", "replay_alpha"]]

@@ -72,7 +72,7 @@ def lines(
     """The same for lines. `banded` are those with bands, and `by_place` is as in `Means`."""
     spread = _spread("bands", banded, style)
     if spread and by_place and any(len(group.design.orders) > 1 for group in groups):
-        spread += " over seeds, for these orders"
+        spread += " over the seeds alone"
     return f"{averaged('Lines', groups)}{spread}."
 
 
@@ -91,7 +91,7 @@ def _spread(things: str, means: Collection[Means], style: Style) -> str:
 def by_place(comparison: Comparison) -> str:
     """A sentence for the end of a caption, if the task in one place differs between runs."""
     is_pooled = len(comparison.orders) > 1
-    return " Tasks are matched by their place, which each order fills in its own way." * is_pooled
+    return " Task n is the n-th of each order, and so differs between orders." * is_pooled
 
 
 def first_of(shown: int, total: int, things: str) -> str:

@@ -9,7 +9,7 @@ from cl_orl.reporting.options import Layout
 from cl_orl.reporting.rows import Row
 from cl_orl.reporting.tables import caveats, context
 from cl_orl.reporting.tables.measures import MEASURES, P_VALUE, definitions, heading
-from cl_orl.reporting.tables.metric_columns import MetricColumns, p_value_note
+from cl_orl.reporting.tables.metric_columns import NEED_LEARNING, MetricColumns, p_value_note
 from cl_orl.reporting.tables.table import Column, Table
 
 
@@ -28,19 +28,24 @@ def _table(
     names = layout.columns or ["performance"]
     sequences = [MetricColumns(comparison, layout) for comparison in comparisons]
     columns = [_column(each, name, list(rows), len(names)) for each in sequences for name in names]
-    is_one_measure = len(names) == 1 and names[0] in MEASURES
-    what = heading(names[0], layout) if is_one_measure else "Metrics"
+    measures = [name for name in names if name in MEASURES]
+    what = heading(measures[0], layout) if len(measures) == 1 else "Metrics"
+    where = "each sequence" if comparisons[1:] else comparisons[0].label
+    of_forgetting = any(name in NEED_LEARNING for name in names)
     baselines = [label for each in sequences for label in each.baselines]
-    labels = [row.label + caveats.marks(own, comparisons) for row, own in rows.items()]
+    labels = [
+        row.label + caveats.marks(own, comparisons, of_forgetting=of_forgetting)
+        for row, own in rows.items()
+    ]
     caption = [
         context.spread_note([group.design for own in rows.values() for group in own], layout),
         *context.bold_note(columns),
         *[p_value_note(baselines)] * (P_VALUE in names and bool(baselines)),
-        *caveats.notes(list(rows.values()), comparisons),
+        *caveats.notes(list(rows.values()), comparisons, of_forgetting=of_forgetting),
     ]
     subject = _kinds(comparisons)
     return Table(
-        title=f"{what} on each sequence, {subject}",
+        title=f"{what} on {where}, {subject}",
         subject=subject,
         columns=[Column(heading("strategy", layout), labels), *columns],
         caption=caption,

@@ -10,9 +10,14 @@ from cl_orl.reporting.text import seeds_named
 _LEARNED_LITTLE, _MIXED, _REHEARSES_MORE = "†", "‡", "§"
 
 
-def marks(groups: Sequence[MethodRuns], comparisons: Sequence[Comparison]) -> str:
-    """What follows the label of a row that has these groups, which belong to these sequences."""
-    text = f" {_LEARNED_LITTLE}" * _learned_little(groups, comparisons)
+def marks(
+    groups: Sequence[MethodRuns], comparisons: Sequence[Comparison], *, of_forgetting: bool = True
+) -> str:
+    """What follows the label of a row that has these groups, which belong to these sequences.
+
+    `of_forgetting` is whether the table is one that ranks forgetting.
+    """
+    text = f" {_LEARNED_LITTLE}" * (of_forgetting and _learned_little(groups, comparisons))
     text += f" {_MIXED}" * _mixes_precisions(groups)
     text += f" {_REHEARSES_MORE}" * any(group.rehearses_more for group in groups)
     text += " [told its task]" * any(map(_is_told_its_task, groups))
@@ -22,11 +27,21 @@ def marks(groups: Sequence[MethodRuns], comparisons: Sequence[Comparison]) -> st
     return text
 
 
-def notes(rows: Sequence[Sequence[MethodRuns]], comparisons: Sequence[Comparison]) -> Iterator[str]:
+def notes(
+    rows: Sequence[Sequence[MethodRuns]],
+    comparisons: Sequence[Comparison],
+    *,
+    of_forgetting: bool = True,
+) -> Iterator[str]:
     """Sentences on the marks of these rows, and on what else sets them apart."""
     groups = [group for row in rows for group in row]
-    if _learned_little(groups, comparisons):
-        yield f"{_LEARNED_LITTLE} Learned too little of some task to be ranked on forgetting."
+    short = [each.label for each in comparisons if _learned_little(groups, [each])]
+    if short and of_forgetting:
+        where = f" of {' or '.join(short)}" * (len(comparisons) > 1)
+        yield (
+            f"{_LEARNED_LITTLE} Learned too little of some task{where} to be ranked on "
+            f"forgetting{' there' * bool(where)}."
+        )
     if any(map(_mixes_precisions, rows)):
         yield f"{_MIXED} Mixes bfloat16 with float32 arithmetic, which rounds differently."
     greedy = [group for group in groups if group.rehearses_more]

@@ -1,10 +1,11 @@
 """What every table says about its rows and its data."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from cl_orl.reporting.comparisons import Comparison, MethodRuns
 from cl_orl.reporting.identity import digest
-from cl_orl.reporting.labels import HASH_DIGITS, spelt
+from cl_orl.reporting.labels import HASH_DIGITS, is_hyperparameter, spelt
 from cl_orl.reporting.options import Layout
 from cl_orl.reporting.pooling import Design
 from cl_orl.reporting.provenance import is_held_out, scale
@@ -12,6 +13,7 @@ from cl_orl.reporting.tables import caveats
 from cl_orl.reporting.tables.measures import heading
 from cl_orl.reporting.tables.table import BOLD, Column, Record, Table
 from cl_orl.reporting.text import MANY_TASKS, number, ranges, seeds_named
+from cl_orl.settings import role_of
 
 _SPREADS = {
     "ci": "half the width of their 95% confidence interval",
@@ -64,9 +66,21 @@ def sources(comparison: Comparison) -> str:
     ]
     if shared := comparison.lineup.shared:
         sentences.append(f"Settings, where they apply: {shared}.")
-    unnamed = ((x.label, comparison.lineup.unnamed[x.method]) for x in comparison.groups)
+    unnamed = ((group.label, _hyperparameters(group, comparison)) for group in comparison.groups)
     sentences += [f"{label} has {spelt(settings)}." for label, settings in unnamed if settings]
     return " ".join(filter(None, sentences))
+
+
+def _hyperparameters(group: MethodRuns, comparison: Comparison) -> dict[str, Any]:
+    """Those that its label lacks: all of its strategy's, and its learner's where others differ."""
+    method, lineup = group.method, comparison.lineup
+    own = {
+        key: value
+        for key, value in method.printed.items()
+        if is_hyperparameter(key) and role_of(key).owner == "strategy" and value is not None
+        if key not in lineup.names[method].details
+    }
+    return own | dict(lineup.unnamed[method])
 
 
 def _all(names: Iterable[str]) -> str:
@@ -93,9 +107,9 @@ def spread_note(designs: Sequence[Design], layout: Layout, *, per_order: bool = 
 
 
 def runs_named(designs: Sequence[Design]) -> str:
-    """Such as `seeds 0-4 and 3 task orders`, or `3 to 5 seeds` where rows differ."""
+    """Such as `3 task orders and seeds 0-4`, or `3 to 5 seeds` where rows differ."""
     orders = [len(design.orders) for design in designs]
-    return _seeds_named(designs) + f" and {_span(orders)} task orders" * (max(orders) > 1)
+    return f"{_span(orders)} task orders and " * (max(orders) > 1) + _seeds_named(designs)
 
 
 def _seeds_named(designs: Sequence[Design]) -> str:

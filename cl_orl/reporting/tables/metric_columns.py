@@ -12,7 +12,7 @@ from cl_orl.reporting.tables import context
 from cl_orl.reporting.tables.measures import MEASURES, P_VALUE, heading, if_meaningful
 from cl_orl.reporting.tables.table import Column, Record, fields
 
-_NEED_LEARNING = ("forgetting", "max_forgetting", "backward_transfer")
+NEED_LEARNING = ("forgetting", "max_forgetting", "backward_transfer")
 
 
 class MetricColumns:
@@ -35,7 +35,7 @@ class MetricColumns:
             pairs = zip(groups, column.cells, strict=True)
             return replace(column, cells=[x if own in self._baselines else "" for own, x in pairs])
         measure, means = MEASURES[name], self._shown(name)
-        unranked = self.comparison.learned_little if name in _NEED_LEARNING else ()
+        unranked = self.comparison.learned_little if name in NEED_LEARNING else ()
         contenders = {
             row: self._estimates.sample(group, name)
             for row, group in enumerate(groups)

@@ -1,13 +1,16 @@
 """A method's search space: what its classes declare, and what the user changes of that."""
 
+import inspect
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from cl_orl.code.bytecode import nested
 from cl_orl.config.names import usual_setting
 from cl_orl.config.run_config import check_keys
 from cl_orl.errors import UsageError, unknown_name
 from cl_orl.settings import EvalSchedule, role_of
 from cl_orl.strategies.base.capabilities import unused
+from cl_orl.strategies.base.hooks import Strategy
 from cl_orl.sweeps.tuning.methods import Method
 from cl_orl.sweeps.tuning.ranges import Choices, Range, Space, read_range
 
@@ -73,12 +76,22 @@ def _declared(method: Method, cls: type, prefix: str) -> dict[str, _Entry]:
             raise UsageError(f'{source} must be a dictionary, such as {{"alpha": "log:0.01..1"}}.')
         if weight and "replay_alpha" in unused(base):
             entries.pop(weight, None)
+        if base is Strategy and not _reads_alpha(cls):
+            continue
         for name, written in own.items():
             if name in keys:
                 entries[keys[name]] = _Entry(written, f"{name} in {source}")
             elif base is cls and written is not None:
                 raise UsageError(f"In {source}: {unknown_name('setting', str(name), keys)}")
     return entries
+
+
+def _reads_alpha(cls: type) -> bool:
+    """Whether any method of a strategy names its weight. If not, trials would be wasted on it."""
+    members = (x for base in cls.__mro__ if base is not Strategy for x in vars(base).values())
+    methods = (inspect.unwrap(x.fget if isinstance(x, property) else x) for x in members)  # type: ignore[arg-type]
+    codes = (code for x in methods if inspect.isfunction(x) for code in nested(x.__code__))
+    return any("alpha" in code.co_names for code in codes)
 
 
 def _applying(method: Method, names: Collection[str]) -> Iterator[tuple[str, str]]:
