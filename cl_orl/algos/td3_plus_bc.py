@@ -21,25 +21,30 @@ from cl_orl.algos.common.episode_weights import (
     episode_weight_columns,
 )
 from cl_orl.core.batch import Batch
+from cl_orl.core.field_types import Share
 from cl_orl.core.groups import Group, Losses, TargetLink
 from cl_orl.core.learner import Learner
 from cl_orl.nets.layout import Tasks
 from cl_orl.nets.network import Network
-from cl_orl.settings import SPARSE_REWARD
+from cl_orl.settings import ONLINE, SPARSE_REWARD
 
 
 @dataclass
 class TD3PlusBCSettings(CloningSettings, EpisodeWeightSettings, TD3PlusBCConfig):
-    """d3rlpy's `TD3PlusBCConfig`, `CloningSettings`, `EpisodeWeightSettings`, and one more.
+    """d3rlpy's `TD3PlusBCConfig`, `CloningSettings`, `EpisodeWeightSettings`, and two more.
 
     Args:
         q_unit: What Q is divided by in the actor's loss. `value` is the paper's mean |Q|, under
             which the right `alpha` depends on the rewards' offset and on the data's quality. With
             `slope`, the policy leaves the data's mean action in proportion to `alpha` and to the
             variance of the data's actions, whatever the rewards.
+        online_cloning: The least weight of the cloning term under `--online`. Above that, its
+            weight is the share of the actions' mean square that the policy explains. So random
+            data does not hold the policy back, and skilled data still keeps it from collapsing.
     """
 
     q_unit: Literal["value", "slope"] = "value"
+    online_cloning: Share = 1.0
 
 
 class TD3PlusBC(Learner[TD3PlusBCConfig], HasD3rlpyForm):
@@ -72,6 +77,7 @@ class TD3PlusBC(Learner[TD3PlusBCConfig], HasD3rlpyForm):
         },
         # Far from the goal, the critic's slope is mostly noise.
         SPARSE_REWARD: {"algo.alpha": 0.5, "algo.update_actor_interval": 2, "algo.tau": 0.1},
+        ONLINE: {"algo.online_cloning": 0.08},
         "paper": {"steps": 150_000, "algo.batch_size": 1024},
     }
     capturable = True
@@ -123,7 +129,11 @@ class TD3PlusBC(Learner[TD3PlusBCConfig], HasD3rlpyForm):
         else:
             values = q(actions)
             gains = values / batch.mean_abs_per_task(values)
-        losses = by_episode(errors - self.config.alpha * gains, batch)
+        held, least = errors, getattr(self.config, "online_cloning", 1.0)
+        if self.is_interacting and least < 1:
+            sizes = batch.mean_abs_per_task(self.action_error(torch.zeros_like(actions), batch))
+            held = errors * (1 - batch.mean_abs_per_task(errors) / sizes).clamp_min(least)
+        losses = by_episode(held - self.config.alpha * gains, batch)
         return losses, {"cloning_error": errors, "policy_q": values}
 
     def groups(self) -> list[Group]:

@@ -35,7 +35,7 @@ def check_online(general: GeneralSettings, plan: Plan | None, asked: Iterable[st
     if general.steps == 0:
         raise UsageError("With --steps 0, nothing is learned. Raise it, or add --online N.")
     for key in asked:
-        if key.startswith(("online_", "algo.online.")):
+        if key.startswith(("online_", "algo.online")):
             raise UsageError(f"{key} goes with --online N, which is missing.")
 
 

@@ -1,5 +1,7 @@
 """Whole runs with `--online`."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -7,7 +9,7 @@ from cl_orl import UnsupportedError, UsageError, load_run, resume
 from cl_orl.config.registry import STRATEGIES
 from cl_orl.training.checkpoint.tensor_files import read_tensors
 from cl_orl.training.online.trainer import OnlineTrainer
-from tests.helpers import interrupted, numbers, short_episodes
+from tests.helpers import interrupted, make_learner, make_rows, numbers, short_episodes
 
 pytestmark = short_episodes
 
@@ -158,3 +160,12 @@ def test_a_mistake_is_refused(run, options, message):
 def test_a_learner_that_cannot_use_new_rows_is_refused(run, algo):
     with pytest.raises(UnsupportedError, match="cannot learn online"):
         run(algo=algo, online=10)
+
+
+def test_td3_clones_as_far_as_it_explains_the_actions():
+    learner, rows = make_learner(alpha=0.0, online_cloning=0.1), make_rows(8)
+    own = learner.act_on(rows)
+    for actions, weight in ((2 * own, 0.75), (-own, 0.1)):
+        batch = replace(rows, actions=actions)
+        offline = learner.actor_loss(batch)[0]
+        torch.testing.assert_close(learner.interacting().actor_loss(batch)[0], weight * offline)
