@@ -59,7 +59,12 @@ def start(
 ) -> Agent:
     settings = like_for_like(algo) | dict(settings)
     named = {"algo": algo, "replay": replay, "select": select, "preset": "quick", "seed": 0}
-    options = dict.fromkeys(Options.model_fields) | named | {"device": str(device), "set": settings}
+    options = (
+        dict.fromkeys(Options.model_fields)
+        | {"online": 0}
+        | named
+        | {"device": str(device), "set": settings}
+    )
     return resolve(Options(**options)).start(sequence, device)
 
 

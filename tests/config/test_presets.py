@@ -12,7 +12,7 @@ from tests.helpers import LEARNERS
 
 def config(dataset, algo, preset="quick", **options):
     named = {"algo": algo, "replay": "none", "preset": preset, "seed": 0, "device": "cpu"}
-    given = dict.fromkeys(Options.model_fields) | named | {"set": {}} | options
+    given = dict.fromkeys(Options.model_fields) | {"online": 0} | named | {"set": {}} | options
     return resolve(Options(**given), make_plan(dataset)).config
 
 

@@ -69,7 +69,7 @@ def test_a_run_and_its_exports_act_alike(run, algo):
         (SHORT, lambda observation: observation, "is 1 finite numbers"),
         (SHORT, [lifts, lifts], "one for each of the 1 tasks"),
         (SHORT, "missing.pt2", "There is no missing.pt2"),
-        ({"tasks": [{"data": "log.csv"}]}, lifts, "needs a `task`"),
+        ({"tasks": [{"data": "log.csv"}]}, lifts, "Give each task a `task` or an `env`"),
     ],
 )
 def test_what_cannot_be_recorded_is_refused_and_leaves_nothing(dataset, policy, message):
