@@ -30,7 +30,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 SPARSE_REWARD = "sparse_reward"
 """The entry of a learner's `presets` that adds to `quick` if every task pays only at its goal."""
 ONLINE = "online"
-"""The entry of a learner's `presets` that adds to `quick` in a run with `--online`."""
+"""The entry of `presets` that adds to `quick` for `--online` after offline updates."""
 STEP_COST: dict[str, Any] = {"reward_scale": 1.0, "reward_shift": -1.0}
 """Makes a sparse reward a cost for each step. A learner that divides by the size of Q needs it."""
 UNRECORDED = "unrecorded"

@@ -17,9 +17,10 @@ def online_defaults(
     """What an online run adds to its preset. Without any data, it makes no offline updates."""
     if not options.online:
         return {}
-    own = dict(learner.presets.get(ONLINE, {})) if options.preset == "quick" else {}
-    has_data = plan is None or any(entry.has_data for entry in plan.entries)
-    return own if has_data else own | {"steps": 0}
+    if plan and not any(entry.has_data for entry in plan.entries):
+        return {"steps": 0}
+    is_fine_tuning = options.preset == "quick" and options.steps != 0
+    return dict(learner.presets.get(ONLINE, {})) if is_fine_tuning else {}
 
 
 def check_online(general: GeneralSettings, plan: Plan | None, asked: Iterable[str]) -> None:
