@@ -162,6 +162,9 @@ def test_a_class_without_a_file_is_tuned_and_an_earlier_file_is_kept(logged, cap
     class Idle(cl_orl.Strategy):
         rate: float = 1.0
 
+        def end_task(self, task, learner):
+            self.weight = self.alpha
+
     Path("t").mkdir()
     Path("t/best.json").write_text("mine")
     tuning = tune(logged, replay=Idle, seeds=0)
