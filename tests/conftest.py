@@ -1,23 +1,33 @@
 import gc
 import itertools
+import logging
 import os
 import sys
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
 from hypothesis import settings
+from joblib.externals.loky import ProcessPoolExecutor
 
 import cl_orl
 from cl_orl.cli.main import main
 from cl_orl.envs.cheetah import MacawCheetah
+from cl_orl.runs.prepared import PreparedRun
+from cl_orl.training.capture.repeater import capturing
+from cl_orl.training.devices import cpu_threads
+from tests.forked import CAN_FORK, ForkContext
 from tests.helpers import ROOT, InThisProcess, small_settings, write_sequence
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
 # Recording a step makes so many objects that collecting after every 700 takes 6% of the time.
 gc.set_threshold(50_000, 20, 20)
+# pytest listens to every logger, which makes PyTorch's tracers describe each step of an export.
+logging.disable(logging.DEBUG)
 
 
 def pytest_addoption(parser):
@@ -100,8 +110,38 @@ def run(tiny, tmp_path):
 
 
 @pytest.fixture
+def kernels():
+    """cl-orl's CPU kernels, as in a run. They halve the time of many captured updates."""
+    with cpu_threads(1):
+        yield
+
+
+@pytest.fixture
 def in_this_process(monkeypatch):
     monkeypatch.setattr("cl_orl.sweeps.api.LocalWorkers", InThisProcess)
+
+
+@pytest.fixture
+def forked_workers(monkeypatch):
+    """A sweep's workers are real processes, which start at once."""
+    if CAN_FORK:
+        pool = partial(ProcessPoolExecutor, context=ForkContext())
+        monkeypatch.setattr("cl_orl.sweeps.processes.ProcessPoolExecutor", pool)
+
+
+@pytest.fixture
+def _eager_if_short(monkeypatch):
+    """A whole run is not captured unless a task has over 30 updates, or an episode 30 steps."""
+    usual = PreparedRun._running_users_code
+
+    @contextmanager
+    def running(prepared):
+        general = prepared.run.settings.general
+        horizons = [task.env.horizon for task in prepared.run.sequence if task.env]
+        with usual(prepared), capturing(max([general.steps + general.online, *horizons]) > 30):
+            yield
+
+    monkeypatch.setattr(PreparedRun, "_running_users_code", running)
 
 
 @pytest.fixture

@@ -39,6 +39,7 @@ from cl_orl.tasks.sequence_file import built_in_sequences
 from cl_orl.testing import small as small_runs
 from cl_orl.training.dynamics.cache import fit_or_load
 from cl_orl.training.task_trainer import BLOCK, TaskTrainer
+from tests.forked import start_python
 
 ROOT = Path(__file__).parent.parent
 OBSERVATIONS, ACTIONS = 5, 2
@@ -252,7 +253,13 @@ class InThisProcess:
         return self._pool.submit(perform, job, progress, "cpu")
 
 
-def start_cli(*arguments, **options):
+def start_cli(*arguments):
+    """The command line, in a forked process."""
+    return start_python("-m", "cl_orl", *arguments)
+
+
+def start_new_cli(*arguments, **options):
+    """The command line in a new interpreter, which takes seconds to start."""
     command = [sys.executable, "-m", "cl_orl", *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen(command, text=True, **pipes, **options)
@@ -291,6 +298,8 @@ def case(*values, by_default):
 
 short_episodes = pytest.mark.horizon(12)
 """It halves the time of a small run. Only this process sees the shorter time limit."""
+eager_if_short = pytest.mark.usefixtures("_eager_if_short")
+"""Capture slows a short run and changes no number. This mark is for tests of other things."""
 whole_episodes = pytest.mark.horizon(MacawCheetah.horizon)
 needs_metaworld = pytest.mark.skipif(not is_installed(), reason=f"it needs: {INSTALL}")
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals or files")

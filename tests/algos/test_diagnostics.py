@@ -12,6 +12,7 @@ from cl_orl.training.task_trainer import TaskTrainer
 from tests.helpers import (
     LEARNERS,
     ROOT,
+    eager_if_short,
     learn,
     make_learner,
     make_rows,
@@ -20,7 +21,7 @@ from tests.helpers import (
     short_episodes,
 )
 
-pytestmark = short_episodes
+pytestmark = [short_episodes, eager_if_short]
 
 CRITIC, SAC = "mean_q td_error ", "mean_q td_error entropy temperature "
 WEIGHTED = CRITIC + "mean_value advantage_weight denoising_error"

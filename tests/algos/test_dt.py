@@ -17,6 +17,7 @@ from cl_orl.training.devices import cpu_threads
 from cl_orl.training.task_trainer import TaskTrainer
 from tests.helpers import (
     OBSERVATIONS,
+    eager_if_short,
     learn,
     make_learner,
     make_task,
@@ -132,6 +133,7 @@ def test_with_a_single_head_it_acts_alike_on_tasks_with_other_returns():
     assert torch.equal(*(LearnerPolicy(learner, task).act(*inputs)[0] for task in range(2)))
 
 
+@eager_if_short
 @pytest.mark.parametrize("algo", ["dt", "d3rlpy:TACR"])
 def test_a_run_s_policy_is_d3rlpy_s_algorithm_and_a_program_with_a_history(run, algo):
     done = run(algo=algo, replay="orl", steps=6, set={"algo.context_size": 2, "eval_episodes": 1})

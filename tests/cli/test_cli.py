@@ -1,10 +1,12 @@
+import io
 import json
 import subprocess
 import sys
+from contextlib import redirect_stdout
 
 import pytest
 
-from tests.helpers import ROOT, SMALL_FLAGS, start_cli
+from tests.helpers import ROOT, SMALL_FLAGS
 
 MEDIUM = ["--dataset", "cheetah_dir_medium"]
 
@@ -104,8 +106,9 @@ def test_divergence_exits_1_with_its_task_and_step(cli, tiny):
     assert "at step 1 of task 0, while learning cheetah_dir:0" in result.err
 
 
-def test_a_name_that_the_terminal_cannot_encode_does_not_lose_the_table(tiny, monkeypatch):
+def test_a_name_that_the_terminal_cannot_encode_does_not_lose_the_table(cli, tiny):
     tiny.write_text(tiny.read_text().replace("tiny", "\\u00e9t\\u00e9"))
-    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
-    out, _ = start_cli("run", "--dataset", tiny, "--steps", 1, *SMALL_FLAGS).communicate()
-    assert out.startswith(r"\xe9t\xe9 (generated data)")
+    terminal = io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)
+    with redirect_stdout(terminal):
+        cli("run", "--dataset", tiny, "--steps", 1, *SMALL_FLAGS)
+    assert terminal.buffer.getvalue().startswith(rb"\xe9t\xe9 (generated data)")

@@ -11,6 +11,9 @@ from cl_orl.strategies.ewc import EWC
 from cl_orl.strategies.gem import GEM
 from cl_orl.strategies.joint import Joint
 from cl_orl.strategies.si import SI
+from tests.helpers import eager_if_short, short_episodes
+
+pytestmark = [short_episodes, eager_if_short]
 
 
 class Labels(cl_orl.Replay):

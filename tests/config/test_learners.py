@@ -8,9 +8,9 @@ import torch
 import cl_orl
 from cl_orl import DivergedError, Strategy
 from cl_orl.config.learners import choose_learner
-from tests.helpers import LEARNERS, ROOT, make_columns, short_episodes
+from tests.helpers import LEARNERS, ROOT, eager_if_short, make_columns, short_episodes
 
-pytestmark = short_episodes
+pytestmark = [short_episodes, eager_if_short]
 
 KINDS = ["iql", "combo", "diffusion_dice", "d3rlpy:CRR"]
 ROBOTS = {

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import cl_orl
-from tests.helpers import numbers, short_episodes
+from tests.helpers import eager_if_short, numbers, short_episodes
 
-pytestmark = short_episodes
+pytestmark = [short_episodes, eager_if_short]
 
 
 def identity(run):

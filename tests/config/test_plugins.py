@@ -7,9 +7,9 @@ import pytest
 from cl_orl import Replay, Selector, UsageError
 from cl_orl.config.registry import STRATEGIES
 from cl_orl.training.checkpoint.tensor_files import read_tensors
-from tests.helpers import ROOT, SMALL_FLAGS, numbers, short_episodes
+from tests.helpers import ROOT, SMALL_FLAGS, eager_if_short, numbers, short_episodes
 
-pytestmark = short_episodes
+pytestmark = [short_episodes, eager_if_short]
 
 EXAMPLE = ROOT / "examples" / "hardest.py"
 

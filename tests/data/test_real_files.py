@@ -117,7 +117,10 @@ def test_another_project_s_hopper_policy_hops_here(real_data):
 SHORT_ON_FEW_EPISODES = pytest.mark.xfail(reason="today's preset earns 68% on the second file")
 
 
-@pytest.mark.parametrize("preset", ["earlier", pytest.param("quick", marks=SHORT_ON_FEW_EPISODES)])
+@pytest.mark.parametrize(
+    "preset",
+    ["earlier", pytest.param("quick", marks=[SHORT_ON_FEW_EPISODES, pytest.mark.exhaustive])],
+)
 def test_bc_on_the_real_cheetah_files_nears_their_returns(real_data, tmp_path, preset):
     earlier = json.loads((ROOT / "examples/earlier_defaults.json").read_bytes())["bc"]
     settings = {"eval_points": 1} | (earlier if preset == "earlier" else {})

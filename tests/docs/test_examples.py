@@ -20,9 +20,9 @@ from cl_orl.envs.metaworld_package import is_installed
 from cl_orl.envs.sawyer import Sawyer
 from cl_orl.testing.small import small_settings
 from tests.docs.snippets import PAGES, blocks
-from tests.helpers import ROOT, make_columns
+from tests.helpers import ROOT, SMALL_FIELDS, eager_if_short, make_columns
 
-pytestmark = pytest.mark.horizon(12, AntDir)
+pytestmark = [pytest.mark.horizon(12, AntDir), eager_if_short]
 
 MINE = """
 import dataclasses
@@ -59,8 +59,6 @@ def _small(monkeypatch, in_this_process):
     def small_check(**values):
         small = small_settings(values["algo"]) | FEW_EPISODES | dict(values["set"])
         values["online"] = min(values.get("online", 0), 6)
-        if values["algo"] in ("dt", "diffuser"):  # Recording their few steps takes most of a run.
-            small = {"capture": False} | small
         return check(**values | {"steps": 6, "set": small, "device": "cpu"})
 
     monkeypatch.setattr(Options, "check", small_check)
@@ -71,6 +69,7 @@ def _small(monkeypatch, in_this_process):
     monkeypatch.setattr(generation, "cached", small_data)
     monkeypatch.setattr(Sawyer.__init__, "__defaults__", (5,))  # Its horizon.
     monkeypatch.setattr("cl_orl.runs.load._FQE_STEPS", 20)
+    monkeypatch.setattr("cl_orl.runs.dynamics.EnsembleConfig", lambda: SMALL_FIELDS["dynamics"])
     # Drawing has its own tests, and needs OpenGL.
     monkeypatch.setattr("cl_orl.runs.saved_policies.SavedPolicies.film", lambda *_: 0.0)
 

@@ -1,9 +1,6 @@
 """Policies as files that open without cl-orl."""
 
-import logging
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +10,17 @@ import torch
 import cl_orl
 from cl_orl import UsageError
 from cl_orl.algos.bc import BC
-from tests.helpers import GENERATIVE, LEARNERS, ROOT, make_columns
+from tests.forked import python_output
+from tests.helpers import GENERATIVE, LEARNERS, ROOT, eager_if_short, make_columns
+
+pytestmark = eager_if_short
 
 STORED = ROOT / "tests/stored/format1/finished"
 WITHOUT_CL_ORL = """
 import sys
 from pathlib import Path
 
+assert "cl_orl" not in sys.modules
 sys.modules["cl_orl"] = None  # Importing it now fails.
 import d3rlpy, numpy as np, torch
 
@@ -45,14 +46,6 @@ class Halved(BC):
 class Branching(BC):
     def act(self, observations, task, stream=None):
         return super().act(observations if observations.sum() > 0 else -observations, task)
-
-
-@pytest.fixture(autouse=True)
-def _untraced():
-    """pytest listens to every logger, which makes PyTorch's tracers describe each step."""
-    logging.disable(logging.DEBUG)
-    yield
-    logging.disable(logging.NOTSET)
 
 
 def sequence(*sizes):
@@ -91,7 +84,7 @@ def test_the_files_act_as_the_run_does_in_a_process_without_cl_orl(run, pytestco
             done.export(file, task=1)
             expected[file] = actions, done.provenance["datasets"][1]["action_bounds"]
 
-    subprocess.run([sys.executable, "-c", WITHOUT_CL_ORL, *expected], check=True)
+    python_output("-c", WITHOUT_CL_ORL, *expected)
     for file, (actions, (low, high)) in expected.items():
         found = np.load(f"{file}.npz")
         for name, own in actions.items():

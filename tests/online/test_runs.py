@@ -9,9 +9,16 @@ from cl_orl import UnsupportedError, UsageError, load_run, resume
 from cl_orl.config.registry import STRATEGIES
 from cl_orl.training.checkpoint.tensor_files import read_tensors
 from cl_orl.training.online.trainer import OnlineTrainer
-from tests.helpers import interrupted, make_learner, make_rows, numbers, short_episodes
+from tests.helpers import (
+    eager_if_short,
+    interrupted,
+    make_learner,
+    make_rows,
+    numbers,
+    short_episodes,
+)
 
-pytestmark = short_episodes
+pytestmark = [short_episodes, eager_if_short]
 
 FEW = {"eval_episodes": 1, "curve_episodes": 1, "eval_points": 1}
 PLAIN = []
@@ -80,7 +87,7 @@ def test_every_strategy_acts(run, replay):
         "generative": {"replay.width": 8},
         "agem": {"replay_batch": 1},
     }
-    options = {"steps": 5, "online": 15, "set": FEW | {"capture": False, "online_random_steps": 8}}
+    options = {"steps": 5, "online": 15, "set": FEW | {"online_random_steps": 8}}
     if not PLAIN:
         PLAIN.append(run(lines(2), **options).policies[-1])
     options["set"] |= small.get(replay, {})

@@ -8,6 +8,9 @@ import numpy as np
 import pytest
 
 import cl_orl
+from tests.helpers import eager_if_short
+
+pytestmark = eager_if_short
 
 SHORT = {"tasks": [{"env": "Pendulum-v1", "horizon": 20}]}
 

@@ -7,9 +7,9 @@ import pytest
 import cl_orl
 from cl_orl.evaluation.evaluator import Evaluator
 from cl_orl.strategies.independent import Independent
-from tests.helpers import SMALL, interrupted, numbers
+from tests.helpers import SMALL, eager_if_short, interrupted, numbers
 
-pytestmark = pytest.mark.horizon(10)
+pytestmark = [pytest.mark.horizon(10), eager_if_short]
 
 SEVEN = [0, 1, 0, 1, 0, 1, 0]
 SEEN, ALL = {"eval_tasks": "seen"}, {"eval_tasks": "all"}

@@ -9,7 +9,9 @@ import pytest
 import cl_orl
 from cl_orl import Strategy
 from cl_orl.tasks.held_out import held_out_rows
-from tests.helpers import interrupted, make_columns, numbers, small_settings
+from tests.helpers import eager_if_short, interrupted, make_columns, numbers, small_settings
+
+pytestmark = eager_if_short
 
 FAST = {"algo.learning_rate": 0.01, "heads": "one_hot"}
 

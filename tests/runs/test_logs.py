@@ -1,7 +1,4 @@
-import os
 import struct
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -11,9 +8,10 @@ from tensorboardX.proto.event_pb2 import Event
 from cl_orl import UsageError
 from cl_orl.training.task_trainer import TaskTrainer
 from cl_orl.training.updater import Updater
-from tests.helpers import SMALL_FLAGS, short_episodes, whole_episodes
+from tests.forked import python_output
+from tests.helpers import SMALL_FLAGS, eager_if_short, short_episodes, whole_episodes
 
-pytestmark = short_episodes
+pytestmark = [short_episodes, eager_if_short]
 
 
 def column(run, name):
@@ -66,17 +64,12 @@ def test_tensorboard_has_the_same_points_by_update(run):
 
 
 @whole_episodes
-def test_weights_and_biases_offline(tiny, tmp_path):
+def test_weights_and_biases_offline(tiny, tmp_path, monkeypatch):
     offline = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "HOME": str(tmp_path)}
+    for name, value in offline.items():
+        monkeypatch.setenv(name, value)
     flags = ["--dataset", str(tiny), "--steps", "5", "--set", "logs=wandb", *SMALL_FLAGS]
-    done = subprocess.run(
-        [sys.executable, "-m", "cl_orl", "run", *flags],
-        env=os.environ | offline,
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    assert done.stdout.startswith("tiny (generated data)")
+    assert python_output("-m", "cl_orl", "run", *flags).startswith("tiny (generated data)")
     (path,) = tmp_path.glob("wandb/offline-run-*/*.wandb")
     assert all(name in path.read_bytes() for name in (b"critic_loss", b"task_1_score", b"algo.tau"))
 

@@ -70,7 +70,7 @@ def test_a_killed_run_resumes_to_the_same_numbers_and_leaves_no_helper(run, tmp_
     flags = ["--steps", steps, "--out", out, "--device=cpu", "--set=checkpoint_seconds=0"]
     with start_cli("run", "--dataset=two.json", "--threads=2", *flags, *SMALL_FLAGS) as process:
         while position(out) < (1, 100):
-            assert process.poll() is None, process.stderr.read()
+            assert process.poll() is None, process.communicate()
             time.sleep(0.01)
         helpers = psutil.Process(process.pid).children()
         process.kill()

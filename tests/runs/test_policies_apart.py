@@ -16,9 +16,9 @@ from cl_orl.envs.families import FamilyTask
 from cl_orl.evaluation.evaluator import Evaluator
 from cl_orl.nets.layout import Layout
 from cl_orl.testing import check_strategy
-from tests.helpers import ROOT, short_episodes
+from tests.helpers import LEARNERS, ROOT, eager_if_short, short_episodes
 
-pytestmark = short_episodes
+pytestmark = [short_episodes, eager_if_short]
 
 LORA = f"{ROOT}/examples/lora.py:LoRA"
 STATES = torch.linspace(-1, 1, 6 * 20).reshape(6, 20)
@@ -275,8 +275,11 @@ class OnlyHeads(Strategy):
             torch.where(group.network.shared, before, weights, out=weights)
 
 
-def test_added_parameters_resume_exactly_and_can_be_captured():
-    assert list(check_strategy(LORA)) == ["d3rlpy:TD3PlusBC"]  # Its layers are d3rlpy's own.
+def test_added_parameters_resume_exactly_and_can_be_captured(pytestconfig):
+    of_each_kind = ["td3_plus_bc", "combo", "diffusion_dice", "dt", "diffuser"]
+    algos = LEARNERS if pytestconfig.getoption("exhaustive") else of_each_kind
+    refusals = check_strategy(LORA, algos=[*algos, "d3rlpy:TD3PlusBC"])
+    assert list(refusals) == ["d3rlpy:TD3PlusBC"]  # Its layers are d3rlpy's own.
     assert check_strategy(Residual, algos=["bc"]) == {}
 
 

@@ -11,16 +11,18 @@ import torch
 
 from cl_orl import UsageError
 from cl_orl.resources import ResourceError, free_memory, shortages_explained, within_free_memory
+from tests.forked import start_python
 from tests.helpers import (
     SMALL_FLAGS,
+    eager_if_short,
     numbers,
     posix_only,
     short_episodes,
-    start_cli,
+    start_new_cli,
     whole_episodes,
 )
 
-pytestmark = short_episodes
+pytestmark = [short_episodes, eager_if_short]
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits allocations")
 MB = 2**20
@@ -109,10 +111,10 @@ for index, size in enumerate({sizes}):
     except SystemExit as stop:
         print(stop.code)
 """
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.stdout.split() == ["2"] * len(sizes), done.stderr
-    assert done.stderr.count("Error: This needs more memory than is free.") == len(sizes)
-    assert "Traceback" not in done.stderr
+    printed, errors = start_python("-c", script).communicate()
+    assert printed.split() == ["2"] * len(sizes), errors
+    assert errors.count("Error: This needs more memory than is free.") == len(sizes)
+    assert "Traceback" not in errors
 
 
 @posix_only
@@ -167,7 +169,7 @@ def test_generating_data_on_a_full_disk_ends_in_one_message(tiny, tmp_path):
     """In a process of its own, which a crash in HDF5 would end. It would cut .pyc files short."""
     import resource
 
-    with start_cli(
+    with start_new_cli(
         *("data", "generate", tiny),
         env=os.environ | {"CL_ORL_CACHE": str(tmp_path / "cache"), "PYTHONDONTWRITEBYTECODE": "1"},
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)),

@@ -10,9 +10,9 @@ import pytest
 import cl_orl
 from cl_orl import DivergedError, Replay, Strategy, UsageError
 from cl_orl.algos.td3_plus_bc import TD3PlusBC
-from tests.helpers import ROOT, interrupted, numbers, short_episodes
+from tests.helpers import ROOT, eager_if_short, interrupted, numbers, short_episodes
 
-pytestmark = short_episodes
+pytestmark = [short_episodes, eager_if_short]
 
 HARDEST = f"{ROOT}/examples/hardest.py:Hardest"
 

@@ -14,14 +14,17 @@ from cl_orl.training.task_trainer import TaskTrainer
 from tests.helpers import (
     SIGKILL,
     SMALL_FLAGS,
+    case,
+    eager_if_short,
     numbers,
     posix_only,
     short_episodes,
     start_cli,
+    start_new_cli,
     whole_episodes,
 )
 
-pytestmark = short_episodes
+pytestmark = [short_episodes, eager_if_short]
 
 OFTEN = {"checkpoint_seconds": 0}
 
@@ -52,7 +55,10 @@ def position(folder):
     return history["task"], history["step"]
 
 
-@pytest.mark.parametrize("replay", ["none", "orl", "bc", "independent", "joint", Stateful])
+@pytest.mark.parametrize(
+    "replay",
+    ["orl", "independent", Stateful, *(case(x, by_default=False) for x in ("none", "bc", "joint"))],
+)
 def test_a_run_stopped_after_every_checkpoint_ends_the_same(run, replay, tmp_path, monkeypatch):
     options = {
         "replay": replay,
@@ -118,23 +124,26 @@ def test_every_kind_of_learner_resumes_exactly(run, algo, replay, settings, tmp_
 
 
 @posix_only
-@pytest.mark.parametrize("number", [SIGKILL, signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize(
+    ("number", "start"),
+    [(SIGKILL, start_cli), (signal.SIGTERM, start_cli), (signal.SIGINT, start_new_cli)],
+)
 @whole_episodes
-def test_a_process_ended_inside_its_second_task_resumes_exactly(run, tiny, tmp_path, number):
+def test_a_process_ended_inside_its_second_task_resumes_exactly(run, tiny, tmp_path, number, start):
     out, steps = tmp_path / "killed", 1500
     # A signal that can be caught must save by itself; kill -9 falls back on the last checkpoint.
     seconds = 0 if number == SIGKILL else 1000
     flags = ["--steps", steps, "--out", out, "--device=cpu", f"--set=checkpoint_seconds={seconds}"]
-    with start_cli("run", "--dataset", tiny, "--replay", "orl", *flags, *SMALL_FLAGS) as process:
+    with start("run", "--dataset", tiny, "--replay", "orl", *flags, *SMALL_FLAGS) as process:
         while position(out) < (1, 200 if number == SIGKILL else 0):
-            assert process.poll() is None, process.stderr.read()
+            assert process.poll() is None, process.communicate()
             time.sleep(0.01)
         time.sleep(0.1)
         process.send_signal(number)
         _, errors = process.communicate()
     assert process.returncode == (-number if number == SIGKILL else 128 + number)
     assert "Traceback" not in errors
-    assert "Gym" not in errors
+    assert "Gym" not in errors  # Only a new interpreter imports it.
     assert (1, 0) < position(out) < (1, steps)
     assert numbers(run(replay="orl", steps=steps, out=out)) == numbers(
         run(replay="orl", steps=steps)
@@ -168,7 +177,7 @@ def test_a_second_process_in_the_folder_is_refused(cli, tiny, tmp_path):
     command = ("run", "--dataset", tiny, "--steps", 10**8, "--out", "busy", *SMALL_FLAGS)
     with start_cli(*command) as process:
         while not (tmp_path / "busy" / "run.json").exists():
-            assert process.poll() is None, process.stderr.read()
+            assert process.poll() is None, process.communicate()
             time.sleep(0.05)
         try:
             second = cli(*command)

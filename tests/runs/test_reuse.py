@@ -2,9 +2,7 @@
 
 import importlib
 import json
-import os
 import shutil
-import subprocess
 import sys
 import textwrap
 from pathlib import Path
@@ -15,9 +13,10 @@ import pytest
 
 import cl_orl
 from cl_orl import Replay, UsageError
-from tests.helpers import ROOT, SMALL, SMALL_FLAGS, short_episodes, whole_episodes
+from tests.forked import python_output
+from tests.helpers import ROOT, SMALL, SMALL_FLAGS, eager_if_short, short_episodes, whole_episodes
 
-pytestmark = short_episodes
+pytestmark = [short_episodes, eager_if_short]
 
 PULL = """
     class Pull(Replay):
@@ -204,9 +203,10 @@ def test_an_environment_is_known_by_the_file_that_its_arguments_name(run):
 
 
 @whole_episodes
-def test_an_edit_to_a_built_in_method_outdates_its_own_runs_alone(tiny, tmp_path):
+def test_an_edit_to_a_built_in_method_outdates_its_own_runs_alone(tiny, tmp_path, monkeypatch):
     for folder in ("cl_orl", "tasks", "task_config"):
         shutil.copytree(ROOT / folder, tmp_path / "checkout" / folder)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "checkout"))
     script = f"""
         import json, cl_orl
         options = dict(steps=5, set={SMALL}, progress=False)
@@ -219,9 +219,7 @@ def test_an_edit_to_a_built_in_method_outdates_its_own_runs_alone(tiny, tmp_path
             file = tmp_path / "checkout/cl_orl/strategies" / f"{name}.py"
             assert old in file.read_text()
             file.write_text(file.read_text().replace(old, new))
-        own = os.environ | {"PYTHONPATH": str(tmp_path / "checkout")}
-        command = [sys.executable, "-c", textwrap.dedent(script)]
-        return json.loads(subprocess.check_output(command, env=own))
+        return json.loads(python_output("-c", textwrap.dedent(script)))
 
     l2, orl = after_editing()
     edited = after_editing(l2=("return 0.5", "return 0.0"), orl=("\nclass ", "\n# Mine\nclass "))

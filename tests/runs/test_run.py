@@ -12,9 +12,9 @@ from cl_orl.envs.families import FamilyTask
 from cl_orl.envs.rollouts import episode_returns, start_streams
 from cl_orl.randomness import derive_seed
 from cl_orl.reporting.api import Report
-from tests.helpers import short_episodes, whole_episodes, write_sequence
+from tests.helpers import eager_if_short, short_episodes, whole_episodes, write_sequence
 
-pytestmark = short_episodes
+pytestmark = [short_episodes, eager_if_short]
 
 
 def test_result_json_holds_what_the_docs_promise(run):

@@ -17,7 +17,17 @@ from cl_orl.strategies.base.memory import Memory
 from cl_orl.tasks.plan import make_plan
 from cl_orl.tasks.sequence import prepare
 from cl_orl.tasks.sequence_file import built_in_sequences
-from tests.helpers import SEQUENCES, columns_of, make_columns, write_hdf5, write_macaw, write_minari
+from tests.helpers import (
+    SEQUENCES,
+    columns_of,
+    eager_if_short,
+    make_columns,
+    write_hdf5,
+    write_macaw,
+    write_minari,
+)
+
+pytestmark = eager_if_short
 
 every_robot_short = pytest.mark.horizon(20, AntDir, Runner, WalkerParams)
 

@@ -18,6 +18,7 @@ from cl_orl.testing import check_strategy, miniature
 from cl_orl.testing.small import settings_for
 from tests.helpers import (
     ROOT,
+    eager_if_short,
     interrupted,
     learn,
     make_learner,
@@ -30,7 +31,7 @@ from tests.helpers import (
     write_sequence,
 )
 
-pytestmark = short_episodes
+pytestmark = [short_episodes, eager_if_short]
 
 DERPP = f"{ROOT}/examples/derpp.py:DERPP"
 

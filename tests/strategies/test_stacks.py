@@ -8,9 +8,17 @@ from cl_orl.strategies.base.stack import Stack
 from cl_orl.strategies.bc import CloneOutputs
 from cl_orl.strategies.l2 import L2
 from cl_orl.training.updater import Updater
-from tests.helpers import ROOT, learn, make_learner, make_task, numbers, short_episodes
+from tests.helpers import (
+    ROOT,
+    eager_if_short,
+    learn,
+    make_learner,
+    make_task,
+    numbers,
+    short_episodes,
+)
 
-pytestmark = short_episodes
+pytestmark = [short_episodes, eager_if_short]
 
 
 def test_a_stack_s_gradient_is_the_learner_s_plus_each_part_s(monkeypatch):

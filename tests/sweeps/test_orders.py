@@ -12,9 +12,9 @@ import cl_orl
 from cl_orl.config.spelling import Repeated
 from cl_orl.sweeps.orders import in_orders, task_lists
 from cl_orl.tasks.plan import make_plan
-from tests.helpers import SMALL, SMALL_FLAGS, numbers, short_episodes
+from tests.helpers import SMALL, SMALL_FLAGS, eager_if_short, numbers, short_episodes
 
-pytestmark = short_episodes
+pytestmark = [short_episodes, eager_if_short]
 
 
 def orders_of(tasks, count):

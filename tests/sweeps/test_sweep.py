@@ -4,8 +4,6 @@ import json
 import os
 import shutil
 import signal
-import subprocess
-import sys
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
@@ -19,12 +17,14 @@ from cl_orl.sweeps.jobs import Failed
 from cl_orl.sweeps.workers import worker_devices
 from cl_orl.training.checkpoint.tensor_files import read_tensors
 from cl_orl.training.task_trainer import TaskTrainer
+from tests.forked import start_python
 from tests.helpers import (
     ROOT,
     SIGKILL,
     SMALL,
     SMALL_FLAGS,
     InThisProcess,
+    eager_if_short,
     make_columns,
     numbers,
     posix_only,
@@ -34,7 +34,7 @@ from tests.helpers import (
     whole_episodes,
 )
 
-pytestmark = short_episodes
+pytestmark = [short_episodes, eager_if_short]
 
 SETTINGS = SMALL | {"eval_points": 2, "checkpoint_seconds": 0}
 QUICK = {"steps": 20, "device": "cpu", "progress": False}
@@ -63,21 +63,24 @@ def in_its_second_task(folder):
 
 
 def dask_process(stack, *arguments, cwd):
-    command = [sys.executable, "-m", f"distributed.cli.dask_{arguments[0]}", *arguments[1:]]
+    command = ["-m", f"distributed.cli.dask_{arguments[0]}", *arguments[1:]]
     command += ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    process = subprocess.Popen(command, cwd=cwd, stderr=subprocess.DEVNULL)
+    process = start_python(*command, cwd=cwd)
     stack.callback(lambda: (process.kill(), process.wait()))
     return process
 
 
 @posix_only
 @whole_episodes
-def test_local_workers_a_cluster_that_loses_one_and_single_runs_all_agree(run, tiny, tmp_path):
+def test_local_workers_a_cluster_that_loses_one_and_single_runs_all_agree(
+    run, tiny, tmp_path, forked_workers, pytestconfig
+):
     # The workers start elsewhere, where this relative path finds nothing.
     shutil.copy(ROOT / "examples" / "hardest.py", "hardest.py")
     (elsewhere := tmp_path / "elsewhere").mkdir()
-    replays, seeds = ["independent", "si", "hardest.py:Hardest"], [0, 1]
-    grid = QUICK | {"replay": replays, "seeds": seeds, "set": SETTINGS, "steps": 500}
+    replays = ["independent", "si", "hardest.py:Hardest"]
+    seeds = [0, 1] if pytestconfig.getoption("exhaustive") else [1]
+    grid = QUICK | {"replay": replays, "seeds": seeds, "set": SETTINGS, "steps": 300}
     with ExitStack() as stack, ThreadPoolExecutor(1) as thread:
         found = ("--scheduler-file", str(tmp_path / "scheduler.json"))
         dask_process(stack, "scheduler", *found, "--port", "0", cwd=elsewhere)
@@ -100,7 +103,7 @@ def test_local_workers_a_cluster_that_loses_one_and_single_runs_all_agree(run, t
     on_dask, local = runs_in("dask"), runs_in("local")
     for replay in replays:
         for seed in seeds:
-            alone = run(replay=replay, seed=seed, steps=500, threads=1, set=SETTINGS)
+            alone = run(replay=replay, seed=seed, steps=300, threads=1, set=SETTINGS)
             assert numbers(alone) == numbers(local[replay, seed]) == numbers(on_dask[replay, seed])
 
 
@@ -302,7 +305,9 @@ class Raises(Strategy):
 
 
 @whole_episodes
-def test_a_crash_is_retried_and_a_failure_is_reported_without_losing_the_others(cli, tiny):
+def test_a_crash_is_retried_and_a_failure_is_reported_without_losing_the_others(
+    cli, tiny, forked_workers
+):
     Path("trouble.py").write_text(TROUBLE)
     replays = "trouble.py:Dies,trouble.py:Raises,bc"
     flags = ("--steps", 20, "--set", "replay_alpha=1,1e38", "--workers", 1, "--retries", 1)

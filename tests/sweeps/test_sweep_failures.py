@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -18,7 +17,18 @@ import cl_orl
 from cl_orl.runs.folder import RunFolder
 from cl_orl.training.checkpoint.tensor_files import read_tensors, write_tensors
 from cl_orl.training.task_trainer import TaskTrainer
-from tests.helpers import SMALL, SMALL_FLAGS, numbers, short_episodes, start_cli
+from tests.forked import start_python
+from tests.helpers import (
+    SMALL,
+    SMALL_FLAGS,
+    eager_if_short,
+    numbers,
+    short_episodes,
+    small_settings,
+    start_cli,
+)
+
+pytestmark = eager_if_short
 
 QUICK = {"steps": 20, "device": "cpu", "progress": False, "set": SMALL}
 FOUND = ("--scheduler-file", "scheduler.json")
@@ -63,10 +73,10 @@ def start_dask():
             process.wait()
 
     def start(role, *options):
-        command = [sys.executable, "-m", f"distributed.cli.dask_{role}", *FOUND, *options]
+        command = ["-m", f"distributed.cli.dask_{role}", *FOUND, *options]
         command += ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
         command += ["--port=0"] if role == "scheduler" else ["--nthreads=1", "--memory-limit=0"]
-        process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
+        process = start_python(*command)
         stack.callback(kill, process)
         return process
 
@@ -101,7 +111,12 @@ def test_a_worker_that_leaves_hands_its_run_on_at_no_cost(run, tiny, start_dask,
     start_dask("scheduler")
     for _ in range(2):
         start_dask("worker", "--no-nanny")
-    grid = QUICK | {"steps": 400, "replay": "mine.py:Slow"}
+    grid = QUICK | {
+        "algo": "bc",
+        "steps": 300,
+        "replay": "mine.py:Slow",
+        "set": small_settings("bc"),
+    }
     with connect() as client, ThreadPoolExecutor(1) as thread:
         client.wait_for_workers(2, timeout=120)
         addresses = {pid: address for address, pid in client.run(os.getpid).items()}
@@ -135,7 +150,7 @@ def test_a_dead_scheduler_ends_the_sweep_with_a_message(tiny, start_dask, ending
     assert not list(Path("out").glob(".sweep-*"))
 
 
-def test_a_local_worker_is_replaced_after_a_cuda_error(cli, tiny):
+def test_a_local_worker_is_replaced_after_a_cuda_error(cli, tiny, forked_workers):
     flags = ("--replay", "mine.py:Spoils", "--seeds", "0,1", "--steps", 20, "--no-reference")
     result = cli("sweep", "--dataset", tiny, *flags, "--workers", 1, *SMALL_FLAGS)
     assert result.status == 0
@@ -157,7 +172,7 @@ def test_a_killed_sweep_ends_its_workers_where_getppid_never_changes(tiny, tmp_p
     (site / "sitecustomize.py").write_text("import os\nos.getppid = lambda pid=os.getppid(): pid")
     monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
     flags = ("--replay", "mine.py:Slow", "--steps", 10**6, "--no-reference", *SMALL_FLAGS)
-    sweep = start_cli("sweep", "--dataset", tiny, *flags)
+    sweep = start_cli("sweep", "--dataset", tiny, *flags)  # Its worker is a new interpreter.
     worker = psutil.Process(first_process())
     sweep.kill()
     try:

@@ -21,9 +21,16 @@ from cl_orl.evaluation.evaluator import Evaluator
 from cl_orl.nets.layout import Layout
 from cl_orl.training.inputs import fit_scaler, to_batch
 from cl_orl.training.updater import Updater
-from tests.helpers import SMALL_FLAGS, numbers, short_episodes, whole_episodes, write_sequence
+from tests.helpers import (
+    SMALL_FLAGS,
+    eager_if_short,
+    numbers,
+    short_episodes,
+    whole_episodes,
+    write_sequence,
+)
 
-pytestmark = short_episodes
+pytestmark = [short_episodes, eager_if_short]
 
 BUILT_IN = ["none", "orl", "bc", "independent", "joint"]
 ROW_BYTES = 4 * (20 + 6 + 1 + 20 + 1 + 1)  # The last is the weight of its episode.

@@ -16,7 +16,15 @@ from cl_orl.config.run_config import resolve
 from cl_orl.nets.layout import Layout, MixedTasks
 from cl_orl.strategies.selectors.prototypes import Prototypes
 from cl_orl.training.task_trainer import TaskTrainer
-from tests.helpers import LEARNERS, OBSERVATIONS, make_rows, make_task, make_world, with_extras
+from tests.helpers import (
+    LEARNERS,
+    OBSERVATIONS,
+    covering,
+    make_rows,
+    make_task,
+    make_world,
+    with_extras,
+)
 from tests.simulated_gpu import simulated_gpus
 
 META = torch.device("meta")
@@ -47,8 +55,7 @@ class Unwanted(TorchDispatchMode):
         return op(*args, **(kwargs or {}))
 
 
-@pytest.mark.parametrize("actions", [1, 2])
-@pytest.mark.parametrize("preset", ["quick", "paper"])
+@pytest.mark.parametrize(("preset", "actions"), covering(["paper", "quick"], [1, 2]))
 @pytest.mark.parametrize("algo", LEARNERS)
 def test_updates_gradients_of_single_rows_and_actions(algo, preset, actions):
     unset = dict.fromkeys(["select", "memory", "steps", "threads", "out"])

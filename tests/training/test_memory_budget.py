@@ -15,9 +15,9 @@ from cl_orl import Group, Replay, Strategy, UsageError
 from cl_orl.testing.miniature import learn
 from cl_orl.testing.small import settings_for
 from cl_orl.training.rules.held_rows import LooseRows
-from tests.helpers import short_episodes, small_settings
+from tests.helpers import eager_if_short, short_episodes, small_settings
 
-pytestmark = short_episodes
+pytestmark = [short_episodes, eager_if_short]
 
 
 def in_a_module(table):

@@ -13,9 +13,9 @@ from cl_orl.strategies.generative import GenerativeReplay
 from cl_orl.strategies.orl import Replay
 from cl_orl.tasks.sequence import SequenceTask
 from cl_orl.training.scaling import Scaling
-from tests.helpers import interrupted, numbers, short_episodes, write_hdf5
+from tests.helpers import eager_if_short, interrupted, numbers, short_episodes, write_hdf5
 
-pytestmark = short_episodes
+pytestmark = [short_episodes, eager_if_short]
 
 ROWS = 2000
 MAPPING = np.random.default_rng(0).normal(size=(4, 2))

@@ -6,9 +6,9 @@ from cl_orl import Strategy, UsageError
 from cl_orl.algos.bc import BC
 from cl_orl.testing.miniature import learn
 from cl_orl.testing.small import settings_for
-from tests.helpers import LEARNERS, short_episodes
+from tests.helpers import LEARNERS, eager_if_short, short_episodes
 
-pytestmark = short_episodes
+pytestmark = [short_episodes, eager_if_short]
 
 SINGLE = {"heads": "single"}
 REFUSAL = "with heads=single nothing may know which task is being scored"

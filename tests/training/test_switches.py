@@ -13,6 +13,7 @@ from cl_orl.strategies.bc import CloneOutputs
 from cl_orl.strategies.none import FineTune
 from cl_orl.training.task_trainer import TaskTrainer
 from tests.helpers import (
+    eager_if_short,
     learn,
     make_learner,
     make_task,
@@ -23,7 +24,7 @@ from tests.helpers import (
     with_extras,
 )
 
-pytestmark = short_episodes
+pytestmark = [short_episodes, eager_if_short]
 
 OFF = {"replay_critic": False}
 

@@ -18,9 +18,17 @@ from cl_orl.files import remove_leftovers
 from cl_orl.training.checkpoint.policy_files import PolicyFiles
 from cl_orl.training.checkpoint.tensor_files import read_tensors, readable, write_tensors
 from cl_orl.training.scaling import Scaling
-from tests.helpers import ROOT, make_learner, make_rows, make_world, posix_only, short_episodes
+from tests.helpers import (
+    ROOT,
+    eager_if_short,
+    make_learner,
+    make_rows,
+    make_world,
+    posix_only,
+    short_episodes,
+)
 
-pytestmark = short_episodes
+pytestmark = [short_episodes, eager_if_short]
 
 TENSORS = {
     "weights": torch.arange(1.0, 13).reshape(3, 4),

@@ -71,7 +71,7 @@ def test_runs_that_take_turns_have_the_numbers_of_runs_alone(run, tiny, monkeypa
         assert numbers(shared) == numbers(run(threads=1, **own, **grid))
 
 
-def test_a_process_works_in_threads_reports_their_errors_and_is_replaced_if_it_dies():
+def test_a_process_works_in_threads_reports_their_errors_and_is_replaced_if_it_dies(forked_workers):
     def meet(own, other):
         Path(own).touch()
         for _ in range(6000):

@@ -18,6 +18,8 @@ from cl_orl.core.episodes import returns_to_go
 from cl_orl.strategies.none import FineTune
 from tests.helpers import (
     ROOT,
+    case,
+    eager_if_short,
     learn,
     make_learner,
     make_rows,
@@ -27,7 +29,7 @@ from tests.helpers import (
     with_extras,
 )
 
-pytestmark = short_episodes
+pytestmark = [short_episodes, eager_if_short]
 
 EVERY = "AWAC BC BCQ BEAR CalQL CQL CRR DDPG IQL PLAS PLASWithPerturbation PRDC ReBRAC SAC TD3"
 EVERY = [*EVERY.split(), "TD3PlusBC"]
@@ -72,7 +74,9 @@ def test_it_trains_every_network_rehearses_and_comes_back_as_itself(name):
     assert type(rehearsing.to_d3rlpy(1)) is getattr(d3rlpy.algos, name)
 
 
-@pytest.mark.parametrize("name", ["AWAC", "ReBRAC", "BCQ", "CRR", "PLAS"])
+@pytest.mark.parametrize(
+    "name", ["ReBRAC", "PLAS", *(case(x, by_default=False) for x in ("AWAC", "BCQ", "CRR"))]
+)
 def test_it_runs_through_a_sequence_from_the_command_line(cli, tiny, name, tmp_path):
     flags = ["--steps=6", "--set=eval_episodes=1", "--set=eval_points=1", "--set=algo.batch_size=8"]
     flags += ["--set=algo.n_action_samples=2"] if name == "BCQ" else []

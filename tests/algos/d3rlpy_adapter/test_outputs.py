@@ -19,6 +19,7 @@ from cl_orl.strategies.selectors.random import RandomTransition
 from tests.algos.d3rlpy_adapter.test_adapter import EVERY, NO_WARM_UP
 from tests.helpers import (
     covering,
+    eager_if_short,
     learn,
     make_learner,
     make_rows,
@@ -27,7 +28,7 @@ from tests.helpers import (
     with_extras,
 )
 
-pytestmark = short_episodes
+pytestmark = [short_episodes, eager_if_short]
 
 SAMPLING = ["BCQ", "BEAR", "CRR"]
 

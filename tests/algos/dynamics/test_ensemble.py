@@ -19,6 +19,7 @@ from tests.helpers import ACTIONS, OBSERVATIONS, make_rows
 LINEAR = np.random.default_rng(0).normal(0, 0.5, (5, 4))
 NOISE = np.array([0.05, 0.1, 0.2, 0.3])
 SMALL = {"hidden_units": (16,), "max_epochs": 2, "progress": False}
+QUICK = {"hidden_units": (32, 32), "learning_rate": 0.005, "progress": False}
 
 
 def linear_system(rows, seed):
@@ -40,7 +41,7 @@ def linear_system(rows, seed):
 @pytest.fixture(scope="module")
 def fitted():
     columns, _, _ = linear_system(10_000, seed=1)
-    return cl_orl.fit_dynamics(columns, device="cpu", hidden_units=(64, 64), progress=False)
+    return cl_orl.fit_dynamics(columns, device="cpu", **QUICK)
 
 
 def new_model(config=None, seed=0):
@@ -65,7 +66,7 @@ def test_very_small_and_very_large_units_are_learned_as_well():
         return columns | small | {"rewards": 1e3 * columns["rewards"]}
 
     columns = in_other_units(linear_system(10_000, seed=1)[0])
-    model = cl_orl.fit_dynamics(columns, hidden_units=(64, 64), members=2, elites=2, progress=False)
+    model = cl_orl.fit_dynamics(columns, members=2, elites=2, **QUICK)
     _, std = model.predict(columns["observations"], columns["actions"])
     np.testing.assert_allclose(np.median(std, (0, 1)), NOISE * [1e-4, 1e-4, 1e-4, 1e3], rtol=0.25)
 

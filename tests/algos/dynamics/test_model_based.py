@@ -122,7 +122,7 @@ def test_combo_s_loss_is_the_paper_s(states, monkeypatch):
 
 
 @pytest.mark.parametrize("algo", ["mopo", "combo"])
-def test_it_finds_the_best_action_through_its_model(algo):
+def test_it_finds_the_best_action_through_its_model(algo, kernels):
     """An action earns nothing now, and -|a - 0.5|^2 a step later. The data's actions are random."""
     stream = torch.Generator().manual_seed(0)
     observations, actions = (torch.rand(2000, n, generator=stream) * 2 - 1 for n in (5, 2))

@@ -5,6 +5,8 @@ import pytest
 from benchmarks.bandit import CLONING, GUIDED, samples, shares
 from tests.helpers import case
 
+pytestmark = pytest.mark.usefixtures("kernels")
+
 
 def test_plain_cloning_averages_the_modes():
     actions = samples("bc", {}, steps=300)
@@ -19,10 +21,11 @@ def test_every_path_recovers_both_modes(name):
 
 GMPO = ["awr score", "softmax_static otcfm", "softmax_sample icfm"]
 """Each of its variants. The test above has each of its paths."""
+BY_DEFAULT = [name for name in GUIDED if "gmpo" not in name or name[5:] in GMPO]
+SLOW_TO_LEARN = ["fql", "qvpo"]
 
 
-@pytest.mark.parametrize(
-    "name", [case(name, by_default="gmpo" not in name or name[5:] in GMPO) for name in GUIDED]
-)
+@pytest.mark.parametrize("name", [case(name, by_default=name in BY_DEFAULT) for name in GUIDED])
 def test_every_guided_learner_prefers_the_better_mode(name):
-    assert shares(samples(*GUIDED[name]))[0] >= 0.8
+    steps = 1000 if name in BY_DEFAULT and name not in SLOW_TO_LEARN else 3000
+    assert shares(samples(*GUIDED[name], steps=steps))[0] >= 0.8

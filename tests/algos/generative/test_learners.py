@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +14,20 @@ from cl_orl.nets.denoiser import Conditioned, DenoiserConfig
 from cl_orl.runs.progress import Display
 from cl_orl.strategies.bc import CloneOutputs
 from cl_orl.strategies.none import FineTune
-from tests.helpers import GENERATIVE, learn, make_learner, make_rows, make_task, make_world, numbers
+from tests.forked import python_output
+from tests.helpers import (
+    GENERATIVE,
+    eager_if_short,
+    learn,
+    make_learner,
+    make_rows,
+    make_task,
+    make_world,
+    numbers,
+    short_episodes,
+)
+
+pytestmark = [short_episodes, eager_if_short]
 
 WIDE = {"denoiser": DenoiserConfig((64, 64), "relu", 8), "actor_learning_rate": 5e-3}
 WIDE |= {"batch_size": 128, "cosine_decay": True}
@@ -299,7 +310,7 @@ def test_a_policy_is_saved_and_exported_as_d3rlpy_s_are(run):
         traced = torch.jit.load(f"{algo}.pt")(torch.as_tensor(seen))
         np.testing.assert_allclose(traced, expected[algo], atol=1e-4)
     assert policy.predict_value(seen, expected[algo]).shape == (7,)
-    subprocess.run([sys.executable, "-c", OPENS, *GENERATIVE], check=True, capture_output=True)
+    python_output("-c", OPENS, *GENERATIVE)
     for algo in GENERATIVE:
         np.testing.assert_array_equal(np.load(f"{algo}.d3.npy"), expected[algo])
 
