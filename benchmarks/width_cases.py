@@ -90,7 +90,8 @@ def runs(folder: Path, option: str, names: list[str], on: tuple[str, ...]) -> It
 def pairs(folder: Path) -> Iterator[Case]:
     """Each strategy on the learners that read windows, and some strategies on every learner."""
     on_all = ("derpp", "lwf", "lora", "progressive", "compose", "subspace", "l2m", "router")
-    for case in runs(folder, "replay", list(STRATEGIES.built_in), ("small",)):
+    names = [name for name in STRATEGIES.built_in if name != "mixture"]  # It refuses windows.
+    for case in runs(folder, "replay", names, ("small",)):
         for algo in LEARNERS.built_in if case.name in on_all else ("dt", "diffuser"):
             model = {"algo.dynamics.max_epochs": 1} if algo in ("mopo", "combo") else {}
             options = case.options | {"algo": algo, "set": case.options["set"] | model}

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from cl_orl.config.registry import BEST, LEARNERS, SELECTORS, STRATEGIES
 from cl_orl.errors import unknown_name
 
 _KINDS = ("datasets", "algorithms", "strategies", "selectors")
@@ -28,10 +29,11 @@ def list_names(
             print("  and official ids, such as hopper-medium-v2 or mujoco/hopper/medium-v0")
         if title == "algorithms":
             print("  and d3rlpy's own, such as d3rlpy:ReBRAC or d3rlpy:AWAC")
+        if title == "strategies":
+            print(f"  and best, which stands for {BEST}")
 
 
 def _summaries(kind: str) -> dict[str, str]:
-    from cl_orl.config.registry import LEARNERS, SELECTORS, STRATEGIES
     from cl_orl.tasks.sequence_file import built_in_sequences, read_sequence
 
     if kind == "datasets":

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cl_orl.config.plugins import stacked
-from cl_orl.config.registry import D3RLPY_PREFIX, LEARNERS, SELECTORS, STRATEGIES
+from cl_orl.config.registry import BEST, D3RLPY_PREFIX, LEARNERS, SELECTORS, STRATEGIES
 from cl_orl.config.spelling import usual_name
 
 TYPE = ".type"
@@ -40,6 +40,8 @@ def _usual_part(option: str, part: Any) -> Any:
         return part
     if option == "algo" and part.lower().startswith(D3RLPY_PREFIX):
         return D3RLPY_PREFIX + part[len(D3RLPY_PREFIX) :]
+    if option == "replay" and part.lower() == "best":
+        return BEST
     return usual_name(part, _REGISTRIES[option].entries)
 
 

@@ -11,6 +11,8 @@ from cl_orl.errors import UsageError, unknown_name
 
 D3RLPY_PREFIX = "d3rlpy:"
 """What precedes the name of one of d3rlpy's own algorithms in `--algo`."""
+BEST = "mixture"
+"""The strategy that `--replay best` stands for: the one that the leaderboard recommends."""
 
 
 class Entry(NamedTuple):
@@ -91,6 +93,10 @@ STRATEGIES = Registry(
         "oer": Entry("cl_orl.strategies.oer:OER", "A second actor that only imitates, with mbes"),
         "distill": Entry(
             "cl_orl.strategies.distill:Distill", "Imitate the former policy around the kept states"
+        ),
+        "mixture": Entry(
+            "cl_orl.strategies.mixture:MixtureReplay",
+            "Imitate the former policy on rows from a Gaussian mixture",
         ),
         "generative": Entry(
             "cl_orl.strategies.generative:GenerativeReplay", "bc on states from a diffusion model"

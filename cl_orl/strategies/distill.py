@@ -12,7 +12,7 @@ from cl_orl.core.groups import Group
 from cl_orl.core.learner import Learner
 from cl_orl.nets.products import product
 from cl_orl.strategies.base.hooks import Update
-from cl_orl.strategies.base.labels import copied_policy, drift_across_scales, labelled, other_groups
+from cl_orl.strategies.base.labels import copied_policy, drift_from_teacher, labelled, other_groups
 from cl_orl.strategies.base.task import Task
 from cl_orl.strategies.bc import CloneOutputs
 from cl_orl.strategies.selectors.geometry import closest, distances_by_count, spreads
@@ -94,8 +94,8 @@ class Distill(CloneOutputs):
             held = super().add_loss(update, group) if self.critic_share else None
             return None if held is None else self.critic_share * held
         rows = update.once(id(self), lambda: self.neighbours(self.rehearsed(update)))
-        teacher = next(g for g in self.teacher.groups() if g.name == group.name)
-        return self.alpha * rows.average(drift_across_scales(group, teacher, rows, self.rescaled))
+        drift = drift_from_teacher(group, self.teacher, rows, self.rescaled)
+        return self.alpha * rows.average(drift)
 
     def neighbours(self, rows: Batch) -> Batch:
         """These rows, with each state s replaced by s + spread * F z."""

@@ -10,7 +10,7 @@ from cl_orl.core.groups import Group
 from cl_orl.core.learner import Learner
 from cl_orl.nets.layout import MixedTasks
 from cl_orl.strategies.base.hooks import Strategy, Update
-from cl_orl.strategies.base.labels import copied_policy, drift_across_scales
+from cl_orl.strategies.base.labels import copied_policy, drift_from_teacher
 from cl_orl.strategies.base.task import Task
 
 
@@ -42,9 +42,8 @@ class LwF(Strategy):
     def add_loss(self, update: Update, group: Group) -> Tensor | None:
         if self.teacher is None or group.role != "policy":
             return None
-        teacher = next((x for x in self.teacher.groups() if x.name == group.name), group)
         rows = update.once(id(self), lambda: _as_earlier_tasks(update))
-        return self.alpha * drift_across_scales(group, teacher, rows, self.rescaled).mean()
+        return self.alpha * drift_from_teacher(group, self.teacher, rows, self.rescaled).mean()
 
 
 def _as_earlier_tasks(update: Update) -> Batch:

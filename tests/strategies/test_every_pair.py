@@ -16,10 +16,10 @@ from tests.helpers import LEARNERS, covering
 ALGOS = [*LEARNERS, "d3rlpy:ReBRAC"]
 REPLAYS = [name for name in STRATEGIES.built_in if name not in ("none", "router")]
 ADAPTING = ["lora", "progressive", "compose", "l2m"]
-OF_POLICIES = [*ADAPTING, "oer", "subspace", "lwf"]
+OF_POLICIES = [*ADAPTING, "oer", "subspace", "lwf", "mixture"]
 """Those that leave a dynamics model to be fine-tuned."""
 WEIGHTED = ["ewc", "si", "r_walk", "l2", "mas", "orl", "bc", "distill", "generative", "joint"]
-WEIGHTED += ["lwf"]
+WEIGHTED += ["lwf", "mixture"]
 MODEL = {"select.model_width": 8, "select.model_members": 3, "select.model_elites": 2}
 QUICK = {
     **{name: {"replay.samples": 3} for name in ("ewc", "r_walk", "mas")},
@@ -44,7 +44,8 @@ def largest_change(weights, plain):
 @pytest.mark.parametrize(
     ("replay", "algo"),
     [
-        *covering([name for name in REPLAYS if name not in ADAPTING], ALGOS, each=3),
+        *covering([name for name in REPLAYS if name not in (*ADAPTING, "mixture")], ALGOS, each=3),
+        *(("mixture", algo) for algo in ALGOS if algo not in ("dt", "diffuser")),
         *covering(ADAPTING, LEARNERS, each=4),
     ],
 )
@@ -76,7 +77,7 @@ def test_it_reaches_the_critic_and_a_carried_model(replay):
 @pytest.mark.parametrize(
     ("replay", "heads"),
     [
-        *product(["ewc", "si", "oer", "distill", "generative"], ["single", "one_hot"]),
+        *product(["ewc", "si", "oer", "distill", "mixture", "generative"], ["single", "one_hot"]),
         ("packnet", "one_hot"),
     ],
 )
@@ -108,6 +109,7 @@ def test_it_resumes_exactly_and_keeps_to_its_memory(replay, algo):
         *((replay, "damping", 1e-4) for replay in ("si", "r_walk")),
         ("gem", "margin", 2.0),
         ("derpp", "beta", 1.0),
+        ("mixture", "task_bytes", 1),
         ("packnet", "retrain_share", 0.2),
         *(("generative", key, 2) for key in ("width", "model_share", "most_rows")),
     ],

@@ -151,7 +151,7 @@ def test_each_built_in_rehearses_what_the_docs_say(replay):
         trainer = learn(learner, strategy, task)
         earlier.add(task.data)
     usual = 0 if settings.config["replay_batch"] is None else ALLOWED
-    others = {"lwf": 0, "joint": 32, "gem": 32, "orl+gem": 48, "orl+generative": 32}
+    others = {"lwf": 0, "mixture": 0, "joint": 32, "gem": 32, "orl+gem": 48, "orl+generative": 32}
     assert trainer.updater.hooks.most_rehearsed == others.get(replay, usual)
 
 

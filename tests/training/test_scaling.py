@@ -145,7 +145,7 @@ def test_made_up_states_follow_a_scale_that_widens(run, base):
     assert 2e-4 < spreads[-1] < 5e-3
 
 
-@pytest.mark.parametrize("replay", ["joint", "distill", "generative"])
+@pytest.mark.parametrize("replay", ["joint", "distill", "mixture", "generative"])
 def test_a_run_resumes_exactly_after_its_scale_has_widened(run, replay):
     tasks = sequence(STILL, np.ones(4), 30 * np.ones(4))
     options = {"replay": replay, "steps": 200, "set": {"heads": "single"}}

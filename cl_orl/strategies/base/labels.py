@@ -32,9 +32,13 @@ def copied_policy(learner: Learner[Any]) -> dict[str, Parameters]:
     return {name: net.copy() for name, net in learner.networks.items() if net in policies}
 
 
-def drift_across_scales(
-    group: Group, teacher: Group, rows: Batch, factors: Tensor | None
+def drift_from_teacher(
+    group: Group, teacher: Learner[Any], rows: Batch, factors: Tensor | None
 ) -> Tensor:
-    """`group.drift_from`, where `factors` may have multiplied the states that the teacher knows."""
+    """`group.drift_from` the teacher's group of its name, or from itself if there is none.
+
+    `factors` is what has multiplied the states' columns since the teacher learned them.
+    """
+    taught = next((other for other in teacher.groups() if other.name == group.name), group)
     as_taught = rows if factors is None else rows.with_states(lambda states: states / factors)
-    return group.drift(rows, teacher.label_for_one_use(as_taught))
+    return group.drift(rows, taught.label_for_one_use(as_taught))
