@@ -1,5 +1,6 @@
 """Distillation on rows from a Gaussian mixture of each task. This method is cl-orl's own."""
 
+from math import sqrt
 from typing import Any
 
 import torch
@@ -22,16 +23,18 @@ _SAMPLES = 20_000
 class MixtureReplay(Strategy):
     """Imitate the former policy on fresh rows from a small model of each earlier task.
 
-    L = L_current + alpha * the policy's drift from a teacher, on `replay_batch` drawn rows.
-    A task's model is a Gaussian mixture of its states and actions, and is all that is carried
-    between tasks. The teacher is a copy of the policy, which is taken as each task begins.
+    L = L_current + alpha sqrt(K) * the policy's drift from a teacher, on `replay_batch` rows that
+    are drawn from the models of the K earlier tasks. A task's model is a Gaussian mixture of its
+    states and actions, and is all that is carried between tasks. The teacher is a copy of the
+    policy, which is taken as each task begins.
     """
 
-    alpha = 10.0
+    alpha = 1.0
     capturable = True
     first_task = "plain"
     grows_on_demand = True
     unused = ("memory", "replay_critic")
+    search_space = {"alpha": "within:10"}
     task_bytes: PositiveInt = 9_500
     """The most that a task's model takes, which limits its number of components."""
 
@@ -61,7 +64,9 @@ class MixtureReplay(Strategy):
         if self.teacher is None or group.role != "policy":
             return None
         rows = update.once(id(self), lambda: self.drawn_rows(update))
-        return self.alpha * drift_from_teacher(group, self.teacher, rows, self.rescaled).mean()
+        # A fixed weight would either hinder the second task or spread too thin over fifty.
+        weight = self.alpha * sqrt(len(self.models))
+        return weight * drift_from_teacher(group, self.teacher, rows, self.rescaled).mean()
 
     def drawn_rows(self, update: Update) -> Batch:
         """Draw `replay_batch` states and actions, evenly over the earlier tasks."""

@@ -110,6 +110,19 @@ def test_it_carries_only_its_models_and_at_equal_bytes_drifts_far_less_than_bc()
     assert ours[1] <= 400 <= theirs[1]
 
 
+def test_its_weight_grows_with_the_root_of_the_number_of_earlier_tasks():
+    learner, strategy = make_learner("bc"), MixtureReplay()
+    for index in (0, 1):
+        learn(learner, strategy, make_task(index))
+    strategy.begin_task(make_task(2), learner)
+    learner.actor.weights.mul_(1.1)
+    update = Update(make_task(2), learner, 0, make_rows(8, 2))
+    loss, rows = strategy.add_loss(update, learner.groups()[0]), update.scratch[id(strategy)]
+    distance = (learner.act_on(rows) - strategy.teacher.act_on(rows)).square().mean()
+    assert set(rows.task_indices.tolist()) == {0, 1}
+    torch.testing.assert_close(loss, 2**0.5 * strategy.alpha * distance, atol=0, rtol=1e-4)
+
+
 @pytest.mark.parametrize("algo", ["dt", "diffuser"])
 def test_a_learner_that_reads_windows_is_told_what_to_use(algo):
     with pytest.raises(UnsupportedError, match="--replay distill"):
