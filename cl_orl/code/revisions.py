@@ -52,7 +52,7 @@ def _every_run_by_its_scale(config: Config) -> bool:
     """A measured score's zero is the better of acting at random and doing nothing.
 
     Columns that vary very little are standardised too, where they used to count as constant. An
-    environment that reports success is scored by it.
+    environment that reports success is scored by it, and `distill` finds its factors in float64.
     """
     return True
 

@@ -122,6 +122,7 @@ def measure_widening(states: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
 
 def _root(moments: Tensor) -> Tensor:
     """F, such that F F' is this matrix. Cholesky's method would fail on a constant column."""
-    variances, axes = torch.linalg.eigh(moments)
+    # In float32, a matrix with many constant columns now and then gets axes of NaN.
+    variances, axes = torch.linalg.eigh(moments.double())
     factor: Tensor = axes * variances.clamp_min(0).sqrt()
-    return factor
+    return factor.to(moments.dtype)

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from sklearn.cluster import KMeans
 
 from cl_orl import Update
 from cl_orl.strategies.bc import CloneOutputs
-from cl_orl.strategies.distill import Distill, gap_factor
+from cl_orl.strategies.distill import Distill, _root, gap_factor
 from cl_orl.strategies.selectors.prototypes import Prototypes
 from cl_orl.training.checkpoint.checkpointer import Checkpointer
 from tests.helpers import OBSERVATIONS, learn, make_learner, make_rows, make_task
@@ -23,6 +24,13 @@ def test_the_noise_has_the_second_moments_of_the_gaps_that_scipy_finds(seed, kep
     gaps = (states - states[KDTree(points[:kept]).query(points)[1]]).numpy()
     factor = gap_factor(states, states[:kept])
     np.testing.assert_allclose(factor @ factor.T, gaps.T @ gaps / 200, rtol=1e-3, atol=1e-3)
+
+
+def test_a_matrix_on_which_float32_s_eigenvectors_are_nan_has_its_root():
+    """These are moments of gaps in metaworld:handle-press-side, where 22 columns are constant."""
+    moments = torch.from_numpy(np.load(Path(__file__).with_name("awkward_moments.npy")))
+    factor = _root(moments)
+    torch.testing.assert_close(factor @ factor.T, moments)
 
 
 def test_each_task_s_neighbours_lie_where_its_own_states_do():
