@@ -38,7 +38,8 @@ nav:
       - Metrics: metrics.md
       - Reports: reports.md
       - Figures: figures.md
-      - Scores of the defaults: results.md
+      - Leaderboard: results.md
+      - Scores of the defaults: defaults.md
       - Speed and memory: performance.md
   - Reference:
       - Python API: api.md

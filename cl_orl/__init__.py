@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from cl_orl.code import loaded as _loaded  # noqa: F401  (it watches every later import)
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each name is imported on first use, so that `cl-orl --help` never waits for PyTorch.
 _MODULES = {
@@ -24,6 +24,7 @@ _MODULES = {
     "Run": "runs.load",
     "Sampler": "core.sampler",
     "Selector": "strategies.selectors.base",
+    "Standings": "leaderboards.standings",
     "Strategy": "strategies.base.hooks",
     "SweepError": "errors",
     "TargetLink": "core.groups",
@@ -35,6 +36,7 @@ _MODULES = {
     "Window": "core.windows",
     "fit_dynamics": "runs.dynamics",
     "generate": "runs.collecting",
+    "leaderboard": "leaderboards.api",
     "load_dataset": "tasks.inspection",
     "load_run": "runs.load",
     "report": "reporting.api",
@@ -60,6 +62,8 @@ if TYPE_CHECKING:
     from cl_orl.errors import SweepError as SweepError
     from cl_orl.errors import UnsupportedError as UnsupportedError
     from cl_orl.errors import UsageError as UsageError
+    from cl_orl.leaderboards.api import leaderboard as leaderboard
+    from cl_orl.leaderboards.standings import Standings as Standings
     from cl_orl.nets.adapters import LayerPass as LayerPass
     from cl_orl.nets.network import Network as Network
     from cl_orl.reporting.api import report as report

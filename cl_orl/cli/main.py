@@ -13,6 +13,7 @@ from cl_orl.cli import data
 from cl_orl.cli.commands import App
 from cl_orl.cli.evaluate import evaluate
 from cl_orl.cli.export import export
+from cl_orl.cli.leaderboard import leaderboard
 from cl_orl.cli.listing import list_names
 from cl_orl.cli.report import report
 from cl_orl.cli.resume import resume
@@ -34,6 +35,7 @@ app.command("run")(run)
 app.command("resume")(resume)
 app.command("tune")(tune)
 app.command("sweep")(sweep)
+app.command("leaderboard")(leaderboard)
 app.command("report")(report)
 app.command("evaluate")(evaluate)
 app.command("export")(export)

@@ -1,5 +1,6 @@
 """Estimates with 95% intervals, as functions of arrays. NaN stands for undefined."""
 
+from collections.abc import Sequence
 from math import isnan, nan, sqrt
 from typing import Literal, NamedTuple
 
@@ -45,6 +46,15 @@ class Mean(NamedTuple):
         deviation = sqrt(float(np.square(values - value).sum()) / (count - 1))
         return cls(value, deviation / sqrt(count), count - 1, deviation)
 
+    @classmethod
+    def average(cls, means: Sequence["Mean"]) -> "Mean":
+        """The mean of independent means, with Satterthwaite's degrees of freedom."""
+        count, variance = len(means), sum(x.error**2 for x in means)
+        value = sum(x.value for x in means) / count
+        if not variance > 0:
+            return cls(value, variance, sum(x.freedom for x in means))
+        return cls(value, sqrt(variance) / count, _freedom_of_sum(means))
+
     def margin(self, spread: Spread = "ci") -> float:
         """The number after the ±."""
         if spread == "ci":
@@ -70,8 +80,12 @@ class Mean(NamedTuple):
         deviation = sqrt(self.deviation**2 + other.deviation**2)
         if variance == 0:
             return Mean(difference, 0.0, self.freedom + other.freedom, deviation)
-        freedom = 1 / sum((x.error**2 / variance) ** 2 / x.freedom for x in (self, other))
-        return Mean(difference, sqrt(variance), freedom, deviation)
+        return Mean(difference, sqrt(variance), _freedom_of_sum((self, other)), deviation)
+
+
+def _freedom_of_sum(means: Sequence[Mean]) -> float:
+    variance = sum(x.error**2 for x in means)
+    return 1 / sum((x.error**2 / variance) ** 2 / x.freedom for x in means)
 
 
 def mean(samples: ArrayLike) -> Estimate:

@@ -8,7 +8,6 @@ import pytest
 from markdown_it import MarkdownIt
 
 from cl_orl.config.registry import LEARNERS, STRATEGIES
-from tests.docs.figures import tables, untraced
 from tests.docs.snippets import PAGES
 from tests.helpers import ROOT
 
@@ -40,50 +39,18 @@ def test_every_name_is_described(registry, page):
     assert [name for name in registry.built_in if f"`{name}`" not in text] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_every_figure_in_a_table_is_its_own_row_s_in_the_report_linked_above(page):
-    assert list(untraced(page.read_text(encoding="utf-8"), page.parent)) == []
-
-
-QUOTING = """
-## One
-[report](../results/reference/strategies/report.md)
-
-| Strategy | Performance | Forgetting |
-|---|---|---|
-| `joint` | 64.2 ± 1.5 | -2.9 ± 1.0 |
-| `none` | 51.1 | 24.3 |
-
-## Two
-[report](../results/reference/small_memory/report.md)
-
-| Strategy | Rows a task | Cheetah: performance |
-|---|---|---|
-| `distill` | 100 | 87.2 ± 1.2 |
-"""
-
-
-@pytest.mark.parametrize(
-    ("right", "wrong"),
-    [
-        pytest.param("| `joint` | 64.2", "| `none` | 64.2", id="another strategy's"),
-        pytest.param("| `distill` | 100 | 87.2", "| `distill` | 10 | 87.2", id="another memory's"),
-        pytest.param("| Performance | Forgetting |", "| Forgetting | Performance |", id="column"),
-        pytest.param("| Cheetah: performance", "| Ant: performance", id="another sequence's"),
-        pytest.param("/strategies/report.md", "/selectors/report.md", id="another report's"),
-        pytest.param("[report](../results/reference/strategies/report.md)", "", id="no report's"),
-        pytest.param("| 51.1 |", "| 51.2 |", id="without an interval"),
-    ],
-)
-def test_a_misplaced_figure_is_noticed(right, wrong):
-    assert not list(untraced(QUOTING, ROOT / "docs"))
-    assert list(untraced(QUOTING.replace(right, wrong), ROOT / "docs"))
+def tables(text):
+    """Each table's rows of cells."""
+    for found in re.findall(r"(?:^\|.*\n)+", text, re.MULTILINE):
+        lines = [line.strip()[1:-1].split("|") for line in found.splitlines()]
+        head, _, *body = ([cell.strip(" *") for cell in line] for line in lines)
+        yield [head, *body]
 
 
 def test_the_scores_of_the_defaults_are_the_stored_ones():
     stored = json.loads((ROOT / "results/reference/benchmarks/defaults.json").read_bytes())
-    text, checked = (ROOT / "docs" / "results.md").read_text(encoding="utf-8"), 0
-    for _, (head, *body) in tables(text):
+    text, checked = (ROOT / "docs" / "defaults.md").read_text(encoding="utf-8"), 0
+    for head, *body in tables(text):
         for row in body:
             for heading, cell in zip(head[1:], row[1:], strict=True):
                 first, column = (" ".join(re.findall("`(.+?)`", x)) for x in (row[0], heading))

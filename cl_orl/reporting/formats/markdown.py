@@ -18,10 +18,13 @@ def markdown(document: Document) -> str:
     return "\n\n".join(sections) + "\n"
 
 
+def grid(columns: Iterable[Column]) -> str:
+    """These columns as a table, without a title or notes."""
+    return "\n".join(f"| {' | '.join(row)} |" for row in zip(*map(_cells, columns), strict=True))
+
+
 def _table(table: Table) -> str:
-    rows = zip(*map(_cells, table.columns), strict=True)
-    grid = "\n".join(f"| {' | '.join(row)} |" for row in rows)
-    return f"### {_escaped(table.title)}\n\n{grid}"
+    return f"### {_escaped(table.title)}\n\n{grid(table.columns)}"
 
 
 def _cells(column: Column) -> list[str]:

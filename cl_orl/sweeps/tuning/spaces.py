@@ -23,6 +23,10 @@ class _Entry(NamedTuple):
     """Where it was written, for messages."""
 
 
+class NothingToTuneError(UsageError):
+    """No method has a setting to search."""
+
+
 def search_spaces(
     methods: list[Method], search: str, overrides: Mapping[str, Any]
 ) -> dict[Method, Space]:
@@ -39,7 +43,7 @@ def search_spaces(
         spaces = {method: _space(method, owners, overrides) for method in methods}
         if any(spaces.values()):
             return spaces
-    raise UsageError(
+    raise NothingToTuneError(
         "No method has a setting to tune. Name one, as in --space algo.batch_size=128,256, or "
         "declare a `search_space` in your class."
     )
