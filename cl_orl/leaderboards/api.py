@@ -38,8 +38,8 @@ def leaderboard(
 ) -> Standings:
     """Run a strategy on a track, and rank it among the stored baselines, which are not trained.
 
-    The same call continues one that was stopped. The arguments from `device` on are as in
-    `cl_orl.sweep`.
+    The same call continues one that was stopped. `device`, `threads`, `workers`, `scheduler`,
+    `retries` and `progress` are as in `cl_orl.sweep`.
 
     Args:
         track: `standard`, `small_memory`, `no_labels` or `transfer`.
@@ -49,6 +49,7 @@ def leaderboard(
         set: Settings of the strategy or the selector, which tuning then leaves alone.
         seeds: Some of the baselines' seeds. By default, all of them.
         tune: Whether it is first tuned as the baselines were.
+        out: The folder for its trials and runs.
 
     Returns:
         The table, and the strategy's place in it.

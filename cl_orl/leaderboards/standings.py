@@ -67,7 +67,7 @@ class Standings:
         return self.ranked.index(self.entry) + 1 if self.entry in self.ranked else None
 
     def differ(self, one: str, other: str) -> bool:
-        """Whether the interval of the two methods' paired difference leaves out 0."""
+        """Whether the interval of the paired difference of `one` and `other` leaves out 0."""
         return self.mean(one, less=other).p_value < SIGNIFICANCE
 
     @property
@@ -133,10 +133,13 @@ class Standings:
 
     def _sources(self) -> Iterator[str]:
         track = TRACKS[self.track]
-        counts = (
-            f"{len(self.seeds.get(k, ()))} of {x.seeds} on {k}" for k, x in track.events.items()
-        )
-        yield f"Each task has {track.steps:,} updates. Seeds: {', '.join(counts)}."
+        counts = (f"{len(seeds)} on {name}" for name, seeds in self.seeds.items())
+        note = f"Each task has {track.steps:,} updates. Seeds: {', '.join(counts)}."
+        if any(len(seeds) < 2 for seeds in self.seeds.values()):
+            note += " One seed gives no interval, so a gap of a few points means nothing."
+        if absent := [name for name in track.events if name not in self.seeds]:
+            note += f" The baselines lack these seeds on {', '.join(absent)}, which is left out."
+        yield note
         for name, seeds in self.seeds.items():
             runs = [own[name, seeds[0]] for own in self._runs.values()]
             if len({run.data for run in runs}) > 1:
@@ -150,4 +153,5 @@ class Standings:
             f"Cells are mean final scores of the learner {LEARNER}, with 95% intervals over seeds. "
             "Differences are paired by seed, and each sequence weighs the same."
         )
-        yield f"{', '.join(REFERENCES)} are references, which are not tuned and have no place."
+        references = ", ".join(x for x in self.methods if x in REFERENCES)
+        yield f"References are not tuned, and have no place: {references}."

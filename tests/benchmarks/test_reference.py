@@ -8,9 +8,10 @@ import pytest
 import cl_orl
 from cl_orl.code.revisions import revision
 from cl_orl.config.options import Options
-from cl_orl.config.run_config import set_defaults
+from cl_orl.config.run_config import resolve
 from cl_orl.leaderboards.scores import Score, stored_scores
 from cl_orl.leaderboards.tracks import REFERENCES, TRACKS, TRIALS
+from cl_orl.tasks.plan import make_plan
 from tests.helpers import ROOT
 
 REFERENCE = ROOT / "results" / "reference"
@@ -24,15 +25,18 @@ def test_every_stored_score_is_that_of_a_committed_run_of_today_s_code_and_defau
     assert set(map(of_run, stored_scores())) <= files.keys()
     for score in (x for x in stored_scores() if x.seed == 0):
         config = json.loads(files[of_run(score)].read_bytes())["config"]
-        fixed = TRACKS[score.track].options()
-        chosen = {k: float(x) for k, x in (pair.split("=") for pair in score.settings.split())}
-        unset = dict.fromkeys(("select", "memory", "memory_total", "steps", "threads", "out"))
-        named = {"algo": fixed["algo"], "replay": score.method, "seed": 0, "device": "cpu"}
-        defaults = set_defaults(Options.check(**unset, **named, preset="quick", set={}))
-        expected = json.loads(json.dumps(defaults)) | fixed["set"] | chosen
-        expected = {key: value for key, value in expected.items() if "." in key or key in chosen}
-        assert expected.items() <= config.items()
-        assert (config["steps"], revision(config)) == (fixed["steps"], score.revision)
+        track = TRACKS[score.track]
+        event, fixed = track.events[score.sequence], track.options()
+        fixed["set"] |= dict(pair.split("=") for pair in score.settings.split())
+        fixed |= {"memory": None, "memory_total": None, **track.rows}
+        fixed |= {"memory": event.memory} if event.memory else {}
+        unset = dict.fromkeys(("select", "threads", "out"))
+        named = {"replay": score.method, "seed": 0, "device": "cpu", "preset": "quick"}
+        today = resolve(
+            Options.check(**unset, **named, **fixed), make_plan(event.dataset, event.tasks)
+        )
+        assert json.loads(json.dumps(today.config)).items() <= config.items()
+        assert revision(config) == score.revision
 
 
 @pytest.mark.parametrize("track", TRACKS)

@@ -42,7 +42,7 @@ def test_methods_are_compared_on_the_runs_that_all_have():
     stored = scores("a", {"cw10": [10, 20, 90], "mix": [99]})
     standings = board(stored, scores("mine", {"cw10": [16, 16]}), entry="mine")
     assert standings.frame[["method", "mean"]].values.tolist() == [["mine", 16], ["a", 15]]
-    assert "2 of 5 on cw10, 0 of 5 on ant8" in " ".join(str(standings).split())
+    assert "Seeds: 2 on cw10. The baselines lack these seeds on ant8" in standings.table.notes[0]
     assert str(standings).endswith("mine takes place 1 of 2. These seeds do not tell it from a.\n")
 
 
