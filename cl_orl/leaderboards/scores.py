@@ -26,7 +26,7 @@ class Score:
     performance: float
     forgetting: float
     task_bytes: float
-    """The most that it carried out of a task, over the number of tasks before the last."""
+    """The most that it carried out of a task, divided by the number of tasks before the last."""
     rehearsed_rows: int
     settings: str
     """Those that tuning or the user chose, as `--set` takes them."""

@@ -64,7 +64,7 @@ class Standings:
     @property
     def place(self) -> int | None:
         """That of the entry, from 1. It is None for one that is over a budget."""
-        return self.ranked.index(self.entry) + 1 if self.entry in self.ranked else None
+        return self._place(self.entry)
 
     def differ(self, one: str, other: str) -> bool:
         """Whether the interval of the paired difference of `one` and `other` leaves out 0."""
@@ -83,7 +83,7 @@ class Standings:
         means = {name: [self.mean(x, name) for x in methods] for name in self.seeds}
         gaps = [Mean() if x == leader else self.mean(x, less=leader) for x in methods]
         overall = {"mean": [self.mean(x) for x in methods], "difference": gaps}
-        places = [self.ranked.index(x) + 1 if x in self.ranked else None for x in methods]
+        places = list(map(self._place, methods))
         sizes = [self._task_bytes(x) / 1000 for x in methods]
         settings = [next(iter(self._runs[x].values())).settings for x in methods]
         columns = [
@@ -107,6 +107,9 @@ class Standings:
     def __repr__(self) -> str:
         text = plain(Document({"leaderboard": [self.table]}, []))
         return f"{text}\n{self._verdict()}\n" if self.entry else text
+
+    def _place(self, method: str | None) -> int | None:
+        return self.ranked.index(method) + 1 if method in self.ranked else None
 
     def _task_bytes(self, method: str) -> float:
         return max(score.task_bytes for score in self._runs[method].values())

@@ -64,7 +64,7 @@ class MixtureReplay(Strategy):
         if self.teacher is None or group.role != "policy":
             return None
         rows = update.once(id(self), lambda: self.drawn_rows(update))
-        # A fixed weight would either hinder the second task or spread too thin over fifty.
+        # The earlier tasks share this weight, so it grows with their number.
         weight = self.alpha * sqrt(len(self.models))
         return weight * drift_from_teacher(group, self.teacher, rows, self.rescaled).mean()
 
