@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from cl_orl.config.registry import BEST, LEARNERS, SELECTORS, STRATEGIES
 from cl_orl.errors import unknown_name
 
 _KINDS = ("datasets", "algorithms", "strategies", "selectors")
@@ -16,6 +15,8 @@ def list_names(
     as_json: Annotated[bool, typer.Option("--json", help="Print an array of the names.")] = False,
 ) -> None:
     """List the names that the options take."""
+    from cl_orl.config.registry import BEST
+
     if kind is not None and (kind := kind.lower()) not in _KINDS:
         raise unknown_name("kind of name", kind, _KINDS)
     sections = {name: _summaries(name) for name in ([kind] if kind else _KINDS)}
@@ -34,6 +35,7 @@ def list_names(
 
 
 def _summaries(kind: str) -> dict[str, str]:
+    from cl_orl.config.registry import LEARNERS, SELECTORS, STRATEGIES
     from cl_orl.tasks.sequence_file import built_in_sequences, read_sequence
 
     if kind == "datasets":
